@@ -1,0 +1,52 @@
+"""Recover the directions aᵢ and profiles gᵢ of f(x) = Σ gᵢ(aᵢ·x).
+
+The names in ``__all__`` are the public interface. Every module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ridgedask._errors import RidgeDaskError
+
+if TYPE_CHECKING:
+    from ridgedask._numerics.directions import direction_errors
+    from ridgedask._pipeline.active_subspace import active_subspace
+    from ridgedask._pipeline.fit import fit
+    from ridgedask._pipeline.identify import identify
+    from ridgedask._result import Result, load
+    from ridgedask._sklearn import RidgeSumRegressor as RidgeSumRegressor
+    from ridgedask._targets.random_networks import random_network
+
+# RidgeSumRegressor is public too, but needs scikit-learn, so `import *` leaves it out.
+__all__ = [
+    "Result",
+    "RidgeDaskError",
+    "active_subspace",
+    "direction_errors",
+    "fit",
+    "identify",
+    "load",
+    "random_network",
+]
+
+# Dask and SciPy take seconds to import, which `ridgedask --help` should not pay.
+_HOMES = {
+    "Result": "_result",
+    "RidgeSumRegressor": "_sklearn",
+    "active_subspace": "_pipeline.active_subspace",
+    "direction_errors": "_numerics.directions",
+    "fit": "_pipeline.fit",
+    "identify": "_pipeline.identify",
+    "load": "_result",
+    "random_network": "_targets.random_networks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ridgedask' has no attribute {name!r}")
+    return getattr(import_module(f"ridgedask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

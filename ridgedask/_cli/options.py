@@ -1,0 +1,81 @@
+"""The options that `identify`, `plan` and `submit` share, declared once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def _numbers(ctx: click.Context, param: click.Parameter, value: tuple[str, str] | None) -> Any:
+    if value is None:
+        return None
+    try:
+        return [[float(number) for number in side.split(",")] for side in value]
+    except ValueError:
+        raise click.BadParameter(
+            f"{' '.join(value)!r} is not two numbers, or two lists such as 0,0,1 2,3,4."
+        ) from None
+
+
+def _names(ctx: click.Context, param: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else [name.strip() for name in value.split(",")]
+
+
+def _choice(name: str, *choices: str, help: str) -> Callable[[Command], Command]:
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
+
+
+_COUNT = click.IntRange(min=1)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+workers = click.option("--workers", type=_COUNT, help="Worker processes. Default: threads only.")
+
+_RUN_OPTIONS = (
+    click.argument("target"),
+    click.option("--dim", type=_COUNT, help="Number of inputs. Models and servers know theirs."),
+    click.option("--store", type=click.Path(), help="The run's Zarr store; resumed if it exists."),
+    click.option("--gradient", metavar="TARGET", help="The gradient of f: (n, dim) -> (n, dim)."),
+    click.option("--output", help="Which output of a model or server with several."),
+    click.option("--n-ridges", type=_COUNT, help="Number of ridges. Default: detect it."),
+    click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
+    click.option(
+        "--bounds",
+        nargs=2,
+        metavar="LOWER UPPER",
+        callback=_numbers,
+        help="Query f only in this box: two numbers, or two lists with commas.",
+    ),
+    _choice("--method", "subspace", "pencil", "dantzig", help="How to find the directions."),
+    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    click.option(
+        "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
+    ),
+    click.option("--refine/--no-refine", default=True, help="Refine to the noise floor."),
+    _choice("--svd", "tsqr", "compressed", help="Dask's SVD for the PCA."),
+    _choice("--starts", "auto", "deflated", "random", help="Where searches start."),
+    click.option("--gamma", type=float, help="Run Algorithm 6.2 with this gamma > 1."),
+    _choice("--storage", "float64", "float32", help="Precision of the stored Hessians."),
+    click.option("--curvature-bound", type=float, help="C2 of the dantzig method."),
+    click.option("--input-names", callback=_names, help="Names of the inputs, with commas."),
+    click.option("--max-queries", type=_COUNT, help="Budget of values and gradients together."),
+    workers,
+    click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
+    click.option("--memory-limit", metavar="SIZE", help="For each process, such as 1GiB."),
+    click.option("--chunk-size", metavar="SIZE", help="Largest block. Default: from the memory."),
+    click.option("--cluster", metavar="CONFIG.yaml", help="Run the workers as SLURM jobs."),
+    click.option(
+        "--performance-report",
+        type=click.Path(dir_okay=False),
+        help="Write Dask's performance report to this HTML file.",
+    ),
+    as_json,
+)
+
+
+def run_options(command: Command) -> Command:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,1 @@
+"""The only code that starts clusters or speaks to SLURM."""

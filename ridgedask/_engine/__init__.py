@@ -1,0 +1,1 @@
+"""Runs blocks on Dask and keeps the books: progress, queries, time and memory."""

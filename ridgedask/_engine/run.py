@@ -1,0 +1,205 @@
+"""A run in progress: what stages use to compute, store and resume.
+
+Resuming is replaying. The pipeline starts from the top every time; ``fill`` computes only the
+blocks that are not intact, and ``remember`` only the records that are not there.
+"""
+
+import hashlib
+import tempfile
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from os import PathLike
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+from dask.utils import format_bytes
+
+from ridgedask._engine import tasks
+from ridgedask._engine.job import Job
+from ridgedask._engine.journal import Journal, Observer
+from ridgedask._engine.scheduler import BASE_MEMORY, Scheduler
+from ridgedask._errors import DamagedChunkError, ResourceError
+from ridgedask._numerics import Array
+from ridgedask._settings import Resources
+from ridgedask._store.blocks import Blocks, Index
+from ridgedask._store.records import Fields, read_record, write_record
+from ridgedask._store.store import Store
+
+Record = TypeVar("Record")
+
+# glibc maps larger arrays afresh each time, and pays their page faults again.
+_LARGEST_CHUNK = 30 * 2**20
+# A task holds several copies of a chunk while it encodes or factorises it.
+_CHUNKS_PER_TASK = 24
+
+
+def random_stream(seed: int, *key: str | int) -> np.random.Generator:
+    """Randomness from the seed and from what it is for, never from a worker or an order."""
+    numbers = (zlib.crc32(part.encode()) if isinstance(part, str) else int(part) for part in key)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(numbers)))
+
+
+def digest(*arrays: Array) -> str:
+    """A short tag for the name of a job whose inputs may differ when the run resumes."""
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:8]
+
+
+def chunk_bytes(task_memory: int) -> int:
+    return max(2**20, min(_LARGEST_CHUNK, task_memory // _CHUNKS_PER_TASK))
+
+
+class Run:
+    def __init__(
+        self, store: Store, seed: int, resources: Resources, observer: Observer | None = None
+    ) -> None:
+        self.store, self.seed, self.resources = store, seed, resources
+        self.scheduler = Scheduler(resources)
+        self.journal = Journal(store, observer)
+        self.seconds_per_query = 0.0
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return self.journal.stage(name)
+
+    def rng(self, *key: str | int) -> np.random.Generator:
+        return random_stream(self.seed, *key)
+
+    def remember(self, name: str, kind: type[Record], compute: Callable[[], Record]) -> Record:
+        """The stored dataclass ``name``, or else ``compute()``, stored.
+
+        Fields are plain values or arrays without NaN, which come back as float64. Whatever
+        decides where f is queried must be remembered: an SVD may flip its signs on replay.
+        """
+        path = self.store.path / "work" / name
+        with suppress(DamagedChunkError):
+            if (fields := read_record(path)) is not None:
+                return kind(**fields)
+        record = compute()
+        write_record(path, vars(record))
+        return record
+
+    def publish(self, name: str, fields: Fields) -> None:
+        """Write one of the outcomes that `load`, `status` and `report` read."""
+        write_record(self.store.path / "outcome" / name, fields)
+
+    def can_afford(self, queries: int) -> bool:
+        budget = self.resources.max_queries
+        return budget is None or self.journal.spent + queries <= budget
+
+    def unpaid(self, *jobs: Job) -> int:
+        return sum(job.cost for job in jobs if not self.journal.is_booked(job.name))
+
+    def require_queries(self, queries: int) -> None:
+        if queries and not self.can_afford(queries):
+            raise ResourceError(
+                f"Stage '{self.journal.stage_name}' needs {queries:,} more queries; "
+                f"{self.journal.spent:,} of max_queries = {self.resources.max_queries:,} are "
+                f"spent. Resume with max_queries of at least {self.journal.spent + queries:,}; "
+                "later stages will need more."
+            )
+
+    def require_disk(self, n_bytes: int) -> None:
+        if n_bytes > (free := self.store.free_bytes()):
+            raise ResourceError(
+                f"Stage '{self.journal.stage_name}' needs {format_bytes(n_bytes)} of disk, and "
+                f"{self.store.path} has {format_bytes(free)} free. Make room or move the store, "
+                "and resume."
+            )
+
+    def require_memory(self, task: int = 0, driver: int = 0) -> None:
+        capacity = self.scheduler.capacity()
+        for who, needed, spare in (
+            ("each task", task, capacity.task_memory),
+            ("the driver", driver, capacity.driver_memory),
+        ):
+            if needed > spare:
+                raise ResourceError(
+                    f"From stage '{self.journal.stage_name}' on, {who} needs "
+                    f"{format_bytes(needed)} of memory beside {format_bytes(BASE_MEMORY)} for "
+                    f"Python itself, and has {format_bytes(max(spare, 0))}. Resume with a higher "
+                    "memory limit or fewer threads."
+                )
+
+    def stored(self, name: str) -> Blocks | None:
+        """The array of job ``name``, finished or not, if the job was begun."""
+        with suppress(DamagedChunkError):
+            return Blocks.open(self.store.path / "samples" / name)
+        return None
+
+    def fill(self, job: Job, chunks: tuple[int, int] | None = None) -> Blocks:
+        """Run ``job`` on Dask into the store, skipping the blocks that are already intact."""
+        self.require_queries(self.unpaid(job))
+        blocks = self.stored(job.name)
+        if blocks is None:
+            capacity = self.scheduler.capacity()
+            max_bytes = self.resources.chunk_size or chunk_bytes(capacity.task_memory)
+            chunks = chunks or job.chunks(capacity.slots, max_bytes, self.seconds_per_query)
+            self.require_disk(job.shape[0] * job.shape[1] * np.dtype(job.dtype).itemsize)
+            path = self.store.path / "samples" / job.name
+            blocks = Blocks.create(path, job.shape, chunks, job.dtype)
+            missing = blocks.indices()
+        else:
+            missing = self._missing(blocks)
+        if job.cost:
+            self.journal.book(job.name, job.queries, job.gradient_queries)
+        n_blocks = len(blocks.indices())
+        self.journal.advance(done=n_blocks - len(missing), total=n_blocks)
+        if missing:
+            self._compute(job, blocks, missing)
+        return blocks
+
+    def _label(self) -> str:
+        """Task names start with the stage's, which is what the dashboard groups by."""
+        return self.journal.stage_name.replace(" ", "_")
+
+    def _missing(self, blocks: Blocks) -> list[Index]:
+        token, indices = uuid.uuid4().hex, blocks.indices()
+        check = dask.delayed(blocks.is_intact, name=f"check-{token}", traverse=False)
+        checks = [
+            check(index, dask_key_name=(f"{self._label()}_check-{token}", *index))
+            for index in indices
+        ]
+        intact = self.scheduler.compute(checks)
+        return [index for index, good in zip(indices, intact, strict=True) if not good]
+
+    def _compute(self, job: Job, blocks: Blocks, missing: list[Index]) -> None:
+        label, token = self._label(), uuid.uuid4().hex
+        kernel = self.scheduler.share(job.kernel, label)
+        handle = dask.delayed(blocks, name=f"{label}_inputs-0{token}", traverse=False)
+        fill_block = dask.delayed(tasks.fill_block, name=f"fill-{token}")
+        graph = [
+            fill_block(kernel, handle, job.tile, index, dask_key_name=(f"{label}-{token}", *index))
+            for index in missing
+        ]
+
+        def arrived(receipt: tasks.Receipt) -> None:
+            on_worker = self.scheduler.client is not None
+            self.journal.advance(done=1, worker_memory=receipt.peak_memory * on_worker)
+
+        receipts = self.scheduler.compute(graph, arrived)
+        if job.cost:
+            queries = job.cost * len(missing) / len(blocks.indices())
+            self.seconds_per_query = sum(receipt.seconds for receipt in receipts) / queries
+
+
+@contextmanager
+def open_run(
+    path: str | PathLike[str] | None,
+    settings: dict[str, Any],
+    resources: Resources,
+    observer: Observer | None = None,
+) -> Iterator[Run]:
+    """Claim the store at ``path``, or a temporary one, for a run with these plain settings.
+
+    Check that the store belongs to this function or data, and then do the work inside
+    ``run.journal.running()``: until then the status is left as it was.
+    """
+    with ExitStack() as stack:
+        if path is None:
+            folder = tempfile.TemporaryDirectory(prefix="ridgedask-", ignore_cleanup_errors=True)
+            path = stack.enter_context(folder)
+        store = Store.at(path)
+        stack.enter_context(store.claim(settings))
+        yield Run(store, settings["seed"], resources, observer)

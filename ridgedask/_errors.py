@@ -1,0 +1,37 @@
+"""Every deliberate error. Each says what happened, with the values, and what to do next."""
+
+
+class RidgeDaskError(Exception):
+    """Base class of every error that ridgedask raises on purpose."""
+
+
+class UsageError(RidgeDaskError, ValueError):
+    """An argument or an input file is wrong."""
+
+
+class RidgeCountError(RidgeDaskError):
+    """The samples contradict ``n_ridges``. The store stays usable with another count."""
+
+
+class TargetError(RidgeDaskError):
+    """The user's function failed, or returned something unusable."""
+
+
+class StoreError(RidgeDaskError):
+    """A store cannot be opened or written, or belongs to another run."""
+
+
+class DamagedChunkError(StoreError):
+    """A chunk is missing or fails its checksum."""
+
+
+class ResourceError(RidgeDaskError):
+    """A stage would not fit the memory, the disk or the query budget."""
+
+
+class ClusterError(RidgeDaskError):
+    """Workers could not be started, or were lost for good."""
+
+
+class Unidentifiable(Exception):  # noqa: N818
+    """Ends a method early. Never reaches the user: it becomes an unverified result's reason."""

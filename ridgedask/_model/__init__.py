@@ -1,0 +1,1 @@
+"""What is recovered: a sum of ridges, and a network."""

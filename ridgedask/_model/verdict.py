@@ -1,0 +1,18 @@
+"""Whether a model can be trusted, and the evidence."""
+
+from dataclasses import dataclass
+
+from ridgedask._numerics import Array
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verified: bool
+    reason: str  # whole sentences, for the user
+    direction_errors: Array  # (m,) estimates of min ‖â ± a‖, in the order of the directions
+    noise: float  # standard deviation of f's noise
+    misfit: float  # RMS of f − model on fresh or held-out points
+    detection_floor: float  # a ridge whose nonlinear part has a smaller RMS may be missing
+    observed: Array  # f at (some of) those points
+    predicted: Array  # the model at the same points
+    r2: float | None = None  # held-out R², for `fit`

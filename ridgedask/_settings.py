@@ -1,0 +1,112 @@
+"""What a run is asked to do. ``Settings`` change the answer; ``Resources`` do not."""
+
+import math
+from dataclasses import asdict, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._targets.domain import Ball, Box, Domain
+
+CHOICES = {
+    "method": ("subspace", "pencil", "dantzig"),
+    "svd": ("tsqr", "compressed"),
+    "starts": ("auto", "deflated", "random"),
+    "storage": ("float64", "float32"),
+}
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def number_above(name: str, value: Any, minimum: float = 0.0) -> float:
+    if not isinstance(value, Real) or not minimum < float(value) < math.inf:
+        raise UsageError(f"{name} must be a finite number above {minimum:g}, not {value!r}.")
+    return float(value)
+
+
+def _checked_bounds(bounds: Any, dim: int) -> list[list[float]]:
+    try:
+        lower, upper = (np.broadcast_to(np.asarray(side, dtype=float), dim) for side in bounds)
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"bounds must be (lower, upper), each one number or dim = {dim} numbers, "
+            f"not {bounds!r:.120}."
+        ) from None
+    if (wrong := np.flatnonzero(~(np.isfinite(lower) & np.isfinite(upper) & (lower < upper)))).size:
+        j = wrong[0]
+        raise UsageError(
+            f"bounds must be finite with lower < upper, but input {j} has {lower[j]} and "
+            f"{upper[j]}."
+        )
+    return [lower.tolist(), upper.tolist()]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of ``identify`` that a store is bound to, checked and made plain."""
+
+    dim: int
+    n_ridges: int | None = None
+    gradient: bool = False
+    radius: float = 1.0
+    bounds: Any = None
+    method: str = "subspace"
+    seed: int = 0
+    refine: bool = True
+    svd: str = "tsqr"
+    starts: str = "auto"
+    gamma: float | None = None
+    storage: str = "float64"
+    curvature_bound: float | None = None
+
+    def __post_init__(self) -> None:
+        plain: dict[str, Any] = {
+            "dim": whole_number("dim", self.dim),
+            "radius": number_above("radius", self.radius),
+            "seed": whole_number("seed", self.seed, 0),
+            "refine": bool(self.refine),
+        }
+        if self.n_ridges is not None:
+            plain["n_ridges"] = whole_number("n_ridges", self.n_ridges)
+        if self.gamma is not None:
+            infinite = self.gamma == math.inf
+            plain["gamma"] = None if infinite else number_above("gamma", self.gamma, 1)
+        if self.curvature_bound is not None:
+            plain["curvature_bound"] = number_above("curvature_bound", self.curvature_bound)
+        if self.bounds is not None:
+            if self.radius != 1.0:
+                raise UsageError("Give radius or bounds, not both.")
+            plain["bounds"] = _checked_bounds(self.bounds, plain["dim"])
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise UsageError(
+                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}."
+                )
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def domain(self) -> Domain:
+        if self.bounds is None:
+            return Ball.around_origin(self.dim, self.radius)
+        return Box.between(*np.array(self.bounds))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a run may use. Any of these may change when it resumes."""
+
+    client: Any = None  # a distributed.Client
+    threads: int | None = None  # without a client; None: one for each core
+    memory_limit: int | None = None  # bytes, without a client; None: the machine's
+    chunk_size: int | None = None  # bytes; None: from the workers' memory
+    max_queries: int | None = None  # values and gradients together

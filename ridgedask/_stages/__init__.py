@@ -1,0 +1,1 @@
+"""One file a stage: cut the work into blocks, run them, record the outcome."""

@@ -1,0 +1,1 @@
+"""The only code that writes Zarr. docs/store.md describes the format."""

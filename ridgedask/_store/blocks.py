@@ -1,0 +1,117 @@
+"""Zarr arrays whose chunks are written once, by one task each, and checked when read.
+
+No stored value is NaN, and NaN is the fill value, so a missing chunk cannot pass for data. A
+CRC-32C on each chunk catches a damaged one.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from ridgedask._errors import DamagedChunkError, StoreError
+from ridgedask._numerics import Array
+
+Index = tuple[int, ...]
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror or error}. Finished blocks stay; free some "
+            "disk space or mend the permissions, and run the same command again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A light handle that travels to workers, which open the array themselves."""
+
+    path: Path
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def create(
+        cls, path: Path, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str = "float64"
+    ) -> Self:
+        shape, chunks = tuple(map(int, shape)), tuple(max(1, int(n)) for n in chunks)
+        with writing(path):
+            zarr.create_array(
+                path,
+                shape=shape,
+                chunks=chunks,
+                dtype=dtype,
+                fill_value=np.nan,
+                compressors=Crc32cCodec(),
+                overwrite=True,
+            )
+        return cls(path, shape, chunks, dtype)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            array = zarr.open_array(path, mode="r", zarr_format=3)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DamagedChunkError(f"{path} is missing or damaged: {error}") from error
+        return cls(path, array.shape, array.chunks, array.dtype.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.shape, self.chunks, self.dtype)
+
+    @cached_property
+    def _array(self) -> Any:
+        if not self.path.is_dir():
+            raise StoreError(
+                f"{self.path} cannot be seen from this process. The store must be on a file "
+                "system that the driver and every worker share."
+            )
+        return zarr.open_array(self.path, mode="r+", zarr_format=3)
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def indices(self) -> list[Index]:
+        counts = (-(-n // size) for n, size in zip(self.shape, self.chunks, strict=True))
+        return list(itertools.product(*map(range, counts)))
+
+    def region(self, index: Index) -> tuple[slice, ...]:
+        return tuple(
+            slice(i * size, min((i + 1) * size, n))
+            for i, size, n in zip(index, self.chunks, self.shape, strict=True)
+        )
+
+    def write(self, index: Index, values: Array) -> None:
+        array = self._array
+        with writing(self.path):
+            array[self.region(index)] = values
+
+    def read(self, *region: slice) -> Array:
+        """The whole array, or a region that starts on chunk boundaries, as float64."""
+        array = self._array
+        try:
+            values = array[region or ...]
+        except (ValueError, OSError) as error:
+            raise DamagedChunkError(f"A chunk of {self.path} is damaged: {error}") from error
+        if np.isnan(values[tuple(slice(None, None, size) for size in self.chunks)]).any():
+            raise DamagedChunkError(f"A chunk of {self.path} is missing.")
+        return values.astype(float, copy=False)
+
+    def is_intact(self, index: Index) -> bool:
+        try:
+            self.read(*self.region(index))
+        except DamagedChunkError:
+            return False
+        return True

@@ -1,0 +1,48 @@
+"""Everything that a store says about its run, read without changing it or running any code."""
+
+import os
+import socket
+import time
+from dataclasses import dataclass
+
+from ridgedask._store.records import Fields, read_record
+from ridgedask._store.store import Store
+
+OUTCOMES = ("gradient_spectrum", "hessian_spectrum", "searches", "model", "verdict")
+# A driver rewrites its status every second or two. File locks do not cross nodes on every file
+# system, so a driver on another host counts as alive while its status is younger than this.
+_HEARTBEAT_SECONDS = 30.0
+
+
+def current_status(store: Store) -> Fields:
+    """The stored status, with a run that died without a word shown as interrupted."""
+    store.header()
+    status = {"state": "interrupted", "stages": {}, "ledger": {}} | store.read_status()
+    if status["state"] == "running" and not store.is_locked():
+        status |= store.read_status()  # it may have ended between the two looks
+        elsewhere = status.get("host") != socket.gethostname()
+        recent = time.time() - status.get("updated", 0) < _HEARTBEAT_SECONDS
+        if status["state"] == "running" and not (elsewhere and recent):
+            status["state"] = "interrupted"
+    return status
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    settings: Fields
+    versions: Fields
+    status: Fields
+    outcome: dict[str, Fields]  # those of OUTCOMES that the run has reached
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        store = Store.at(path)
+        header = store.header()
+        records = {name: read_record(store.path / "outcome" / name) for name in OUTCOMES}
+        outcome = {name: fields for name, fields in records.items() if fields is not None}
+        return cls(header["settings"], header["versions"], current_status(store), outcome)
+
+    @property
+    def input_names(self) -> list[str]:
+        names = self.status.get("input_names")
+        return names or [f"x{j}" for j in range(self.settings["dim"])]

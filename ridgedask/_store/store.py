@@ -1,0 +1,146 @@
+"""A run's store, opened for writing by one process at a time."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import zarr
+from filelock import FileLock, Timeout
+
+from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, UsageError
+from ridgedask._store.blocks import writing
+from ridgedask._store.records import Fields, read_attributes
+
+FORMAT = 1
+_PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
+_GROUPS = ("samples", "work", "outcome")
+# `status` holds the lock for an instant to see whether it is free.
+_LOCK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "Store":
+        if not isinstance(path, str | os.PathLike) or "://" in str(path) or not str(path):
+            raise UsageError(f"store must be the path of a folder, not {path!r}.")
+        return cls(Path(path).expanduser().resolve())
+
+    @property
+    def live(self) -> Path:
+        """An empty array: its attributes are the status, and its folder holds the lock, job
+        scripts and logs, where Zarr's readers do not stumble over them."""
+        return self.path / "live"
+
+    def header(self) -> Fields:
+        """Format, settings and package versions. Refuses whatever is not a store."""
+        if not self.path.exists():
+            raise StoreError(f"There is no store at {self.path}.")
+        header = read_attributes(self.path)
+        if "ridgedask_format" not in header:
+            raise StoreError(
+                f"{self.path} is not a ridgedask store, and was left untouched. A new store "
+                "needs a new or empty folder."
+            )
+        if header["ridgedask_format"] != FORMAT:
+            raise StoreError(
+                f"{self.path} has store format {header['ridgedask_format']}, and this release "
+                f"reads format {FORMAT}. Upgrade ridgedask."
+            )
+        return header
+
+    def read_status(self) -> Fields:
+        try:
+            return read_attributes(self.live)
+        except DamagedChunkError:
+            return {}
+
+    def write_status(self, status: Fields) -> None:
+        with writing(self.live):
+            try:
+                zarr.open_array(self.live, mode="r+", zarr_format=3).attrs.put(status)
+            except (FileNotFoundError, ValueError):
+                (self.live / "zarr.json").unlink(missing_ok=True)
+                zarr.create_array(self.live, shape=(0,), dtype="uint8", attributes=status)
+
+    def is_locked(self) -> bool:
+        lock = FileLock(self.live / "lock", timeout=0)
+        try:
+            with lock:
+                return False
+        except Timeout:
+            return True
+        except OSError:  # someone else's store, or a read-only one
+            return False
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    @contextmanager
+    def claim(self, settings: Fields) -> Iterator[None]:
+        """Create the store, or check that it is this run's, and keep others out meanwhile."""
+        if not self._is_blank():
+            self._check(settings)
+        lock = FileLock(self.live / "lock", timeout=_LOCK_SECONDS, thread_local=False)
+        with writing(self.path):
+            self.live.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                status = self.read_status()
+                raise StoreError(
+                    f"{self.path} is in use by another process (pid {status.get('pid')} on "
+                    f"{status.get('host')}). Wait for it to end, or choose another store."
+                ) from None
+        try:
+            self._bind(settings)
+            yield
+        finally:
+            lock.release()
+
+    def _is_blank(self) -> bool:
+        """Absent, empty, or killed before its header was written."""
+        if not self.path.is_dir():
+            return not self.path.exists()
+        names = {entry.name for entry in self.path.iterdir() if entry.suffix != ".partial"}
+        if names == {"live"} and self.live.is_dir():
+            return {entry.name for entry in self.live.iterdir()} <= {"lock"}
+        return not names
+
+    def _check(self, settings: Fields) -> None:
+        stored = self.header()["settings"]
+        changed = [name for name in stored if name in settings and stored[name] != settings[name]]
+        if changed == ["n_ridges"] and self.read_status().get("cause") == RidgeCountError.__name__:
+            return
+        if changed:
+            differences = "; ".join(
+                f"{name} was {stored[name]!r:.60}, now {settings[name]!r:.60}" for name in changed
+            )
+            raise StoreError(
+                f"{self.path} holds a run with other settings ({differences}), and was left "
+                "untouched. Repeat those settings to resume, or choose another store."
+            )
+
+    def _bind(self, settings: Fields) -> None:
+        header: dict[str, Any]
+        if self._is_blank():
+            header = {
+                "ridgedask_format": FORMAT,
+                "versions": {name: version(name) for name in _PACKAGES},
+            }
+        else:
+            self._check(settings)  # again, now that nobody else can write
+            header = self.header()
+        with writing(self.path):
+            if header.get("settings") != settings:
+                header["settings"] = settings
+                zarr.open_group(self.path, mode="a", attributes=header).attrs.put(header)
+            for name in _GROUPS:
+                zarr.open_group(self.path / name, mode="a")

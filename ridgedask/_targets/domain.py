@@ -1,0 +1,108 @@
+"""Where f may be queried.
+
+Stages work in scaled coordinates z, with x = center + scale·z, in which the domain is the unit
+ball of a norm, its *gauge*: the 2-norm for a ball and the maximum norm for a box. A point plus
+steps stays inside as long as their gauges add up to at most 1.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._numerics import Array
+from ridgedask._numerics.directions import unit_rows
+
+# Keeps a point of the unit sphere inside the ball after rounding, in float32 too.
+_RIM = 1 - 1e-6
+
+
+@dataclass(frozen=True)
+class Domain(ABC):
+    center: Array  # (d,)
+    scale: Array  # (d,)
+
+    @property
+    def dim(self) -> int:
+        return len(self.center)
+
+    @abstractmethod
+    def to_user(self, z: Array) -> Array:
+        """x as a new array, which f may overwrite."""
+
+    @abstractmethod
+    def gauge(self, z: Array) -> Array:
+        """The gauge of each row."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
+        """(n, d) uniform points; within the orthonormal rows of ``span`` if they reach further."""
+
+    @abstractmethod
+    def extreme(self, directions: Array) -> Array:
+        """For each unit row a, the point of the domain that maximises a·z."""
+
+    @abstractmethod
+    def room(self, z: Array, step: Array) -> Array:
+        """For each row of ``z``, the largest λ ≥ 0 that keeps z + λ·step inside."""
+
+    def reach(self, directions: Array) -> Array:
+        """The largest a·z in the domain, for each unit row a."""
+        return np.sum(directions * self.extreme(directions), axis=-1)
+
+
+@dataclass(frozen=True)
+class Ball(Domain):
+    @classmethod
+    def around_origin(cls, dim: int, radius: float) -> "Ball":
+        return cls(np.zeros(dim), np.full(dim, radius * _RIM))
+
+    def to_user(self, z: Array) -> Array:
+        return z * self.scale[0]
+
+    def gauge(self, z: Array) -> Array:
+        return np.linalg.norm(z, axis=-1)
+
+    def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
+        k = self.dim if span is None else len(span)
+        # Dropping two coordinates of a point on a sphere leaves a uniform point in the ball.
+        z = unit_rows(rng.standard_normal((n, k + 2)))[:, :k]
+        return z if span is None else z @ span
+
+    def extreme(self, directions: Array) -> Array:
+        return directions
+
+    def room(self, z: Array, step: Array) -> Array:
+        along, squared = np.sum(z * step, axis=-1), np.sum(step * step, axis=-1)
+        slack = np.maximum(1 - np.sum(z * z, axis=-1), 0)
+        return (np.sqrt(along**2 + squared * slack) - along) / squared
+
+
+@dataclass(frozen=True)
+class Box(Domain):
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def between(cls, lower: Array, upper: Array) -> "Box":
+        return cls((lower + upper) / 2, (upper - lower) / 2, lower, upper)
+
+    def to_user(self, z: Array) -> Array:
+        x = z * self.scale
+        x += self.center
+        return np.clip(x, self.lower, self.upper, out=x)  # rounding may cross a face
+
+    def gauge(self, z: Array) -> Array:
+        return np.abs(z).max(axis=-1)
+
+    def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
+        return rng.uniform(-1, 1, (n, self.dim))
+
+    def extreme(self, directions: Array) -> Array:
+        # Entries at the level of a direction's error add nothing to a·z, but would pin the point
+        # to a face and leave no room to step.
+        return np.clip(directions / (1e-6 * np.abs(directions).max(axis=-1, keepdims=True)), -1, 1)
+
+    def room(self, z: Array, step: Array) -> Array:
+        slack = np.maximum(1 - np.sign(step) * z, 0)
+        return (slack / np.maximum(np.abs(step), 1e-300)).min(axis=-1)

@@ -1,0 +1,128 @@
+"""The user's function, called in batches and checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgedask._errors import RidgeDaskError, TargetError
+from ridgedask._numerics import Array
+from ridgedask._targets.domain import Domain
+
+Function = Callable[[Array], Any]
+
+# Bounds on one call of f: large enough for its GEMMs, small enough for its temporaries.
+_BATCH_ENTRIES = 2**20
+_BATCH_POINTS = 4096
+# Calls of f that may be spent on finding the point of a batch that makes it raise.
+_BISECTIONS = 12
+
+
+def batch_size(dim: int) -> int:
+    return max(16, min(_BATCH_POINTS, _BATCH_ENTRIES // dim))
+
+
+def _show(point: Array) -> str:
+    return np.array2string(
+        point, separator=", ", threshold=64, edgeitems=8, floatmode="unique", max_line_width=10**6
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    """f and its gradient as functions of the scaled coordinates z of ``domain``."""
+
+    function: Function
+    gradient: Function | None
+    domain: Domain
+    vectorized: bool = True
+
+    def values(self, z: Array) -> Array:
+        """(..., d) -> (...)"""
+        return self._query(self.function, "f", z, 1).reshape(z.shape[:-1])
+
+    def gradients(self, z: Array) -> Array:
+        """(..., d) -> (..., d)"""
+        assert self.gradient is not None
+        gradients = self._query(self.gradient, "The gradient", z, self.domain.dim)
+        gradients *= self.domain.scale
+        return gradients.reshape(z.shape)
+
+    def _query(self, function: Function, name: str, z: Array, width: int) -> Array:
+        z = z.reshape(-1, self.domain.dim)
+        out = np.empty((len(z), width))
+        n_calls = -(-len(z) // batch_size(self.domain.dim)) if self.vectorized else len(z)
+        for call in range(n_calls):
+            rows = slice(call * len(z) // n_calls, (call + 1) * len(z) // n_calls)
+            out[rows] = self._checked(self._call(function, name, z[rows]), name, z[rows], width)
+        return out
+
+    def _apply(self, function: Function, z: Array) -> Any:
+        x = self.domain.to_user(z)
+        return function(x if self.vectorized else x[0])
+
+    def _call(self, function: Function, name: str, z: Array) -> Any:
+        try:
+            return self._apply(function, z)
+        except RidgeDaskError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise TargetError(
+                f"{name} raised {type(error).__name__}: {error}\n{self._blame(function, z)}"
+            ) from error
+
+    def _blame(self, function: Function, z: Array) -> str:
+        """Halve a failing batch down to a point that fails by itself, if there is one."""
+
+        def fails(points: Array) -> bool:
+            try:
+                self._apply(function, points)
+            except (Exception, SystemExit):
+                return True
+            return False
+
+        suspects = z
+        for _ in range(_BISECTIONS):
+            if len(suspects) > 1:
+                first, second = np.array_split(suspects, 2)
+                suspects = first if fails(first) else second
+        if len(z) == 1 or fails(suspects):
+            return f"The point was x = {_show(self.domain.to_user(suspects)[0])}."
+        return (
+            f"It was called on {len(z)} points of {self.domain.dim} coordinates, the first being "
+            f"x = {_show(self.domain.to_user(z)[0])}."
+        )
+
+    def _checked(self, output: Any, name: str, z: Array, width: int) -> Array:
+        def where(row: int) -> str:
+            return f"x = {_show(self.domain.to_user(z[row : row + 1])[0])}"
+
+        try:
+            values = np.asarray(output)
+        except (ValueError, TypeError, RuntimeError):
+            values = np.asarray(None)
+        if values.dtype.kind not in "fiub":
+            raise TargetError(
+                f"{name} must return an array of real numbers, but returned {output!r:.80} "
+                f"at {where(0)}."
+            )
+        n = len(z)
+        allowed = [(n, width), (n,)] if width == 1 else [(n, width)]
+        if not self.vectorized:
+            allowed += [shape[1:] for shape in allowed]
+        if values.shape not in allowed:
+            several = width == 1 and values.ndim == 2 and len(values) == n
+            advice = "For several outputs, pick one: lambda x: f(x)[:, 0]. " if several else ""
+            raise TargetError(
+                f"{name} returned shape {values.shape} for {n} points of dim = {self.domain.dim}; "
+                f"expected {allowed[-1]}. {advice}The first point was {where(0)}."
+            )
+        values = values.reshape(n, width)
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise TargetError(
+                f"{name} returned {values[row, column]} at {where(row)}. Shrink the domain "
+                "(radius or bounds) or mend the function; finished blocks stay in the store."
+            )
+        return values
