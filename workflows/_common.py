@@ -1,0 +1,190 @@
+"""What the workflows share: options, a resumable table, plots, workers and a yardstick for time.
+
+A workflow reads::
+
+    @workflow
+    @cluster_options
+    def main(quick, out, workers, memory_limit, cluster):
+        '''What it measures.'''
+        table = Table(out, "name", quick, keys=["m"])
+        with workers_client(workers, memory_limit, cluster) as client:
+            for m in sizes:
+                if not table.has(m=m):
+                    table.add({"m": m, "seconds": ..., "dgemm_gflops": dgemm_gflops(client)})
+        figure, (axes,) = new_figure()
+        table.save_plot(figure)
+"""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
+
+from ridgedask import RidgeDaskError
+
+Command = Callable[..., Any]
+Row = dict[str, Any]
+
+
+def workflow(function: Command) -> click.Command:
+    """Make ``function(quick, out, ...)`` a command. Its docstring is the help."""
+
+    @click.command(context_settings={"show_default": True})
+    @click.option("--quick", is_flag=True, help="A small size, which takes seconds.")
+    @click.option(
+        "--out",
+        type=click.Path(file_okay=False, path_type=Path),
+        default="results",
+        help="Folder for the table and the plot.",
+    )
+    @functools.wraps(function)
+    def command(**options: Any) -> None:
+        try:
+            function(**options)
+        except RidgeDaskError as error:
+            raise click.ClickException(str(error)) from error
+
+    return command
+
+
+def cluster_options(function: Command) -> Command:
+    """Add ``workers``, ``memory_limit`` and ``cluster``, the arguments of `workers_client`."""
+    for option in (
+        click.option(
+            "--cluster",
+            type=click.Path(exists=True, dir_okay=False),
+            help="A cluster config: run the workers as SLURM jobs.",
+        ),
+        click.option("--memory-limit", metavar="SIZE", help="For each worker, such as 1GiB."),
+        click.option(
+            "--workers", type=click.IntRange(min=1), help="Worker processes. Default: threads."
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+class ListOf(click.ParamType):
+    """An option's values with commas between them, such as ``--sizes 100,300``."""
+
+    name = "a,b,..."
+
+    def __init__(self, kind: click.ParamType) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
+        items = value.split(",") if isinstance(value, str) else value
+        return [self._kind.convert(item, param, ctx) for item in items]
+
+
+COUNTS = ListOf(click.IntRange(min=1))
+
+
+@contextmanager
+def workers_client(
+    workers: int | None, memory_limit: str | None = None, cluster: str | None = None
+) -> Iterator[Any]:
+    """A client of local or SLURM workers for ``identify(client=...)``; None asks for threads."""
+    if workers is None and cluster is None:
+        yield None
+        return
+    from ridgedask._cluster.connect import connect
+
+    with connect(workers=workers, memory_limit=memory_limit, config=cluster) as client:
+        yield client
+
+
+def dgemm_gflops(client: Any = None, *, threads: int | None = None, size: int = 2000) -> float:
+    """GFLOP/s of a matrix product: of all the client's workers at once, or else of this process.
+
+    Seconds times this rate is a cost that can be compared between machines and days.
+    """
+
+    # Nested, so that it travels by value: workers need not be able to import this module.
+    def rate(threads: int | None) -> float:
+        a = np.random.default_rng(0).standard_normal((size, size))
+        product, seconds = np.empty_like(a), []
+        with threadpool_limits(threads, user_api="blas"):
+            for _ in range(4):
+                start = time.perf_counter()
+                np.matmul(a, a, out=product)
+                seconds.append(time.perf_counter() - start)
+        return 2e-9 * size**3 / float(np.median(seconds[1:]))  # the first pays for page faults
+
+    if client is None:
+        return rate(threads)
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    futures = [
+        client.submit(rate, worker["nthreads"], workers=[address], pure=False)
+        for address, worker in workers.items()
+    ]
+    return float(sum(client.gather(futures)))
+
+
+class Table:
+    """OUT/NAME.csv, or OUT/NAME-quick.csv: one row for each value of the columns ``keys``.
+
+    Every setting that changes a row belongs in ``keys``, or a rerun would keep a stale row.
+    """
+
+    def __init__(self, out: Path, name: str, quick: bool, keys: Sequence[str]) -> None:
+        self.path = Path(out) / f"{name}{'-quick' if quick else ''}.csv"
+        self._keys = list(keys)
+        self._rows: dict[tuple[Any, ...], Row] = {}
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.path.exists():
+                stored = pd.read_csv(self.path, float_precision="round_trip").to_dict("records")
+                self._rows = {self._key(row): row for row in stored}
+        except OSError as error:
+            raise click.ClickException(f"Cannot use {self.path}: {error}") from error
+        except (KeyError, ValueError) as error:
+            raise click.ClickException(
+                f"{self.path} is not a table with the columns {', '.join(keys)}, and was left "
+                "untouched. Move it, or choose another --out."
+            ) from error
+
+    def _key(self, row: Row) -> tuple[Any, ...]:
+        return tuple(row[name] for name in self._keys)
+
+    def has(self, **key: Any) -> bool:
+        """Whether some row has these values, for all of the keys or some of them."""
+        return any(all(row[name] == key[name] for name in key) for row in self._rows.values())
+
+    def add(self, *rows: Row) -> None:
+        """Store ``rows``, all or none, in place of any with the same keys."""
+        self._rows |= {self._key(row): row for row in rows}
+        partial = self.path.with_suffix(".partial")
+        self.frame().to_csv(partial, index=False)
+        partial.replace(self.path)
+        click.echo(f"{self.path}: {len(self._rows)} rows", err=True)
+
+    def frame(self, **key: Any) -> pd.DataFrame:
+        """The rows so far; only those with these values, if any are given."""
+        rows = [row for row in self._rows.values() if all(row[name] == key[name] for name in key)]
+        return pd.DataFrame(rows)
+
+    def save_plot(self, figure: Figure) -> None:
+        """Write ``figure`` beside the table, and say where both are."""
+        figure.savefig(self.path.with_suffix(".png"), dpi=130)
+        click.echo(f"Wrote {self.path} and {self.path.with_suffix('.png')}", err=True)
+
+
+def new_figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A figure that needs no display, and its panels row by row."""
+    figure = Figure(figsize=(4.8 * columns, 3.8 * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def show(frame: pd.DataFrame) -> None:
+    """Print a summary to standard output."""
+    click.echo(frame.to_string(float_format="{:.3g}".format))
