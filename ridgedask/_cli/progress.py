@@ -1,0 +1,99 @@
+"""Progress on standard error: live bars in a terminal, and whole lines in a log."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+if TYPE_CHECKING:
+    from ridgedask._engine.journal import Observer
+
+_BAR_WIDTH = 24
+# Often enough to show that a job is alive, and seldom enough for a log of many hours.
+_LOG_SECONDS = 30.0
+_STDOUT, _STDERR = 1, 2
+
+
+def say(message: str) -> None:
+    click.echo(message, file=sys.stderr)  # while bars are live, this stream prints above them
+
+
+def stage_line(name: str, done: int, total: int) -> str:
+    filled = _BAR_WIDTH * done // max(total, 1)
+    return f"{name:<12} [{'#' * filled:.<{_BAR_WIDTH}}] {f'{done}/{total}':>9}"
+
+
+class _LiveBars:
+    def __init__(self, console: Console) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description:<12}", markup=False),
+            BarColumn(_BAR_WIDTH),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            console=console,
+            refresh_per_second=4,
+        )
+        self._bars: dict[str, TaskID] = {}
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._bars:
+            self._progress.start()
+            self._bars[stage] = self._progress.add_task(stage)
+        self._progress.update(self._bars[stage], completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bars:
+            self._progress.stop()
+
+
+class _LogLines:
+    def __init__(self) -> None:
+        self._unsaid, self._said_at = "", time.monotonic()
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        self._unsaid = stage_line(stage, done, total)
+        if done == total or time.monotonic() - self._said_at > _LOG_SECONDS:
+            self.close()
+
+    def close(self) -> None:
+        if self._unsaid:
+            say(self._unsaid)
+        self._unsaid, self._said_at = "", time.monotonic()
+
+
+@contextmanager
+def progress_bars() -> Iterator["Observer"]:
+    """An observer that shows one bar for each stage."""
+    console = Console(file=sys.stderr)
+    bars = _LiveBars(console) if console.is_interactive else _LogLines()
+    try:
+        yield bars
+    finally:
+        bars.close()
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Send whatever f, its libraries or its workers print to standard error."""
+    sys.stdout.flush()
+    with ExitStack() as stack:
+        original = os.dup(_STDOUT)
+        stack.callback(os.close, original)
+        stack.callback(os.dup2, original, _STDOUT)
+        stack.callback(sys.stdout.flush)
+        os.dup2(_STDERR, _STDOUT)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield

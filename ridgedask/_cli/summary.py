@@ -1,0 +1,90 @@
+"""A result on standard output, for people or as JSON."""
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ridgedask._result import Result
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+
+
+def query_counts(values: int, gradients: int) -> str:
+    return f"{values:,} values" + (f", {gradients:,} gradients" if gradients else "")
+
+
+def print_rows(rows: Mapping[str, str | None]) -> None:
+    """Labels and their texts in two columns, without the rows that have no text."""
+    width = 2 + max(map(len, rows))
+    for label, text in rows.items():
+        if text:
+            click.echo(f"{label:<{width}}" + text.replace("\n", "\n" + " " * width))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(fields: dict[str, Any]) -> None:
+    """Strict JSON: a figure that is not finite becomes null."""
+    click.echo(json.dumps(_plain(fields), indent=2, allow_nan=False))
+
+
+def summary_fields(result: "Result") -> dict[str, Any]:
+    n_ridges, dim = result.directions.shape
+    fields = {
+        "method": result._snapshot.settings["method"],
+        "dim": dim,
+        "n_ridges": n_ridges,
+        "verified": bool(result.verified),
+        "reason": result.reason,
+        "n_queries": result.n_queries,
+        "n_gradient_queries": result.n_gradient_queries,
+        "seconds": result._snapshot.status["seconds"],
+        "worst_error_estimate": float(result.error_estimates.max()) if n_ridges else None,
+        "error_estimates": result.error_estimates.tolist(),
+        "noise": result.noise,
+        "detection_floor": result.detection_floor,
+        "stages": result.stages,
+    }
+    return fields if result.r2 is None else fields | {"r2": result.r2}
+
+
+def _figure(value: float | None, meaning: str) -> str | None:
+    if value is None:
+        return None
+    return f"{value:.1e} ({meaning})" if math.isfinite(value) else "unknown"
+
+
+def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
+    """``extra`` adds fields to the JSON, and rows to the text."""
+    fields = summary_fields(result)
+    if as_json:
+        print_json(fields | extra)
+        return
+    queries = query_counts(result.n_queries, result.n_gradient_queries)
+    rows = {
+        "Ridges": f"{fields['n_ridges']} in {fields['dim']} dimensions",
+        "Queries": None if fields["method"] == "fit" else queries,
+        "Time": duration(fields["seconds"]),
+        "Held-out R2": None if result.r2 is None else f"{result.r2:.4f}",
+        "Error estimate": _figure(fields["worst_error_estimate"], "worst direction"),
+        "Detection floor": _figure(result.detection_floor, "a weaker ridge may be missing"),
+        "Verdict": f"{'verified' if result.verified else 'NOT verified'}. {result.reason}",
+    }
+    for name, value in extra.items():
+        rows[name.replace("_", " ").capitalize()] = (
+            f"{value:.1e}" if isinstance(value, float) else value and str(value)
+        )
+    print_rows(rows)
