@@ -1,0 +1,84 @@
+"""From the text that names a target to a function that can travel to workers.
+
+A loaded function pickles as little more than its name. Each worker process imports the file or
+starts the runtime once, when the function is first called there.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ridgedask._errors import UsageError
+from ridgedask._targets.loading import agreed_dim
+from ridgedask._targets.onnx_model import OnnxModel
+from ridgedask._targets.python_function import PythonFunction
+from ridgedask._targets.target import Function
+from ridgedask._targets.umbridge_model import RemoteModel
+
+
+@dataclass(frozen=True)
+class LoadedTarget:
+    function: Function
+    gradient: Function | None
+    dim: int
+
+
+def load_target(
+    spec: str,
+    *,
+    gradient: str | None = None,
+    output: str | int | None = None,
+    dim: int | None = None,
+) -> LoadedTarget:
+    """Load ``file.py:name``, ``package.module:name``, ``model.onnx`` or a UM-Bridge URL.
+
+    ``gradient`` is named in the same ways, and replaces a server's own. ``output`` picks one of
+    several outputs. ``dim`` is needed unless the model declares it, and is checked if it does.
+    """
+    output = None if output is None else str(output)
+    function: Function
+    slope: Function | None = None
+    if _is_url(spec):
+        remote = RemoteModel.open(spec, dim)
+        entry = remote.entry(output)
+        function, dim = partial(remote.values, entry), remote.dim
+        if remote.has_gradient:
+            slope = partial(remote.gradients, entry)
+    elif _is_onnx(spec):
+        model = OnnxModel.open(spec, dim)
+        function, dim = model.scalar(output), model.dim
+    else:
+        function = PythonFunction.open(*_split(spec), output)
+        dim = agreed_dim(spec, None, dim)
+    return LoadedTarget(function, slope if gradient is None else _gradient(gradient, dim), dim)
+
+
+def _gradient(spec: str, dim: int) -> Function:
+    if _is_url(spec):
+        return RemoteModel.open(spec, dim).vectors
+    if _is_onnx(spec):
+        return OnnxModel.open(spec, dim).vector()
+    return PythonFunction.open(*_split(spec))
+
+
+def _is_url(spec: str) -> bool:
+    return spec.lower().startswith(("http://", "https://"))
+
+
+def _is_onnx(spec: str) -> bool:
+    # In file.py:name.onnx, the ending is an attribute.
+    return spec.lower().endswith(".onnx") and ".py:" not in spec
+
+
+def _split(spec: str) -> tuple[str, str]:
+    source, _, attribute = spec.rpartition(":")
+    if not (_is_dotted_name(attribute) and (source.endswith(".py") or _is_dotted_name(source))):
+        advice = f" Add the function's name, as in {spec}:f." if spec.endswith(".py") else ""
+        raise UsageError(
+            "A target is file.py:name, package.module:name, model.onnx or a UM-Bridge URL such "
+            f"as http://localhost:4242, not {spec!r}.{advice}"
+        )
+    return source, attribute
+
+
+def _is_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))

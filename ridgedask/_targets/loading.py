@@ -1,0 +1,98 @@
+"""What the loaders share: loading once in each process, optional extras, choosing an output."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+from ridgedask._errors import TargetError, UsageError
+
+# Re-entrant, because a user's file may itself load a target.
+_LOCK = threading.RLock()
+_LOADED: dict[Path, tuple[str, Any]] = {}
+_NAMES_SHOWN = 8
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    """A file as the driver saw it, so that a late worker cannot sample another function."""
+
+    path: Path
+    digest: str
+
+    @classmethod
+    def at(cls, name: str) -> Self:
+        path = Path(name).expanduser().resolve()
+        try:
+            return cls(path, _digest(path))
+        except OSError as error:
+            raise UsageError(f"Cannot read the target {path}: {error.strerror}.") from error
+
+    def loaded(self, load: Callable[[Path], Any]) -> Any:
+        """``load(path)``, called once in each process however many threads ask."""
+        with _LOCK:
+            if self.path not in _LOADED or _LOADED[self.path][0] != self.digest:
+                self._check()
+                _LOADED[self.path] = self.digest, load(self.path)
+            return _LOADED[self.path][1]
+
+    def _check(self) -> None:
+        try:
+            unchanged = _digest(self.path) == self.digest
+        except OSError as error:
+            raise TargetError(
+                f"A worker cannot read the target {self.path}: {error.strerror}. It must be on a "
+                "file system that the driver and every worker share."
+            ) from error
+        if not unchanged:
+            raise TargetError(
+                f"{self.path} has changed since the run started. If it still holds the same "
+                "function, run the same command again to resume."
+            )
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise TargetError(
+            f"This target needs the package {module}, which cannot be imported ({error}). Install "
+            f"ridgedask with its extra [{extra}], or run: pip install {module}"
+        ) from error
+
+
+def listing(names: Sequence[str]) -> str:
+    if len(names) > _NAMES_SHOWN:
+        names = [*names[: _NAMES_SHOWN - 2], "...", names[-1]]
+    return ", ".join(names)
+
+
+def choose_output(model: str, labels: Sequence[str], output: str | None) -> int:
+    """The position of ``output``, a label or a number from 0, among a model's scalar outputs."""
+    if output is None and len(labels) == 1:
+        return 0
+    if output in labels:
+        return labels.index(output)
+    if output is not None and output.isdecimal() and int(output) < len(labels):
+        return int(output)
+    problem = f"has {len(labels)} outputs" if output is None else f"has no output {output!r}"
+    raise UsageError(
+        f"{model} {problem}. Pick one with --output, by its position (0 to {len(labels) - 1}) or "
+        f"by its name: {listing(labels)}."
+    )
+
+
+def agreed_dim(model: str, declared: int | None, given: int | None) -> int:
+    if declared is not None and given is not None and declared != given:
+        raise UsageError(f"{model} takes {declared} inputs, but --dim is {given}.")
+    if (dim := declared or given) is None:
+        raise UsageError(f"{model} does not say how many inputs it takes. Give --dim.")
+    return dim
