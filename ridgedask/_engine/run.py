@@ -5,10 +5,11 @@ blocks that are not intact, and ``remember`` only the records that are not there
 """
 
 import hashlib
+import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from os import PathLike
 from typing import Any, TypeVar
@@ -150,18 +151,21 @@ class Run:
             self._compute(job, blocks, missing)
         return blocks
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """``function`` of each item, as Dask tasks. Nothing is stored: not for queries."""
+        return self.scheduler.map(function, items, self._label())
+
+    def discard(self, job_name: str) -> None:
+        """Delete samples that are known to be wrong. Their queries stay on the books."""
+        shutil.rmtree(self.store.path / "samples" / job_name, ignore_errors=True)
+
     def _label(self) -> str:
         """Task names start with the stage's, which is what the dashboard groups by."""
         return self.journal.stage_name.replace(" ", "_")
 
     def _missing(self, blocks: Blocks) -> list[Index]:
-        token, indices = uuid.uuid4().hex, blocks.indices()
-        check = dask.delayed(blocks.is_intact, name=f"check-{token}", traverse=False)
-        checks = [
-            check(index, dask_key_name=(f"{self._label()}_check-{token}", *index))
-            for index in indices
-        ]
-        intact = self.scheduler.compute(checks)
+        indices = blocks.indices()
+        intact = self.scheduler.map(blocks.is_intact, indices, f"{self._label()}_check")
         return [index for index, good in zip(indices, intact, strict=True) if not good]
 
     def _compute(self, job: Job, blocks: Blocks, missing: list[Index]) -> None:

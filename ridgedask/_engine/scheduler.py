@@ -16,6 +16,7 @@ import psutil
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
 
 from ridgedask._engine import tasks
 from ridgedask._errors import ClusterError, TargetError
@@ -36,6 +37,7 @@ class Scheduler:
     def __init__(self, resources: Resources) -> None:
         self.client = resources.client
         self._threads = resources.threads or CPU_COUNT
+        self._blas = ThreadpoolController()
         self._memory = resources.memory_limit or psutil.virtual_memory().total
 
     def capacity(self) -> Capacity:
@@ -70,6 +72,13 @@ class Scheduler:
         task = dask.delayed(tasks.call)(self.share(function, label), dask_key_name=key)
         return self.compute([task])[0]
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
+        shared, token = self.share(function, label), uuid.uuid4().hex
+        call = dask.delayed(tasks.call, name=f"call-{token}")
+        return self.compute(
+            [call(shared, item, dask_key_name=(f"{label}-{token}", i)) for i, item in enumerate(items)]
+        )
+
     def compute(
         self, collections: Sequence[Any], on_result: Callable[[Any], None] = lambda _: None
     ) -> list[Any]:
@@ -91,7 +100,10 @@ class Scheduler:
         hooks = Callback(posttask=posttask)._callback
         # Leaving the pool waits for the blocks in flight, so none is written after the store's
         # lock is gone, and none is lost to Ctrl-C.
-        with ThreadPoolExecutor(self._threads, "ridgedask") as pool:
+        with (
+            self._blas.limit(limits=1, user_api="blas"),  # tasks are the parallelism
+            ThreadPoolExecutor(self._threads, "ridgedask") as pool,
+        ):
             return list(
                 dask.compute(
                     *collections, scheduler=dask.threaded.get, pool=pool, callbacks=[hooks]

@@ -42,8 +42,8 @@ def unwrap(payload: Any) -> Any:
     return _unpickle(payload) if isinstance(payload, bytes) else payload
 
 
-def call(payload: Callable[[], Any] | bytes) -> Any:
-    return unwrap(payload)()
+def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
+    return unwrap(payload)(*arguments)
 
 
 def fill_block(

@@ -99,13 +99,16 @@ class Blocks:
             array[self.region(index)] = values
 
     def read(self, *region: slice) -> Array:
-        """The whole array, or a region that starts on chunk boundaries, as float64."""
+        """The whole array, or a region of it, as float64."""
         array = self._array
         try:
             values = array[region or ...]
         except (ValueError, OSError) as error:
             raise DamagedChunkError(f"A chunk of {self.path} is damaged: {error}") from error
-        if np.isnan(values[tuple(slice(None, None, size) for size in self.chunks)]).any():
+        one_a_chunk = (
+            [*range(0, n, size), n - 1] for n, size in zip(values.shape, self.chunks, strict=True)
+        )
+        if values.size and np.isnan(values[np.ix_(*one_a_chunk)]).any():
             raise DamagedChunkError(f"A chunk of {self.path} is missing.")
         return values.astype(float, copy=False)
 

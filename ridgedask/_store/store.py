@@ -117,8 +117,11 @@ class Store:
     def _check(self, settings: Fields) -> None:
         stored = self.header()["settings"]
         changed = [name for name in stored if name in settings and stored[name] != settings[name]]
-        if changed == ["n_ridges"] and self.read_status().get("cause") == RidgeCountError.__name__:
+        status = self.read_status()
+        if changed == ["n_ridges"] and status.get("cause") == RidgeCountError.__name__:
             return
+        if status.get("state") == "failed" and not any(self.path.glob("*/*/zarr.json")):
+            return  # it failed before its first sample, as with a wrong dim: nothing can be lost
         if changed:
             differences = "; ".join(
                 f"{name} was {stored[name]!r:.60}, now {settings[name]!r:.60}" for name in changed

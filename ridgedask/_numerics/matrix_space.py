@@ -1,0 +1,66 @@
+"""A space of symmetric matrices whose basis is streamed and never held.
+
+The orthonormal basis is U = Y T, with Y the packed samples and T = V Σ⁻¹ from their PCA. Every
+operation is one pass over the bands of Y, with one GEMM a band for the whole batch.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ridgedask._numerics import Array, packing
+
+# Yields the matrix rows of each band and its packed entries, (len(rows)·width, n).
+Bands = Callable[[], Iterable[tuple[range, Array]]]
+
+
+@dataclass(frozen=True)
+class MatrixSpace:
+    k: int
+    bands: Bands
+    transform: Array | None = None  # T, (n, m); None if the bands hold U itself
+
+    @classmethod
+    def spanned_by(cls, basis: Array, k: int) -> Self:
+        """The space of an orthonormal basis (packed_length, m) that fits in memory."""
+        return cls(k, lambda: [(range(k), basis)])
+
+    def restricted(self, subspace: Array) -> Self:
+        """The span of the orthonormal columns of ``subspace`` (m, r), in coefficients."""
+        transform = subspace if self.transform is None else self.transform @ subspace
+        return replace(self, transform=transform)
+
+    def _entries(self, rows: range) -> slice:
+        return slice(rows.start * packing.width(self.k), rows.stop * packing.width(self.k))
+
+    def _project(self, band_of: Callable[[range], Array]) -> Array:
+        products: Array | float = 0.0
+        for rows, band in self.bands():
+            products += band.T @ band_of(rows)
+        return np.asarray(products) if self.transform is None else self.transform.T @ products
+
+    def _mix(self, coefficients: Array) -> Array:
+        return coefficients if self.transform is None else self.transform @ coefficients
+
+    def coefficients(self, packed: Array) -> Array:
+        """(packed_length, n) -> (m, n), the coefficients of the projections."""
+        return self._project(lambda rows: packed[self._entries(rows)])
+
+    def elements(self, coefficients: Array) -> Array:
+        """(m, n) -> (packed_length, n)"""
+        mix = self._mix(coefficients)
+        return np.concatenate([band @ mix for _, band in self.bands()])
+
+    def rank_one_products(self, vectors: Array) -> tuple[Array, Array]:
+        """For each row u, the coefficients (m,) of X = P(u⊗u) and the product X u (k,).
+
+        Neither u⊗u nor X is formed beyond one band, so a batch needs little memory.
+        """
+        u = packing.wrapped(vectors)
+        coefficients = self._project(lambda rows: packing.outer_band(u, self.k, rows))
+        mix, products = self._mix(coefficients), np.zeros_like(u)
+        for rows, band in self.bands():
+            packing.add_products(band @ mix, u, self.k, rows, products)
+        return coefficients.T, packing.unwrapped(products, self.k)

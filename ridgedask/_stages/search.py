@@ -1,0 +1,151 @@
+"""Scatter independent rank-1 searches over the workers, and gather them by clustering.
+
+Searches go in rounds. The first starts next to every direction, from a pencil, if there are as
+many ridges as dimensions. Later ones start in the part of the space that the directions found so
+far do not span, which ends the coupon collecting of FVD §9.2.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._engine.job import Job
+from ridgedask._engine.run import Run, digest, random_stream
+from ridgedask._numerics import Array, packing
+from ridgedask._numerics.clustering import cluster
+from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
+from ridgedask._numerics.matrix_space import MatrixSpace
+from ridgedask._numerics.rank_one import ascend, exalt, leading_vectors
+from ridgedask._numerics.whitening import Definite, whitening_matrix
+from ridgedask._stages.space import HessianSpace
+
+_PENCIL_MATRICES = 6
+_MAX_STEPS = 300
+_EXALTING_STEPS = 100  # as in FVD §9.1
+_DEFLATED_STEPS, _DEFLATED_TOLERANCE = 10, 0.02
+# Rounds in a row without a new direction before the search gives up.
+_BARREN_ROUNDS = 3
+_FEWEST_STARTS = 8
+LARGEST_BATCH = 512
+# Matrices that a task holds at once while it opens searches.
+HELD_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Found:
+    directions: Array  # (n, k) in the coordinates of the samples, best score first
+    complete: bool  # as many as the space has dimensions
+
+
+@dataclass(frozen=True)
+class _Starts:
+    vectors: Array
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The kernel of a round. A row is: direction, score, projections, converged, coefficients."""
+
+    space: HessianSpace
+    seed: int
+    number: int
+    tolerance: float
+    gamma: float | None
+    whitening: Array | None
+    starts: Array | None = None
+    unexplored: Array | None = None  # (m, r) orthonormal coefficients
+
+    def _open(self, space: MatrixSpace, indices: range) -> tuple[Array, Array]:
+        """Vectors from random matrices of the unexplored space, and the projections spent."""
+        streams = (random_stream(self.seed, "start", self.number, index) for index in indices)
+        start = np.hstack([self.space.random_coefficients(rng, 1) for rng in streams])
+        if self.unexplored is not None:
+            start = self.unexplored @ (self.unexplored.T @ start)
+        steps = np.zeros(len(indices))
+        if self.gamma is not None:
+            start, steps = exalt(space, start, self.gamma, _EXALTING_STEPS, self.tolerance)
+        return leading_vectors(space.elements(start), space.k, self.whitening), steps
+
+    def __call__(self, rows: slice, _: slice) -> Array:
+        space, indices = self.space.open(), range(rows.start, rows.stop)
+        if self.starts is not None:
+            vectors, spent = self.starts[rows], np.zeros(len(indices))
+        else:
+            held = max(1, HELD_BYTES // (16 * packing.packed_length(space.k)))
+            opened = [self._open(space, indices[i : i + held]) for i in range(0, len(indices), held)]
+            vectors, spent = map(np.concatenate, zip(*opened, strict=True))
+            if self.unexplored is not None and self.whitening is None and self.gamma is None:
+                deflated = space.restricted(self.unexplored)
+                early = ascend(deflated, vectors, _DEFLATED_STEPS, _DEFLATED_TOLERANCE)
+                vectors, spent = early.vectors, early.projections
+        end = ascend(space, vectors, _MAX_STEPS, self.tolerance)
+        scores = np.linalg.norm(end.coefficients, axis=1)
+        spent = spent + end.projections
+        return np.column_stack([end.vectors, scores, spent, end.converged, end.coefficients])
+
+
+def _pencil_starts(run: Run, name: str, space: HessianSpace, definite: Definite | None) -> Array:
+    def compute() -> _Starts:
+        rng = run.rng("pencil starts")
+        matrices = space.elements(run, space.random_coefficients(rng, _PENCIL_MATRICES))
+        metric = definite.matrix if definite is not None and definite.found else None
+        return _Starts(diagonalise(matrices, pencil_start(matrices, rng, metric)).directions)
+
+    return run.remember(f"{name}-starts", _Starts, compute).vectors
+
+
+def _scatter(run: Run, name: str, kernel: _Round, n_starts: int) -> Array:
+    """Equal batches, as few as keep every worker busy: each batch reads Y for itself."""
+    space, slots = kernel.space, run.scheduler.capacity().slots
+    batch = math.ceil(n_starts / (slots * math.ceil(n_starts / (slots * LARGEST_BATCH))))
+    tile = (batch, space.k + 3 + space.rank)
+    return run.fill(Job(name, (n_starts, tile[1]), tile, kernel), chunks=tile).read()
+
+
+def find_directions(
+    run: Run,
+    name: str,
+    space: HessianSpace,
+    definite: Definite | None = None,
+    starts: str = "auto",
+    gamma: float | None = None,
+    tolerance: float = 1e-4,
+) -> Found:
+    """Search until there are as many clusters as ``space`` has dimensions, or no new ones."""
+    k, m = space.k, space.rank
+    # Coefficients refer to this V, whose signs may differ if the PCA has to be repeated.
+    name = f"{name}-{digest(space.right)}"
+    whitening = whitening_matrix(definite.matrix) if definite and definite.found else None
+    # The sine of the angle between a⊗a and the space is about the space's own error.
+    threshold = math.sqrt(1 - np.clip(5 * space.error, 1e-3, 0.7) ** 2)
+    radius = max(20 * tolerance, 1e-4)
+    ends, rounds = np.empty((0, k + 3 + m)), np.empty(0)
+    leaders, labels, barren = np.empty(0, dtype=int), np.empty(0), 0
+
+    with run.stage("search"):
+        for number in range(10 * m):
+            n_starts, vectors, unexplored = max(m - len(leaders), _FEWEST_STARTS << barren), None, None
+            if number == 0 and starts == "auto" and gamma is None and m == k:
+                n_starts, vectors = m, _pencil_starts(run, name, space, definite)
+            elif starts == "random":
+                n_starts = max(m, _FEWEST_STARTS) << barren
+            elif len(leaders):
+                unexplored = scipy.linalg.qr(ends[leaders, k + 3 :].T)[0][:, len(leaders) :]
+            kernel = _Round(space, run.seed, number, tolerance, gamma, whitening, vectors, unexplored)
+            ends = np.vstack([ends, _scatter(run, f"{name}-search{number}", kernel, n_starts)])
+            rounds = np.append(rounds, np.full(n_starts, number))
+
+            known = len(leaders)
+            good = np.flatnonzero((ends[:, k] >= threshold) & (ends[:, k + 2] > 0))
+            best, members = cluster(ends[good, :k], ends[good, k], radius)
+            leaders, labels = good[best[:m]], np.full(len(ends), -1.0)
+            labels[good] = np.where(members < m, members, -1)
+            barren = 0 if len(leaders) > known else barren + 1
+            if len(leaders) == m or barren == _BARREN_ROUNDS:
+                break
+        searches = {"scores": ends[:, k], "clusters": labels, "rounds": rounds}
+        totals = {"threshold": threshold, "projections": int(ends[:, k + 1].sum())}
+        run.publish("searches", searches | totals)
+    return Found(ends[leaders, :k], len(leaders) == m)
