@@ -30,6 +30,22 @@ def number_above(name: str, value: Any, minimum: float = 0.0) -> float:
     return float(value)
 
 
+def byte_size(name: str, value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return whole_number(name, parse_bytes(value))
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise UsageError(f"{name} must be a size such as 1GiB, not {value!r}.") from None
+
+
+def checked_names(names: Any, dim: int) -> list[str]:
+    plain = [] if isinstance(names, str) or not np.iterable(names) else list(map(str, names))
+    if len(plain) != dim or len(set(plain)) != dim:
+        raise UsageError(f"input_names must be {dim} different names, not {names!r:.120}.")
+    return plain
+
+
 def _checked_bounds(bounds: Any, dim: int) -> list[list[float]]:
     try:
         lower, upper = (np.broadcast_to(np.asarray(side, dtype=float), dim) for side in bounds)
@@ -110,3 +126,19 @@ class Resources:
     memory_limit: int | None = None  # bytes, without a client; None: the machine's
     chunk_size: int | None = None  # bytes; None: from the workers' memory
     max_queries: int | None = None  # values and gradients together
+
+    @classmethod
+    def checked(
+        cls, client: Any, threads: Any, memory_limit: Any, chunk_size: Any, max_queries: Any
+    ) -> "Resources":
+        if client is not None and getattr(client, "status", None) != "running":
+            raise UsageError(f"client must be a running distributed.Client, not {client!r}.")
+        if isinstance(max_queries, float) and max_queries.is_integer():
+            max_queries = int(max_queries)
+        return cls(
+            client,
+            None if threads is None else whole_number("threads", threads),
+            None if memory_limit is None else byte_size("memory_limit", memory_limit),
+            None if chunk_size is None else byte_size("chunk_size", chunk_size),
+            None if max_queries is None else whole_number("max_queries", max_queries),
+        )

@@ -77,6 +77,10 @@ class Journal:
                 with suppress(StoreError):  # do not hide the error that ended the run
                     self.flush()
 
+    def replay(self) -> None:
+        """Count blocks afresh, as the pipeline is about to start from the top."""
+        self._visited.clear()
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Book what happens inside to stage ``name``. Entering it again adds to its figures."""
@@ -114,8 +118,9 @@ class Journal:
         """Values and gradients of every job begun so far."""
         return sum(entry[1] + entry[2] for entry in self._status["ledger"].values())
 
-    def is_booked(self, job_name: str) -> bool:
-        return job_name in self._status["ledger"]
+    def booked(self, job_name: str) -> int:
+        """Values and gradients of that job, or 0 if it was not begun."""
+        return sum(self._status["ledger"].get(job_name, [])[1:])
 
     def book(self, job_name: str, queries: int, gradient_queries: int) -> None:
         """Keyed by job, so that a resumed run counts no query twice."""
@@ -124,7 +129,9 @@ class Journal:
             self._total_queries()
 
     def _total_queries(self) -> None:
-        entries = [entry for entry in self._status["ledger"].values() if entry[0] == self.stage_name]
+        entries = [
+            entry for entry in self._status["ledger"].values() if entry[0] == self.stage_name
+        ]
         books = self._status["stages"][self.stage_name]
         books["queries"] = sum(entry[1] for entry in entries)
         books["gradient_queries"] = sum(entry[2] for entry in entries)

@@ -73,13 +73,16 @@ class Run:
         Fields are plain values or arrays without NaN, which come back as float64. Whatever
         decides where f is queried must be remembered: an SVD may flip its signs on replay.
         """
-        path = self.store.path / "work" / name
-        with suppress(DamagedChunkError):
-            if (fields := read_record(path)) is not None:
-                return kind(**fields)
-        record = compute()
-        write_record(path, vars(record))
+        if (record := self.recall(name, kind)) is None:
+            record = compute()
+            write_record(self.store.path / "work" / name, vars(record))
         return record
+
+    def recall(self, name: str, kind: type[Record]) -> Record | None:
+        with suppress(DamagedChunkError):
+            if (fields := read_record(self.store.path / "work" / name)) is not None:
+                return kind(**fields)
+        return None
 
     def publish(self, name: str, fields: Fields) -> None:
         """Write one of the outcomes that `load`, `status` and `report` read."""
@@ -90,7 +93,7 @@ class Run:
         return budget is None or self.journal.spent + queries <= budget
 
     def unpaid(self, *jobs: Job) -> int:
-        return sum(job.cost for job in jobs if not self.journal.is_booked(job.name))
+        return sum(job.cost for job in jobs if not self.journal.booked(job.name))
 
     def require_queries(self, queries: int) -> None:
         if queries and not self.can_afford(queries):
@@ -129,14 +132,17 @@ class Run:
             return Blocks.open(self.store.path / "samples" / name)
         return None
 
+    def chunks(self, job: Job) -> tuple[int, int]:
+        capacity = self.scheduler.capacity()
+        max_bytes = self.resources.chunk_size or chunk_bytes(capacity.task_memory)
+        return job.chunks(capacity.slots, max_bytes, self.seconds_per_query)
+
     def fill(self, job: Job, chunks: tuple[int, int] | None = None) -> Blocks:
         """Run ``job`` on Dask into the store, skipping the blocks that are already intact."""
         self.require_queries(self.unpaid(job))
         blocks = self.stored(job.name)
         if blocks is None:
-            capacity = self.scheduler.capacity()
-            max_bytes = self.resources.chunk_size or chunk_bytes(capacity.task_memory)
-            chunks = chunks or job.chunks(capacity.slots, max_bytes, self.seconds_per_query)
+            chunks = chunks or self.chunks(job)
             self.require_disk(job.shape[0] * job.shape[1] * np.dtype(job.dtype).itemsize)
             path = self.store.path / "samples" / job.name
             blocks = Blocks.create(path, job.shape, chunks, job.dtype)

@@ -76,7 +76,10 @@ class Scheduler:
         shared, token = self.share(function, label), uuid.uuid4().hex
         call = dask.delayed(tasks.call, name=f"call-{token}")
         return self.compute(
-            [call(shared, item, dask_key_name=(f"{label}-{token}", i)) for i, item in enumerate(items)]
+            [
+                call(shared, item, dask_key_name=(f"{label}-{token}", i))
+                for i, item in enumerate(items)
+            ]
         )
 
     def compute(

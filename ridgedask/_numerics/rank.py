@@ -39,18 +39,17 @@ def gap_at(values: Array, rank: int) -> float:
     return float(values[rank - 1] / max(values[rank], values[0] / _NO_TAIL, 1e-300))
 
 
-def read_rank(values: Array, floor: float, expected: int | None = None) -> Spectrum:
+def read_rank(values: Array, floor: float, expected: int = 0, spare: int = SPARE) -> Spectrum:
     """Find the gap below which the spectrum is all error.
 
     A gap at the ``expected`` rank wins if it is clear; otherwise the widest one near the floor
     does. Without a clear gap, the rank is the number of values above the floor.
     """
     floor = max(floor, values[0] * math.sqrt(len(values)) / _NO_TAIL)
-    ranks = np.arange(1, len(values) - SPARE + 1)
+    ranks = np.arange(1, len(values) - spare + 1)
     ranks = ranks[(values[ranks] <= _SLACK * floor) & (values[ranks - 1] >= floor / _SLACK)]
     gaps = {int(rank): gap_at(values, rank) for rank in ranks}
-    if gaps.get(expected or 0, 1.0) >= CLEAR_GAP:
-        assert expected is not None
+    if gaps.get(expected, 1.0) >= CLEAR_GAP:
         return Spectrum(values, expected, floor, gaps[expected])
     if gaps and max(gaps.values()) >= CLEAR_GAP:
         rank = max(gaps, key=gaps.__getitem__)

@@ -1,20 +1,21 @@
 """Finite-difference steps from the measured noise, and the errors that they leave.
 
-Differences are never divided by their steps, so that noise is the same in every entry. Lengths
-are those of a random direction of ℝᵈ. The factors in the truncation terms are Taylor's, times the
-size of a mixed derivative relative to a pure one along random directions (√(3/15) for the third
-order, √(15/105) for the fourth).
+Differences are never divided by their steps, so that noise is the same in every entry. The
+factors in the truncation terms are Taylor's, times the size of a mixed derivative relative to a
+pure one along random directions (√(3/15) for the third order, √(15/105) for the fourth).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgedask._numerics import Array
 
 # Forward Hessians serve while their relative error stays below this.
-_FORWARD_LIMIT = 5e-4
+_FORWARD_LIMIT = 1e-3
+# In units of the domain: two such steps leave most of it to the base points.
+LONGEST_STEP = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,25 @@ class Probe:
     second: float  # RMS derivatives
     third: float
     fourth: float
-    longest: float  # the longest step that leaves room for the base points
+    spread: float  # 2-norm of a typical point of the domain's surface
+
+    def within(self, k: int, dim: int) -> "Probe":
+        """The same along random directions of a k-dimensional subspace that holds the ridges."""
+        gain = math.sqrt(dim / k)
+        return replace(
+            self,
+            second=self.second * gain**2,
+            third=self.third * gain**3,
+            fourth=self.fourth * gain**4,
+        )
+
+    @property
+    def length_scale(self) -> float:
+        """The distance over which the curvature changes."""
+        return self.second / max(self.third, math.sqrt(self.second * self.fourth), 1e-300)
 
     def _balance(self, noise: float, derivative: float, order: int) -> float:
-        return min(self.longest, (noise / max(derivative, 1e-300)) ** (1 / order))
+        return min(LONGEST_STEP, (noise / max(derivative, 1e-300)) ** (1 / order))
 
     def gradient_step(self, central: bool) -> Step:
         """For differences of values; the entries are h·∂f."""
@@ -75,9 +91,8 @@ class Probe:
         step = self.hessian_step(central=False)
         return step.error > _FORWARD_LIMIT * step.length**2 * self.second
 
-    def shrink(self, rng: np.random.Generator, n: int, stretch: float = 1.0) -> Array:
-        """(n, 1) factors for sample points. They are 1 unless the domain is so large that most
-        neurons are saturated at most points; then they reach down to f's own length scale.
-        ``stretch`` is how much further than in ℝᵈ the points reach along the ridges."""
-        scale = 5 * self.second / max(self.third, math.sqrt(self.second * self.fourth), 1e-300)
-        return min(1.0, scale / stretch) ** rng.random((n, 1))
+    def shrink(self, rng: np.random.Generator, n: int, gain: float = 1.0) -> Array:
+        """(n, 1) factors for sample points, which reach ``gain`` times as far along the ridges
+        as uniform ones. They are 1 unless the domain is so large that most neurons are saturated
+        at most points; then they range down to f's own length scale."""
+        return min(1.0, 6 * self.length_scale / (gain * self.spread)) ** rng.random((n, 1))

@@ -74,7 +74,9 @@ class _Round:
             vectors, spent = self.starts[rows], np.zeros(len(indices))
         else:
             held = max(1, HELD_BYTES // (16 * packing.packed_length(space.k)))
-            opened = [self._open(space, indices[i : i + held]) for i in range(0, len(indices), held)]
+            opened = [
+                self._open(space, indices[i : i + held]) for i in range(0, len(indices), held)
+            ]
             vectors, spent = map(np.concatenate, zip(*opened, strict=True))
             if self.unexplored is not None and self.whitening is None and self.gamma is None:
                 deflated = space.restricted(self.unexplored)
@@ -126,14 +128,20 @@ def find_directions(
 
     with run.stage("search"):
         for number in range(10 * m):
-            n_starts, vectors, unexplored = max(m - len(leaders), _FEWEST_STARTS << barren), None, None
+            n_starts, vectors, unexplored = (
+                max(m - len(leaders), _FEWEST_STARTS << barren),
+                None,
+                None,
+            )
             if number == 0 and starts == "auto" and gamma is None and m == k:
                 n_starts, vectors = m, _pencil_starts(run, name, space, definite)
             elif starts == "random":
                 n_starts = max(m, _FEWEST_STARTS) << barren
             elif len(leaders):
                 unexplored = scipy.linalg.qr(ends[leaders, k + 3 :].T)[0][:, len(leaders) :]
-            kernel = _Round(space, run.seed, number, tolerance, gamma, whitening, vectors, unexplored)
+            kernel = _Round(
+                space, run.seed, number, tolerance, gamma, whitening, vectors, unexplored
+            )
             ends = np.vstack([ends, _scatter(run, f"{name}-search{number}", kernel, n_starts)])
             rounds = np.append(rounds, np.full(n_starts, number))
 

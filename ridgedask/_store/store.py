@@ -144,6 +144,6 @@ class Store:
         with writing(self.path):
             if header.get("settings") != settings:
                 header["settings"] = settings
-                zarr.open_group(self.path, mode="a", attributes=header).attrs.put(header)
+                zarr.open_group(self.path, mode="a", attributes=dict(header)).attrs.put(header)
             for name in _GROUPS:
                 zarr.open_group(self.path / name, mode="a")

@@ -46,6 +46,10 @@ class Domain(ABC):
     def room(self, z: Array, step: Array) -> Array:
         """For each row of ``z``, the largest λ ≥ 0 that keeps z + λ·step inside."""
 
+    def gain(self, span: Array | None) -> float:
+        """How much further along the ridges `sample` reaches with ``span`` than without."""
+        return 1.0
+
     def reach(self, directions: Array) -> Array:
         """The largest a·z in the domain, for each unit row a."""
         return np.sum(directions * self.extreme(directions), axis=-1)
@@ -68,6 +72,9 @@ class Ball(Domain):
         # Dropping two coordinates of a point on a sphere leaves a uniform point in the ball.
         z = unit_rows(rng.standard_normal((n, k + 2)))[:, :k]
         return z if span is None else z @ span
+
+    def gain(self, span: Array | None) -> float:
+        return 1.0 if span is None else float(np.sqrt(self.dim / len(span)))
 
     def extreme(self, directions: Array) -> Array:
         return directions

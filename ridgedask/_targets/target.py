@@ -42,6 +42,12 @@ class Target:
         """(..., d) -> (...)"""
         return self._query(self.function, "f", z, 1).reshape(z.shape[:-1])
 
+    def values_at_sums(self, points: Array, steps: Array) -> Array:
+        """(n, d), (s, d) -> (n, s): f at every point plus every step, a batch at a time."""
+        n_batches = -(-len(points) * len(steps) // batch_size(self.domain.dim))
+        batches = np.array_split(points, max(1, min(n_batches, len(points))))
+        return np.vstack([self.values(batch[:, None] + steps) for batch in batches])
+
     def gradients(self, z: Array) -> Array:
         """(..., d) -> (..., d)"""
         assert self.gradient is not None

@@ -1,0 +1,80 @@
+"""The pencil method: for m ≤ d, a handful of Hessians determine the directions."""
+
+import numpy as np
+
+from ridgedask._engine.run import Run
+from ridgedask._errors import Unidentifiable
+from ridgedask._numerics.frame import Frame
+from ridgedask._numerics.steps import Probe
+from ridgedask._pipeline.candidates import Candidates, check_count
+from ridgedask._pipeline.sizes import PENCIL_HESSIANS, pencil_memory
+from ridgedask._settings import Settings
+from ridgedask._stages.gradients import ActiveSubspace
+from ridgedask._stages.hessians import Hessians
+from ridgedask._stages.pencil import Pencil, solve_pencil
+from ridgedask._targets.target import Target
+
+# From an error below this, refinement converges.
+_SEPARATED = 0.02
+_ROUGH_HESSIANS, _MOST_HESSIANS = 8, 32
+_ATTEMPTS = 4
+# A misfit this many times the stencil's error is not the stencil's doing.
+_UNEXPLAINED = 100.0
+# Whitening is worth new samples if it changes the steps' proportions by this factor.
+_SKEWED = 3.0
+
+
+def _sample_until_separated(
+    run: Run, target: Target, settings: Settings, probe: Probe, hessians: Hessians, most: int
+) -> tuple[Hessians, Pencil]:
+    count = _ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
+    while True:
+        with run.stage("hessians"):
+            run.require_memory(*pencil_memory(hessians.frame.size, target.domain.dim, count))
+        hessians = hessians.extended(run, target, probe, count, settings.storage)
+        pencil, count = solve_pencil(run, hessians), 2 * count
+        if pencil.error <= _SEPARATED or count > most or pencil.excess > _UNEXPLAINED:
+            return hessians, pencil
+
+
+def pencil_directions(
+    run: Run, target: Target, settings: Settings, probe: Probe, active: ActiveSubspace
+) -> Candidates:
+    """If a few Hessians do not separate the directions, take more; then central differences; then
+    steps in a frame that whitens the directions so far (FVD Algorithm 8.1)."""
+    k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
+    central, most = probe.within(k, target.domain.dim).rough, 2 * _ROUGH_HESSIANS
+    tried: list[Pencil] = []
+    for attempt in range(_ATTEMPTS):
+        hessians = Hessians.none_yet(f"hessians{attempt}", target, probe, shape, central)
+        if tried and not run.can_afford(2 * hessians.unpaid(run, target, most)):
+            break
+        hessians, pencil = _sample_until_separated(run, target, settings, probe, hessians, most)
+        tried.append(pencil)
+        if pencil.error <= _SEPARATED and pencil.excess <= _UNEXPLAINED:
+            break
+        if central and pencil.excess > _UNEXPLAINED:
+            break
+        if central:
+            whitened = run.remember(
+                f"{hessians.label}-frame",
+                Frame,
+                lambda: hessians.frame.whitening(pencil.metric),  # noqa: B023
+            )
+            change = np.ptp(np.log(whitened.lengths / np.sort(shape.lengths)[::-1]))
+            if change < np.log(_SKEWED) and most == _MOST_HESSIANS:
+                break
+            shape, most = whitened, _MOST_HESSIANS
+        central = True
+
+    best = min(tried, key=lambda pencil: pencil.error)
+    if (
+        min(pencil.excess for pencil in tried[-2:]) > _UNEXPLAINED
+        and tried[-1].excess > _UNEXPLAINED
+    ):
+        raise Unidentifiable(
+            f"No {k} directions diagonalise all the Hessians, so f is not a sum of {k} ridges. If "
+            'it has more ridges than active inputs, use method="subspace".'
+        )
+    check_count(settings.n_ridges, k, "the gradients and Hessians show")
+    return Candidates(best.directions, best.error)

@@ -1,0 +1,40 @@
+"""How many samples and how much memory the methods need. Runs and plans both ask here."""
+
+import math
+
+from ridgedask._numerics import packing
+from ridgedask._stages import pencil, search
+
+PENCIL_HESSIANS = 5
+# Without n_ridges, sampling gives up at this many ridges for each active input.
+_WIDEST_UNASKED = 8
+_MIB = 2**20
+
+
+def n_hessians(m: int, rough: bool) -> int:
+    """m Hessians are the least, but badly conditioned: 3e6 at m = 1000, against 1e4 with these."""
+    return math.ceil(1.5 * m) + 10 if rough else math.ceil(1.1 * m) + 5
+
+
+def most_ridges(k: int, given: int | None = None) -> int:
+    """The widest network in k active inputs. Beyond half of the symmetric matrices' dimension,
+    the space holds so many nearly rank-1 matrices that searches rarely end at a direction."""
+    return max(k, min(k * (k + 1) // 4, max(_WIDEST_UNASKED * k, given or 0)))
+
+
+def subspace_memory(k: int, dim: int, n: int) -> tuple[int, int]:
+    """Bytes for a task and for the driver with n Hessians, beside Python's own and f's."""
+    band = max(30 * _MIB, 8 * packing.width(k) * n) * math.ceil(n / n_hessians(k, rough=True))
+    band = min(band, 8 * packing.packed_length(k) * n)
+    sampling = 8 * 10 * n * dim + 4 * band
+    svd = 8 * 18 * n * n
+    batch = min(n, search.LARGEST_BATCH)
+    searching = 8 * (6 * n * n + 32 * batch * k) + 3 * band + min(search.HELD_BYTES, 8 * n * k * k)
+    driver = pencil.driver_memory(k, 6) + 8 * (4 * n * n + 6 * n * dim)
+    return max(sampling, svd, searching), driver
+
+
+def pencil_memory(k: int, dim: int, n: int) -> tuple[int, int]:
+    """Likewise for the pencil method."""
+    batches = min(64 * _MIB, 8 * 64 * k * dim)
+    return 8 * 6 * dim * dim + batches, pencil.driver_memory(k, n) + 8 * 6 * dim * dim

@@ -1,0 +1,103 @@
+"""Test a model on queries that played no part in making it.
+
+In a high-dimensional ball nearly any smooth function is nearly affine at random points, so a small
+prediction error proves little. The sharp test is a mixed difference: a long step along ridge i and
+a long step v orthogonal to âᵢ, in all d dimensions. What the model leaves of it is Δgᵢ′·(aᵢ·v),
+which measures the error of âᵢ, plus the trace of anything that is missing from the model.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._engine.job import Job, tile_length
+from ridgedask._engine.run import Run, digest
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._numerics import Array
+from ridgedask._numerics.directions import dual_basis
+from ridgedask._numerics.steps import Probe
+from ridgedask._targets.target import Target, batch_size
+
+N_UNIFORM, _N_OUTER = 160, 48
+# Gauges of a base point, of the step along a ridge, and of the step across it.
+_BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    points: Array  # (n, d): N_UNIFORM uniform ones, then some far out along the ridges
+    observed: Array  # (n,) f there
+    mixed: Array  # (m, p) mixed differences of f − model
+    start: Array  # (m, p) âᵢ·z before the step along ridge i
+    along: Array  # (m, p) its change over that step
+    across: Array  # (m, p) ‖v‖
+
+
+def _n_tests(m: int) -> int:
+    return min(24, max(8, 240 // m))
+
+
+def cost(m: int) -> int:
+    return N_UNIFORM + _N_OUTER + _n_tests(m) * (3 * m + 1)
+
+
+def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
+    tile = (tile_length(len(points), longest=batch_size(points.shape[1])), 1)
+    job = Job(
+        name, (len(points), 1), tile, lambda i, _: target.values(points[i, None]), len(points)
+    )
+    return run.fill(job).read()[:, 0]
+
+
+def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> Evidence:
+    domain, directions = target.domain, model.directions
+    (m, dim), n = directions.shape, _n_tests(len(directions))
+    rng, tag = run.rng("verdict"), digest(directions)
+
+    outward = domain.extreme(
+        directions[rng.permutation(np.arange(max(m, _N_OUTER)) % m)[:_N_OUTER]]
+    )
+    shares = rng.choice([-1, 1], (_N_OUTER, 1)) * rng.uniform(0.3, 1, (_N_OUTER, 1))
+    outer = shares * outward + (1 - np.abs(shares)) * domain.sample(rng, _N_OUTER)
+    points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
+
+    # A step along a dual vector moves no other ridge, so the model's mixed difference is zero.
+    axes = (
+        directions
+        if (wide := m > dim or np.linalg.matrix_rank(directions) < m)
+        else dual_basis(directions)
+    )
+    span = np.linalg.qr(directions.T)[0].T if m < dim else None
+    shrink = probe.shrink(rng, n, domain.gain(span))
+    bases = _BASE * shrink * domain.sample(rng, n, span)
+    along = rng.choice([-_ALONG, _ALONG], (m, n)) * rng.uniform(0.4, 1, (m, n)) * shrink.T
+    along /= domain.gauge(axes)[:, None]
+    crossings = domain.sample(rng, n)
+
+    def across(ridges: slice, tests: slice) -> Array:
+        a, v = directions[ridges, None], crossings[tests]
+        v = v - np.sum(a * v, axis=-1, keepdims=True) * a
+        gauges = np.maximum(domain.gauge(v), 1e-6)  # nothing is across a ridge if d = 1
+        return v * (_ACROSS * shrink[tests] / gauges[..., None])
+
+    def corners(ridges: slice, tests: slice) -> Array:
+        u, v = along[ridges, tests, None] * axes[ridges, None], across(ridges, tests)
+        return bases[tests, None] + np.stack([u + v, u, v], axis=2)
+
+    def kernel(ridges: slice, tests: slice) -> Array:
+        return target.values(corners(ridges, tests)) @ [1, -1, -1]
+
+    def modelled(ridges: slice) -> Array:
+        values = model.predict(corners(ridges, slice(None)).reshape(-1, dim))
+        return values.reshape(-1, n, 3) @ [1, -1, -1]
+
+    values = values_at(run, f"verdict-points-{tag}", target, np.vstack([bases, points]))
+    height = tile_length(m, longest=batch_size(dim) // (3 * n))
+    job = Job(f"verdict-{tag}", (m, n), (height, tile_length(n, m // height)), kernel, 3 * m * n)
+    mixed = run.fill(job).read() + values[:n]
+    height = max(1, 2**20 // (n * dim))
+    groups = [slice(i, i + height) for i in range(0, m, height)]
+    if wide:
+        mixed -= np.vstack(run.map(modelled, groups)) + model.predict(bases)
+    lengths = np.vstack([np.linalg.norm(across(group, slice(None)), axis=-1) for group in groups])
+    return Evidence(points, values[n:], mixed, directions @ bases.T, along, lengths)

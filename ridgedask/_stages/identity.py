@@ -1,0 +1,88 @@
+"""Tie a store to its function, by the function's values at a few fixed points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from ridgedask._engine.run import Run
+from ridgedask._errors import StoreError, TargetError
+from ridgedask._numerics import Array
+from ridgedask._numerics.noise import rms
+from ridgedask._numerics.steps import Probe
+from ridgedask._targets.target import Target
+
+# Two calls: the first wakes f up, and the second is timed.
+_FIRST_CALL, N_POINTS = 2, 7
+# Two draws of the noise differ by √2 deviations; this leaves room for a poor estimate of it.
+_DEVIATIONS = 10.0
+# Another machine's BLAS rounds differently.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    values: Array
+
+
+def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
+    def timed() -> tuple[Array, float]:
+        first = query(points[:_FIRST_CALL])
+        start = perf_counter()
+        rest = query(points[_FIRST_CALL:])
+        return np.concatenate([first, rest]), (perf_counter() - start) / len(rest)
+
+    values, seconds = run.scheduler.call(timed, "probe")
+    run.seconds_per_query = max(run.seconds_per_query, seconds)
+    return values
+
+
+def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:
+    with_gradient = {"gradient": target.gradients} if target.gradient is not None else {}
+    return {"function": target.values} | with_gradient
+
+
+def _points(run: Run, target: Target) -> Array:
+    return target.domain.sample(run.rng("fingerprint"), N_POINTS)
+
+
+def record(run: Run, target: Target, what: str) -> None:
+    """Store the fingerprint of the "function" or of the "gradient", unless there is one."""
+
+    def compute() -> Fingerprint:
+        run.require_queries(N_POINTS)
+        try:
+            values = _take(run, _queries(target)[what], _points(run, target))
+        except TargetError as error:
+            if " raised " not in str(error):
+                raise
+            hint = (
+                f"This was its first call. Is dim = {target.domain.dim} right? If it takes one "
+                "point at a time, pass vectorized=False (--pointwise)."
+            )
+            raise TargetError(f"{error}\n{hint}") from error.__cause__
+        is_f = what == "function"
+        run.journal.book(f"{what}-fingerprint", N_POINTS * is_f, N_POINTS * (not is_f))
+        return Fingerprint(values)
+
+    run.remember(f"{what}-fingerprint", Fingerprint, compute)
+
+
+def check(run: Run, target: Target) -> None:
+    """Refuse a store that was made with another function. Writes nothing."""
+    probe, points = run.recall("probe", Probe), _points(run, target)
+    for what, query in _queries(target).items():
+        if (stored := run.recall(f"{what}-fingerprint", Fingerprint)) is None:
+            continue
+        values = _take(run, query, points)
+        noise = probe and (probe.noise if what == "function" else probe.gradient_noise)
+        if noise is None:
+            noise = float(rms(values - _take(run, query, points)))
+        difference = float(rms(values - stored.values))
+        if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(stored.values))):
+            raise StoreError(
+                f"{run.store.path} was made with another {what}, and was left untouched: at "
+                f"{N_POINTS} stored points it now differs by {difference:.3g} (RMS), where its "
+                f"noise is {noise:.3g}. Choose another store."
+            )

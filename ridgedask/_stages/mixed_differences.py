@@ -1,0 +1,158 @@
+"""One round of refinement from values of f.
+
+In the true dual coordinates f is exactly additive, so its mixed differences vanish for steps of
+any size. With long steps hᵢb̂ᵢ and hⱼb̂ⱼ the mixed difference is Eᵢⱼ hⱼ Δgᵢ′ + Eⱼᵢ hᵢ Δgⱼ′ + O(E²),
+where Δgᵢ′ is the change of slope i over step i. There is no truncation error, and noise δ costs
+O(δ). A step orthogonal to all directions is the case Δgⱼ′ = 0, and corrects the active subspace.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._engine.job import Job, tile_length
+from ridgedask._engine.run import Run
+from ridgedask._numerics import Array
+from ridgedask._numerics.directions import dual_basis
+from ridgedask._numerics.pairs import PairEquations, trusted
+from ridgedask._numerics.steps import Probe
+from ridgedask._targets.target import Target
+
+N_BASES = 8
+# Gauges of a base point and of each of its two steps.
+_BASE, _STEP = 0.5, 0.25
+# Points on each line: both ends of the step, and a central difference around each.
+_LINE_POINTS = 5
+
+
+@dataclass(frozen=True)
+class Correction:
+    delta: Array  # (m, d), to add to the directions
+    noise: Array  # (m,) the length that noise alone would give each row of it
+
+
+@dataclass(frozen=True)
+class LongSteps:
+    """Base points, and at each a long step along every dual and every inactive direction."""
+
+    directions: Array  # (m, d)
+    axes: Array  # (d, d): the dual basis, then an orthonormal basis of the rest
+    bases: Array  # (n, d)
+    sizes: Array  # (n, d) signed multiples of the axes
+
+    @classmethod
+    def draw(
+        cls, rng: np.random.Generator, target: Target, probe: Probe, directions: Array, n: int
+    ) -> "LongSteps":
+        domain, (m, dim) = target.domain, directions.shape
+        axes, span = dual_basis(directions), None
+        if m < dim:
+            span, rest = np.vsplit(scipy.linalg.qr(directions.T)[0].T, [m])
+            axes = np.vstack([axes, rest])
+        shrink = probe.shrink(rng, n, domain.gain(span))
+        sizes = rng.choice([-_STEP, _STEP], (n, dim)) * rng.uniform(0.5, 1, (n, dim))
+        sizes[:, :m] *= shrink
+        bases = _BASE * shrink * domain.sample(rng, n, span)
+        return cls(directions, axes, bases, sizes / domain.gauge(axes))
+
+    def correction(
+        self, equations: PairEquations, noise: float, outside: Array, spread: Array
+    ) -> Correction:
+        """Solve, and add the part ``outside`` the span (m, d − m), whose squared noise is ``spread``."""
+        mixing, variances = equations.solve(noise)
+        delta = trusted(mixing) @ self.directions + outside @ self.axes[len(mixing) :]
+        return Correction(delta, np.sqrt(variances.sum(axis=1) + spread))
+
+
+def _partners(m: int, dim: int) -> Array:
+    """(m, n) the axes that each ridge is paired with: half of the others, and all inactive ones."""
+    others = (np.arange(m)[:, None] + np.arange(1, m // 2 + 1)) % m
+    return np.hstack([others, np.tile(np.arange(m, dim), (m, 1))])
+
+
+def values_cost(m: int, dim: int, rough: bool) -> int:
+    pairs = m * (m // 2 + dim - m)
+    return N_BASES * (_LINE_POINTS * m + dim - m + 1) + pairs * (N_BASES if rough else 2)
+
+
+def _lines(
+    run: Run, name: str, target: Target, steps: LongSteps, short: float
+) -> tuple[Array, ...]:
+    """f at the bases (n,) and after each step (n, d), and the changes of slope Δg′ (n, d)."""
+    (n, dim), m = steps.sizes.shape, len(steps.directions)
+    long = steps.sizes[:, :m]
+    eta = np.minimum(short, np.abs(long) / 2)
+    amounts = np.hstack([steps.sizes, long + eta, long - eta, eta, -eta, np.zeros((n, 1))])
+    axis = np.concatenate([np.arange(dim), *[np.arange(m)] * 4, [0]])
+
+    def kernel(rows: slice, columns: slice) -> Array:
+        moves = amounts[rows, columns, None] * steps.axes[axis[columns]]
+        return target.values(steps.bases[rows, None] + moves)
+
+    tile = (1, tile_length(len(axis), n, longest=2**20 // dim))
+    table = run.fill(Job(name, amounts.shape, tile, kernel, amounts.size)).read()
+    far_ahead, far_behind, ahead, behind = np.hsplit(table[:, dim:-1], 4)
+    changes = np.zeros((n, dim))
+    changes[:, :m] = ((far_ahead - far_behind) - (ahead - behind)) / (2 * eta)
+    return table[:, -1], table[:, :dim], changes
+
+
+def _best_two(steps: LongSteps, changes: Array, partners: Array) -> Array:
+    """(m, partners, 2) for each pair, the two bases whose equations are the most independent."""
+    chosen = np.empty((*partners.shape, 2), dtype=np.int8)
+    changes, columns = changes / (np.abs(changes).max() or 1), np.arange(partners.shape[1])
+    for i, js in enumerate(partners):
+        p, q = changes[:, i, None] * steps.sizes[:, js], changes[:, js] * steps.sizes[:, i, None]
+        first = np.argmax(np.abs(p) + np.abs(q), axis=0)
+        gain = np.abs(p * q[first, columns] - q * p[first, columns])
+        gain = np.where(js < len(partners), gain, np.abs(p))
+        gain[first, columns] = -1
+        chosen[i] = np.column_stack([first, gain.argmax(axis=0)])
+    return chosen
+
+
+def correct_from_values(
+    run: Run, name: str, target: Target, probe: Probe, directions: Array, rough: bool
+) -> Correction:
+    """Without noise, two equations settle a pair; with it, all the bases are averaged."""
+    m, dim = directions.shape
+    steps = LongSteps.draw(run.rng(name), target, probe, directions, N_BASES)
+    short = 2 * probe.gradient_step(central=True).length / math.sqrt(dim)
+    at_base, after_step, changes = _lines(run, f"{name}-lines", target, steps, short)
+    partners = _partners(m, dim)
+    if rough:
+        chosen = np.broadcast_to(np.arange(N_BASES, dtype=np.int8), (*partners.shape, N_BASES))
+    else:
+        chosen = _best_two(steps, changes, partners)
+    base_of = chosen.reshape(m, -1)
+    repeats = chosen.shape[2]
+
+    def kernel(rows: slice, columns: slice) -> Array:
+        tile = []
+        for i in range(rows.start, rows.stop):
+            base, offset = base_of[i, columns], np.arange(columns.start, columns.stop) // repeats
+            j = np.where(offset < m // 2, (i + 1 + offset) % m, m + offset - m // 2)
+            points = steps.axes[j]
+            points *= steps.sizes[base, j, None]
+            points += (steps.bases + steps.sizes[:, i, None] * steps.axes[i])[base]
+            tile.append(target.values(points) - after_step[base, j] - after_step[base, i])
+        return np.array(tile) + at_base[base_of[rows, columns]]
+
+    tile = (1, tile_length(base_of.shape[1], m, longest=2**21 // dim))
+    mixed = run.fill(Job(name, base_of.shape, tile, kernel, base_of.size)).read()
+
+    noise, rows, inside = 2 * probe.noise, np.arange(m)[:, None], slice(m // 2)
+    equations = PairEquations(m)
+    weight, right = np.zeros((2, m, dim - m))
+    for repeat in range(repeats):
+        base, measured = chosen[:, :, repeat], mixed[:, repeat::repeats] / noise
+        p = changes[base, rows] * steps.sizes[base, partners] / noise
+        q = changes[base, partners] * steps.sizes[base, rows] / noise
+        square = np.zeros((3, m, m))
+        square[:, rows, partners[:, inside]] = p[:, inside], q[:, inside], measured[:, inside]
+        equations.add(*square)
+        weight += p[:, m // 2 :] ** 2
+        right += (p * measured)[:, m // 2 :]
+    return steps.correction(equations, 1.0, right / (weight + 1), np.sum(1 / (weight + 1), axis=1))

@@ -1,0 +1,49 @@
+"""Jointly diagonalise a handful of Hessians."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._engine.run import Run
+from ridgedask._numerics import Array
+from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
+from ridgedask._stages.hessians import Hessians
+
+# Starts cost no queries, so a diagonalisation that does not converge gets a few.
+_STARTS = 3
+
+
+def driver_memory(k: int, n_hessians: int) -> int:
+    return 8 * k * k * (4 * n_hessians + 16)
+
+
+@dataclass(frozen=True)
+class Pencil:
+    directions: Array  # (k, d)
+    errors: Array  # (k,) as far as the Hessians' misfit tells
+    metric: Array  # (k, k) Σ aᵢ⊗aᵢ in the coordinates of the frame, to whiten by
+    excess: float  # the misfit over the error that the stencil should leave
+    converged: bool
+
+    @property
+    def error(self) -> float:
+        return float(self.errors.max()) if self.converged else 1.0
+
+
+def solve_pencil(run: Run, hessians: Hessians) -> Pencil:
+    def compute() -> Pencil:
+        matrices, rng, tries = hessians.matrices(), run.rng(hessians.label), []
+        size = np.abs(matrices).max() or 1.0
+        matrices /= size
+        while len(tries) < _STARTS and not (tries and tries[-1].converged):
+            tries.append(diagonalise(matrices, pencil_start(matrices, rng)))
+        best = min(tries, key=lambda attempt: (not attempt.converged, attempt.misfit))
+        lengths = np.linalg.norm(best.directions / hessians.frame.lengths, axis=1)
+        errors = np.sqrt(best.variances @ lengths**2) / lengths
+        scaled = best.directions / lengths[:, None]
+        excess = float(best.misfit * size / hessians.step.error)
+        directions = hessians.frame.lift(best.directions)
+        return Pencil(directions, errors, scaled.T @ scaled, excess, best.converged)
+
+    with run.stage("pencil"):
+        return run.remember(f"{hessians.label}-pencil", Pencil, compute)

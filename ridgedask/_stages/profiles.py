@@ -1,0 +1,148 @@
+"""The profiles and the affine part, once the directions are known (FVD Algorithm 7.1).
+
+A step along the dual vector b̂ⱼ changes ridge j alone, so f's increment over it is one of gⱼ. The
+paper steps from the origin, which reaches only |t| ≤ 1/‖b̂ⱼ‖. Here the steps start all along the
+line from the centre to the point where âⱼ·x is largest, a corner if the domain is a box.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._engine.job import Job, tile_length
+from ridgedask._engine.run import Run, digest, random_stream
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._numerics import Array
+from ridgedask._numerics.directions import dual_basis
+from ridgedask._numerics.increments import DEGREE, OVERSAMPLING, ProfileFit, fit_increments
+from ridgedask._numerics.noise import rms
+from ridgedask._numerics.steps import Probe
+from ridgedask._targets.domain import Domain
+from ridgedask._targets.target import Target, batch_size
+
+# Increments of each ridge in the first level. Each further level doubles them, for the ridges
+# whose fit has reached neither the noise nor the tolerance.
+_FIRST_LEVEL, _LEVELS = 44, 6
+# Relative to a typical increment: more digits than this are not worth their queries.
+TOLERANCE = 2e-9
+_RIDGES_A_TASK = 100
+
+
+@dataclass(frozen=True)
+class Profiles:
+    model: RidgeSum
+    errors: Array | None  # (m,) expected RMS error of each profile, where that is known
+
+
+def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
+    """Queries for profiles as wiggly as the probe suggests, and for the affine part."""
+    pieces = 2.5 * probe.spread * math.sqrt(domain.dim) / probe.length_scale
+    doublings = math.ceil(math.log2(OVERSAMPLING * (pieces + DEGREE) / _FIRST_LEVEL))
+    return 2 * m * _FIRST_LEVEL * 2 ** min(max(doublings, 0), _LEVELS - 1) + 2 * domain.dim + 1
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The kernel of a level. A row holds the starts, ends and increments of one ridge."""
+
+    target: Target
+    directions: Array
+    dual: Array
+    ridges: Array
+    seed: int
+    number: int
+
+    @property
+    def count(self) -> int:
+        return _FIRST_LEVEL << max(0, self.number - 1)
+
+    def _segments(self, ridge: int) -> tuple[Array, Array]:
+        domain, dual = self.target.domain, self.dual[ridge]
+        # Each level falls between the earlier ones; the sine crowds the ends, as splines need.
+        even = (
+            2 * np.arange(self.count) + (1 if self.number == 0 else 0.5 + 0.5**self.number)
+        ) / self.count - 1
+        shares = 0.7 * even + 0.3 * np.sin(np.pi / 2 * even)
+        starts = np.outer(shares, domain.extreme(self.directions[ridge]))
+        ahead, behind = domain.room(starts, dual), domain.room(starts, -dual)
+        fractions = random_stream(self.seed, "profile", self.number).uniform(0.2, 1, self.count)
+        return starts, starts + np.outer(np.where(ahead > behind, ahead, -behind) * fractions, dual)
+
+    def __call__(self, rows: slice, columns: slice) -> Array:
+        ridges, nodes = self.ridges[rows], slice(columns.start // 3, columns.stop // 3)
+        points = np.array([self._segments(ridge) for ridge in ridges])[:, :, nodes]
+        t, values = (
+            np.einsum("rend,rd->ren", points, self.directions[ridges]),
+            self.target.values(points),
+        )
+        table = np.stack([t[:, 0], t[:, 1], values[:, 1] - values[:, 0]], axis=-1)
+        return table.reshape(len(ridges), -1)
+
+    def job(self) -> Job:
+        n, dim = len(self.ridges), self.directions.shape[1]
+        height = tile_length(n, longest=batch_size(dim) // (2 * self.count))
+        tile = (height, 3 * tile_length(self.count, n // height))
+        name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
+        return Job(name, (n, 3 * self.count), tile, self, 2 * n * self.count)
+
+
+def _fit_all(run: Run, tables: list[Array], reaches: Array, noise: float) -> list[ProfileFit]:
+    def fit(group: range) -> list[ProfileFit]:
+        return [fit_increments(*tables[i].T, reaches[i], noise) for i in group]
+
+    groups = [
+        range(len(tables))[i : i + _RIDGES_A_TASK] for i in range(0, len(tables), _RIDGES_A_TASK)
+    ]
+    return [fit for fits in run.map(fit, groups) for fit in fits]
+
+
+def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
+    """Fit the offset, and the slopes along the orthonormal rows of ``axes``, to what is left."""
+    ends = 1 / target.domain.gauge(axes)
+    points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, np.zeros(target.domain.dim)])
+    tile = (tile_length(len(points), longest=batch_size(target.domain.dim)), 1)
+
+    def kernel(rows: slice, _: slice) -> Array:
+        return target.values(points[rows])[:, None]
+
+    job = Job(f"affine-{digest(model.directions)}", (len(points), 1), tile, kernel, len(points))
+    left = run.fill(job).read()[:, 0] - model.predict(points)
+    ahead, behind = left[:-1].reshape(2, -1)
+    return replace(model, linear=(ahead - behind) / (2 * ends) @ axes, offset=float(left.mean()))
+
+
+def affine_model(run: Run, target: Target) -> RidgeSum:
+    dim = target.domain.dim
+    with run.stage("profiles"):
+        return add_affine_part(run, target, RidgeSum.affine(np.zeros(dim), 0.0), np.eye(dim))
+
+
+def find_profiles(
+    run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
+) -> Profiles:
+    """For m ≤ d. ``accuracy`` is that of the directions, which no profile can beat. Levels beyond
+    the first are taken only if ``reserve`` queries remain after them."""
+    (m, dim), domain = directions.shape, target.domain
+    dual, reaches, noise = dual_basis(directions), domain.reach(directions), 2**0.5 * probe.noise
+    tables, ridges = [np.empty((0, 3))] * m, np.arange(m)
+    fits: dict[int, ProfileFit] = {}
+    with run.stage("profiles"):
+        for number in range(_LEVELS):
+            job = _Level(target, directions, dual, ridges, run.seed, number).job()
+            if number and not run.can_afford(run.unpaid(job) + reserve + 2 * (dim - m) + 1):
+                break
+            for ridge, row in zip(ridges, run.fill(job).read(), strict=True):
+                tables[ridge] = np.vstack([tables[ridge], row.reshape(-1, 3)])
+            new = _fit_all(run, [tables[ridge] for ridge in ridges], reaches[ridges], noise)
+            fits |= zip(ridges.tolist(), new, strict=True)
+            typical = float(rms(np.concatenate([table[:, 2] for table in tables])))
+            enough = max(2 * noise, max(TOLERANCE, accuracy) * typical)
+            ridges = ridges[[fit.residual > enough for fit in new]]
+            if not ridges.size:
+                break
+        model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)
+        inactive = scipy.linalg.qr(directions.T)[0][:, m:].T if m < dim else np.empty((0, dim))
+        model = add_affine_part(run, target, model, inactive)
+    return Profiles(model, np.array([fits[i].error for i in range(m)]))

@@ -1,0 +1,74 @@
+"""Newton rounds on long steps, until the directions are as good as the noise allows."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ridgedask._engine.run import Run, digest
+from ridgedask._numerics import Array
+from ridgedask._numerics.directions import unit_rows
+from ridgedask._numerics.noise import rms
+from ridgedask._numerics.steps import Probe
+from ridgedask._stages.gradient_differences import correct_from_gradients, gradients_cost
+from ridgedask._stages.mixed_differences import Correction, correct_from_values, values_cost
+from ridgedask._targets.target import Target
+
+_MAX_ROUNDS = 10
+# A correction within this factor of its own noise is the last that is worth making.
+_AT_FLOOR = 2.0
+# Newton's method does far better than this on a sum of ridges.
+_STALLED = 0.8
+# Noise at which a last digit stops being worth its queries, relative to the directions.
+_EXACT = 1e-13
+
+
+@dataclass(frozen=True)
+class Refinement:
+    directions: Array
+    floor: Array | None  # (m,) the errors that noise alone would leave; None if it was cut short
+    note: str = ""
+
+
+def round_cost(m: int, dim: int, oracle: bool, rough: bool) -> int:
+    return gradients_cost(m, rough) if oracle else values_cost(m, dim, rough)
+
+
+def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: int) -> Refinement:
+    """``reserve`` queries of the budget are left for the profiles and the verdict.
+
+    A round measures the error of the directions that it is given, so the next round is the judge
+    of the last: directions that it finds no better are dropped.
+    """
+    (m, dim), oracle = directions.shape, target.gradient is not None
+    rough = probe.within(m, dim).rough
+    correct = correct_from_gradients if oracle else correct_from_values
+    cost = round_cost(m, dim, oracle, rough)
+    previous, previous_size = directions, np.inf
+    with run.stage("refine"):
+        for number in range(_MAX_ROUNDS):
+            name = f"refine{number}-{digest(directions)}"
+            if not (run.journal.booked(name) or run.can_afford(cost + reserve)):
+                note = (
+                    f"The query budget ran out after {number} rounds of refinement; another round "
+                    f"needs max_queries of at least {run.journal.spent + cost + reserve:,}."
+                )
+                return Refinement(directions, None, note)
+            compute = partial(correct, run, name, target, probe, directions, rough)
+            correction = run.remember(name, Correction, compute)
+            delta = correction.delta
+            delta = delta - np.sum(delta * directions, axis=1, keepdims=True) * directions
+            sizes, noise = np.linalg.norm(delta, axis=1), np.maximum(correction.noise, 1e-16)
+            size = float(rms(sizes / noise))
+            if rms(sizes) > _STALLED * previous_size and size > _AT_FLOOR:
+                return Refinement(previous if rms(sizes) > previous_size else directions, noise)
+
+            # Wiener's factor: a correction that is all noise is not made.
+            share = 1 - (noise / np.maximum(sizes, noise)) ** 2
+            previous, directions = directions, unit_rows(directions + share[:, None] * delta)
+            contraction = float(rms(sizes)) / previous_size if number else 1.0
+            left = sizes * min(1.0, contraction)
+            if size <= _AT_FLOOR or rms(left / np.maximum(noise, _EXACT / 10)) <= 1:
+                break
+            previous_size = float(rms(sizes))
+    return Refinement(directions, noise)

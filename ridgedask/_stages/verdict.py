@@ -1,0 +1,164 @@
+"""Estimate each direction's error from the fresh queries, and say whether to trust the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ridgedask._engine.run import Run
+from ridgedask._model.ridge_sum import RidgeSum, evaluate
+from ridgedask._model.verdict import Verdict
+from ridgedask._numerics import Array
+from ridgedask._numerics.noise import rms
+from ridgedask._numerics.steps import Probe
+from ridgedask._stages import fresh_queries
+from ridgedask._stages.fresh_queries import N_UNIFORM, Evidence
+from ridgedask._stages.profiles import TOLERANCE, Profiles
+from ridgedask._targets.target import Target
+
+# No direction of a verified model is estimated to be further off than this.
+LARGEST_ERROR = 0.03
+# Nor may it miss more than this share of f's nonlinear part.
+_LARGEST_MISFIT = 0.05
+# After refinement, nothing may be left beyond this multiple of what the noise explains.
+_UNEXPLAINED = 2.5
+# Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
+_LEAST_NOISE = 1e-13
+_WORST_ERROR = float(np.sqrt(2))
+
+
+def _slope_changes(model: RidgeSum, evidence: Evidence) -> Array:
+    """(m, p) Δgᵢ′ over the step along each ridge."""
+    return np.array(
+        [
+            profile(start + along, nu=1) - profile(start, nu=1)
+            for profile, start, along in zip(
+                model.profiles, evidence.start, evidence.along, strict=True
+            )
+        ]
+    )
+
+
+def _direction_errors(evidence: Evidence, changes: Array, dim: int, noise: float) -> Array:
+    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge.
+
+    An error along âⱼ can hide behind one of âⱼ along âᵢ as far as both profiles are quadratic: two
+    quadratic ridges can be turned without changing f. So against ridge j, only the rest counts.
+    """
+    m, scale = len(changes), float(rms(changes)) or 1.0
+    changes, steps = changes / scale, evidence.along
+    curvature = np.sum(changes * steps, axis=1) / np.sum(steps**2, axis=1)
+    total = np.mean(changes**2, axis=1) + 1e-100
+    beyond = np.mean((changes - curvature[:, None] * steps) ** 2, axis=1) + 1e-100
+    if m > dim:  # there the Hessian rank has ruled quadratic pairs out
+        softness = (dim - 1) / total
+    else:
+        pairs = 1 / (beyond[:, None] + np.outer(total - beyond, beyond / total).clip(0))
+        np.fill_diagonal(pairs, 0)
+        softness = pairs.sum(axis=1) + (dim - m) / total
+    left = np.maximum(rms(evidence.mixed, axis=1), 2 * noise) / scale
+    return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
+
+
+def _bends(model: RidgeSum, points: Array) -> tuple[Array, Array]:
+    """For each ridge at these points, the RMS of its nonlinear part and of its slope's swing."""
+    bends, swings = [], []
+    for profile, t in zip(model.profiles, model.directions @ points.T, strict=True):
+        values, centred = evaluate(profile, t), t - t.mean()
+        bends.append(np.std(values - centred * (centred @ values) / (centred @ centred)))
+        swings.append(np.std(profile(t, nu=1)))
+    return np.array(bends), np.array(swings)
+
+
+def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
+    stretch = rms(1 / scale) / np.linalg.norm(directions / scale, axis=1)
+    return np.minimum(errors * stretch, _WORST_ERROR)
+
+
+def judge(
+    run: Run,
+    target: Target,
+    probe: Probe,
+    profiles: Profiles,
+    noise_floor: Array | None,
+    doubts: Sequence[str],
+    note: str = "",
+) -> Verdict:
+    """``noise_floor`` holds the direction errors that refinement should have come down to.
+
+    Any of the earlier stages' ``doubts`` rules out a verified result.
+    """
+    model, dim = profiles.model, target.domain.dim
+    with run.stage("verdict"):
+        evidence = fresh_queries.gather_evidence(run, target, probe, model)
+        predicted = model.predict(evidence.points)
+        changes = _slope_changes(model, evidence)
+        errors = _direction_errors(evidence, changes, dim, probe.noise)
+        errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
+        uniform = evidence.points[:N_UNIFORM]
+        bends, swings = _bends(model, uniform)
+
+    noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
+    residuals = evidence.observed - predicted
+    misfit, mixed = float(rms(residuals[:N_UNIFORM])), float(rms(evidence.mixed))
+    nonlinear = float(np.linalg.norm(bends))
+    outer_nonlinear = float(rms(_bends(model, evidence.points[N_UNIFORM:])[0])) * len(bends) ** 0.5
+    causes = list(doubts)
+
+    unexplained = False
+    if noise_floor is not None and profiles.errors is not None:
+        floor = noise_floor * noise / probe.noise
+        leak = floor[:, None] * changes * evidence.across / np.sqrt(dim)
+        expected_mixed = np.sqrt(4 * noise**2 + 2 * np.mean(leak**2))
+        drift = np.linalg.norm(floor * swings) * rms(uniform)
+        parts = [noise, drift, np.linalg.norm(profiles.errors), 10 * TOLERANCE * nonlinear]
+        unexplained = max(mixed / expected_mixed, misfit / np.linalg.norm(parts)) > _UNEXPLAINED
+    poor = (
+        misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
+        or rms(residuals[N_UNIFORM:]) > _LARGEST_MISFIT * outer_nonlinear + 2 * noise
+    )
+    share = max(misfit, mixed / 2) / max(nonlinear, 1e-300)
+    if unexplained:
+        causes.append(
+            f"Not a sum of these ridges: fresh queries leave {max(misfit, mixed / 2):.1e} "
+            f"({share:.1e} of f's nonlinear part), more than its noise of {probe.noise:.1e} "
+            "explains. A ridge is missing or not smooth, or f is of another kind, such as a "
+            "deeper network."
+        )
+    elif poor:
+        causes.append(
+            f"The model misses f by {float(rms(residuals)):.1e} on fresh queries, against a "
+            f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
+        )
+    if errors.max() > LARGEST_ERROR and not unexplained:
+        causes.append(
+            f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
+            f"(estimated error up to {errors.max():.1e}): "
+            + (
+                "the directions are not unique, as with quadratic profiles, or were not resolved."
+                if probe.noise < 1e-9 * nonlinear
+                else f"too much noise ({probe.noise:.1e}) for ridges this weak, this close to "
+                "each other or this close to quadratic. A larger domain would help."
+            )
+        )
+    passed = (
+        f"Fresh queries agree with the model to {share:.1e} of f's nonlinear part, and no "
+        f"direction is estimated to be off by more than {errors.max():.1e}."
+    )
+    reason = " ".join([*(causes or [passed]), note]).strip()
+    floor_stated = max(10 * noise, 4 * misfit)
+    observed = evidence.observed
+    return Verdict(
+        not causes, reason, errors, probe.noise, misfit, floor_stated, observed, predicted
+    )
+
+
+def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Verdict:
+    """The verdict on an affine model, which is all there is when no direction was found."""
+    points = target.domain.sample(run.rng("verdict"), N_UNIFORM)
+    with run.stage("verdict"):
+        observed = fresh_queries.values_at(run, "verdict-points", target, points)
+    predicted = model.predict(points)
+    misfit = float(rms(observed - predicted))
+    probe = run.recall("probe", Probe)
+    noise = probe.noise if probe else 0.0
+    return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)

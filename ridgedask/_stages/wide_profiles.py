@@ -1,0 +1,70 @@
+"""The profiles of a wide network, from f on lines through the centre (`_numerics.rays`)."""
+
+from functools import partial
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.interpolate import BSpline, make_interp_spline
+
+from ridgedask._engine.job import Job, tile_length
+from ridgedask._engine.run import Run, digest
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._numerics import Array
+from ridgedask._numerics.increments import DEGREE
+from ridgedask._numerics.noise import rms
+from ridgedask._numerics.rays import chebyshev_series, lobatto_nodes, separate
+from ridgedask._numerics.steps import Probe
+from ridgedask._stages.profiles import TOLERANCE, Profiles, add_affine_part
+from ridgedask._targets.domain import Ball
+from ridgedask._targets.target import Target, batch_size
+
+_FIRST_DEGREE, _LAST_DEGREE = 32, 512
+_TAIL = 4
+
+
+def _line_job(name: str, target: Target, ends: Array, nodes: Array) -> Job:
+    def kernel(rows: slice, columns: slice) -> Array:
+        return target.values(ends[rows, None] * nodes[columns, None])
+
+    height = tile_length(len(ends), longest=batch_size(ends.shape[1]) // len(nodes))
+    tile = (height, tile_length(len(nodes), len(ends) // height))
+    return Job(name, (len(ends), len(nodes)), tile, kernel, len(ends) * len(nodes))
+
+
+def _line_series(
+    run: Run, target: Target, probe: Probe, ends: Array, accuracy: float, reserve: int
+) -> Array:
+    """Chebyshev coefficients of f on each line, doubling the degree until they have decayed."""
+    tag, degree = digest(ends), _FIRST_DEGREE
+    values = run.fill(_line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree))).read()
+    while True:
+        series = chebyshev_series(values)
+        sizes = rms(series, axis=0)
+        enough = max(3 * probe.noise / np.sqrt(degree), max(TOLERANCE, accuracy) * sizes[2:].max())
+        degree *= 2
+        job = _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree)[1::2])
+        resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
+        if resolved or not run.can_afford(run.unpaid(job) + reserve):
+            return series[:, : 1 + np.flatnonzero(sizes > enough).max(initial=2)]
+        values = np.insert(values, np.arange(1, values.shape[1]), run.fill(job).read(), axis=1)
+
+
+def find_wide_profiles(
+    run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
+) -> Profiles:
+    domain = target.domain
+    ends, reaches = domain.extreme(directions), domain.reach(directions)
+    if not isinstance(domain, Ball):  # several directions may share a corner
+        ends = np.vstack([ends, directions / domain.gauge(directions)[:, None]])
+    with run.stage("profiles"):
+        series = _line_series(run, target, probe, ends, accuracy, reserve + 2 * domain.dim + 1)
+        cosines = np.clip(ends @ directions.T / reaches, -1, 1)
+        even, odd = run.map(partial(separate, cosines, series), [0, 1])
+        nodes = lobatto_nodes(3 * series.shape[1] + DEGREE)[::-1]
+        curves = make_interp_spline(nodes, chebyshev.chebval(nodes, (even + odd).T).T, DEGREE)
+        profiles = tuple(
+            BSpline(reach * curves.t, coefficients.copy(), DEGREE)
+            for reach, coefficients in zip(reaches, curves.c.T, strict=True)
+        )
+        model = RidgeSum(directions, profiles, np.zeros(domain.dim), 0.0)
+        return Profiles(add_affine_part(run, target, model, np.eye(domain.dim)), None)
