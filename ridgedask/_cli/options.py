@@ -1,6 +1,7 @@
 """The options that `identify`, `plan` and `submit` share, declared once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -23,6 +24,17 @@ def _names(ctx: click.Context, param: click.Parameter, value: str | None) -> lis
     return None if value is None else [name.strip() for name in value.split(",")]
 
 
+def _size(ctx: click.Context, param: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    from dask.utils import parse_bytes
+
+    with suppress(ValueError, OverflowError):
+        if any(map(str.isdigit, value)) and (size := parse_bytes(value)) > 0:
+            return size
+    raise click.BadParameter(f"{value!r} is not a size such as 512MiB or 4GB.")
+
+
 def _choice(name: str, *choices: str, help: str) -> Callable[[Command], Command]:
     kind = click.Choice(choices, case_sensitive=False)
     return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
@@ -31,6 +43,7 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[Command], Command]
 _COUNT = click.IntRange(min=1)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 workers = click.option("--workers", type=_COUNT, help="Worker processes. Default: threads only.")
 
 _RUN_OPTIONS = (
@@ -49,7 +62,7 @@ _RUN_OPTIONS = (
         help="Query f only in this box: two numbers, or two lists with commas.",
     ),
     _choice("--method", "subspace", "pencil", "dantzig", help="How to find the directions."),
-    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    seed,
     click.option(
         "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
     ),
@@ -63,8 +76,15 @@ _RUN_OPTIONS = (
     click.option("--max-queries", type=_COUNT, help="Budget of values and gradients together."),
     workers,
     click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
-    click.option("--memory-limit", metavar="SIZE", help="For each process, such as 1GiB."),
-    click.option("--chunk-size", metavar="SIZE", help="Largest block. Default: from the memory."),
+    click.option(
+        "--memory-limit", metavar="SIZE", callback=_size, help="For each process, such as 1GiB."
+    ),
+    click.option(
+        "--chunk-size",
+        metavar="SIZE",
+        callback=_size,
+        help="Largest block. Default: from the memory.",
+    ),
     click.option("--cluster", metavar="CONFIG.yaml", help="Run the workers as SLURM jobs."),
     click.option(
         "--performance-report",
@@ -79,3 +99,25 @@ def run_options(command: Command) -> Command:
     for option in reversed(_RUN_OPTIONS):
         command = option(command)
     return command
+
+
+def _word(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def as_arguments(command: click.Command, values: dict[str, Any]) -> list[str]:
+    """The command line from which ``command`` parses these values."""
+    words, positional = [], []
+    for parameter in command.params:
+        value, flag = values[str(parameter.name)], parameter.opts[0]
+        if not isinstance(parameter, click.Option):
+            positional.append(value)
+        elif value is None or value == parameter.default:
+            continue
+        elif parameter.is_flag:
+            words += [flag] if value else parameter.secondary_opts
+        elif parameter.nargs > 1:
+            words += [flag, *map(_word, value)]
+        else:
+            words.append(f"{flag}={_word(value)}")
+    return [*words, "--", *positional]

@@ -20,6 +20,10 @@ def query_counts(values: int, gradients: int) -> str:
     return f"{values:,} values" + (f", {gradients:,} gradients" if gradients else "")
 
 
+def verdict_text(verified: bool, reason: str) -> str:
+    return f"{'verified' if verified else 'NOT verified'}. {reason}"
+
+
 def print_rows(rows: Mapping[str, str | None]) -> None:
     """Labels and their texts in two columns, without the rows that have no text."""
     width = 2 + max(map(len, rows))
@@ -81,7 +85,7 @@ def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
         "Held-out R2": None if result.r2 is None else f"{result.r2:.4f}",
         "Error estimate": _figure(fields["worst_error_estimate"], "worst direction"),
         "Detection floor": _figure(result.detection_floor, "a weaker ridge may be missing"),
-        "Verdict": f"{'verified' if result.verified else 'NOT verified'}. {result.reason}",
+        "Verdict": verdict_text(result.verified, result.reason),
     }
     for name, value in extra.items():
         rows[name.replace("_", " ").capitalize()] = (

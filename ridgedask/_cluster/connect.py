@@ -1,7 +1,9 @@
 """One way in to every kind of cluster."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_bytes
@@ -9,13 +11,35 @@ from dask.utils import parse_bytes
 
 @contextmanager
 def connect(
-    workers: int | None = None, memory_limit: int | str | None = None, config: Any = None
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    *,
+    folder: str | os.PathLike[str] = "slurm-logs",
+    on_wait: Callable[[str | None], None] = lambda reason: None,
 ) -> Iterator[Any]:
-    """A client with its workers ready, or None when neither workers nor a config is given."""
-    if workers is None and config is None:
-        yield None
-        return
-    from ridgedask._cluster.local import local_client
+    """A client with workers ready, or None when neither ``workers`` nor a ``config`` is given.
 
-    with local_client(workers or 1, parse_bytes(memory_limit) if memory_limit else None) as client:
-        yield client
+    With a config the workers are SLURM jobs, which are replaced when lost and cancelled at the
+    end; call from the main thread. Their logs and keys go to ``folder``, which they must see.
+    ``on_wait`` hears why no worker is up, and None when one is.
+    """
+    limit = None if memory_limit is None else parse_bytes(memory_limit)
+    if config is not None:
+        from ridgedask._cluster import slurm
+        from ridgedask._cluster.config import read_config
+        from ridgedask._cluster.jobs import slurm_client
+        from ridgedask._cluster.scripts import unique_name, worker_script
+
+        checked, folder = read_config(config, workers, limit), Path(folder).absolute()
+        name = unique_name(checked, "worker")
+        slurm.check(worker_script(checked, name, checked.logs(folder)), "worker")
+        with slurm_client(checked, name, folder, on_wait) as client:
+            yield client
+    elif workers is not None:
+        from ridgedask._cluster.local import local_client
+
+        with local_client(workers, limit) as client:
+            yield client
+    else:
+        yield None

@@ -1,34 +1,68 @@
 """Worker processes on this machine, reachable on loopback alone."""
 
 import logging
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from ridgedask._cluster.dashboard import LOOPBACK
+from ridgedask._cluster.signals import handling
 from ridgedask._errors import ClusterError
 
-LOOPBACK = "127.0.0.1"
+_HAS_MASKS = hasattr(signal, "pthread_sigmask")
+
+
+def memory_share(workers: int, memory_limit: int | None) -> int:
+    return memory_limit or MEMORY_LIMIT // workers
 
 
 @contextmanager
-def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
-    """One thread a worker: a user's f need not be thread-safe, nor release the GIL."""
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too, and one that is still starting answers with
+    pages of tracebacks. They inherit this thread's mask, until `dask_setup` lifts it."""
+    pressed: list[int] = []
+    with ExitStack() as stack:
+        stack.enter_context(handling("SIGINT", lambda number, _: pressed.append(number)))
+        if _HAS_MASKS:
+            resource_tracker.ensure_running()  # starting it later would lift the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each worker. From here on, Ctrl-C reaches the programs that f runs."""
+    if _HAS_MASKS:
+        with handling("SIGINT", lambda *_: None):  # swallows one that is pending
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
+def _start(workers: int, memory_limit: int | None) -> LocalCluster:
     try:
-        cluster = LocalCluster(
+        return LocalCluster(
             n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=memory_limit or MEMORY_LIMIT // workers,
+            threads_per_worker=1,  # f need not be thread-safe, nor release the GIL
+            memory_limit=memory_share(workers, memory_limit),
             host=LOOPBACK,
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
+            preload=[__name__],
         )
     except (RuntimeError, OSError) as error:
-        raise ClusterError(
-            f"{workers} workers did not start on this machine's {CPU_COUNT} cores: {error}"
-        ) from error
-    with cluster, Client(cluster) as client:
+        raise ClusterError(f"The {workers} workers did not start: {error}") from error
+
+
+@contextmanager
+def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
+    with ExitStack() as stack:
+        with _ctrl_c_deferred():
+            cluster = stack.enter_context(_start(workers, memory_limit))
+            client = stack.enter_context(Client(cluster))
         yield client

@@ -1,10 +1,9 @@
 """Progress on standard error: live bars in a terminal, and whole lines in a log."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 _BAR_WIDTH = 24
 # Often enough to show that a job is alive, and seldom enough for a log of many hours.
 _LOG_SECONDS = 30.0
-_STDOUT, _STDERR = 1, 2
 
 
 def say(message: str) -> None:
@@ -83,17 +81,3 @@ def progress_bars() -> Iterator["Observer"]:
         yield bars
     finally:
         bars.close()
-
-
-@contextmanager
-def stdout_reserved() -> Iterator[None]:
-    """Send whatever f, its libraries or its workers print to standard error."""
-    sys.stdout.flush()
-    with ExitStack() as stack:
-        original = os.dup(_STDOUT)
-        stack.callback(os.close, original)
-        stack.callback(os.dup2, original, _STDOUT)
-        stack.callback(sys.stdout.flush)
-        os.dup2(_STDERR, _STDOUT)
-        stack.enter_context(redirect_stdout(sys.stderr))
-        yield

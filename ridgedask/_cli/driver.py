@@ -1,0 +1,92 @@
+"""The driver of a run from the command line: its workers, its progress and its launch record."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ridgedask._cli.request import Request
+from ridgedask._cluster import dashboard, slurm
+from ridgedask._cluster.connect import connect
+from ridgedask._cluster.launch import Launch
+from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
+from ridgedask._pipeline.identify import execute
+from ridgedask._report.progress import progress_bars, say
+from ridgedask._result import Result
+
+if TYPE_CHECKING:
+    from ridgedask._cluster.config import ClusterConfig
+
+# A long wait in the queue is repeated this often, so that it does not look like a hang.
+_REMINDER_SECONDS = 300.0
+
+
+def submitted_launch(request: Request) -> Launch | None:
+    """The launch whose driver this process is, if `submit` queued it."""
+    launch = Launch.read(request.store) if request.cluster else None
+    return launch if launch is not None and launch.is_this_job else None
+
+
+@contextmanager
+def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
+    from ridgedask._cluster.jobs import slurm_client
+    from ridgedask._cluster.scripts import unique_name, worker_script
+
+    store, said_at = request.store, 0.0
+    name = unique_name(config, "worker")
+    slurm.check(worker_script(config, name, config.logs(store.live)), "worker")
+    with store.claim(request.settings.to_json()):
+        refuse_if_launched(store)
+        cancel_leftovers(store)
+        launch = submitted_launch(request) or Launch(name)
+        launch.worker_name = name
+        launch.begin(store)
+
+    def on_wait(reason: str | None) -> None:
+        nonlocal said_at
+        if reason and (reason != launch.waiting or time.monotonic() - said_at > _REMINDER_SECONDS):
+            say(f"Waiting for {reason}")
+            said_at = time.monotonic()
+        if reason != launch.waiting:
+            launch.waiting = reason
+            launch.try_write(store)
+
+    say(f"Asking SLURM for {config.n_workers} workers, in jobs named {name}")
+    with launch.kept(store), slurm_client(config, name, store.live, on_wait) as client:
+        yield client
+
+
+def drive(request: Request) -> Result:
+    request.check_worker_memory()
+    resources = request.resources
+    # Always present, so that a resumed run shows no link of an earlier one.
+    notes: dict[str, str | None] = {"dashboard": None, "tunnel": None}
+    if request.path is not None:
+        refuse_if_launched(request.store)
+    with ExitStack() as stack:
+        if request.cluster is None:
+            if request.path is not None:
+                cancel_leftovers(request.store)
+            client = stack.enter_context(connect(request.workers, resources.memory_limit))
+        else:
+            client = stack.enter_context(_slurm_workers(request, request.cluster))
+            if submitted_launch(request):
+                resources = replace(resources, memory_limit=request.cluster.driver_memory)
+            notes["tunnel"] = dashboard.tunnel_command(client)
+        if client is not None:
+            notes["dashboard"] = dashboard.dashboard_link(client)
+            say(f"Dashboard: {notes['dashboard']}")
+        if notes["tunnel"]:
+            say(f"To reach it from your own computer: {notes['tunnel']}")
+        if request.performance_report is not None:
+            stack.enter_context(dashboard.performance_report(request.performance_report))
+        return execute(
+            request.target,
+            request.settings,
+            replace(resources, client=client),
+            request.path,
+            observer=stack.enter_context(progress_bars()),
+            input_names=request.input_names,
+            notes=notes,
+        )

@@ -1,0 +1,111 @@
+"""The options of `identify`, `plan` and `submit`, checked and turned into the package's terms."""
+
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dask.utils import format_bytes
+
+from ridgedask._engine.scheduler import BASE_MEMORY
+from ridgedask._errors import ResourceError, UsageError
+from ridgedask._settings import Resources, Settings
+from ridgedask._store.store import Store
+from ridgedask._targets.loaders import load_target
+from ridgedask._targets.target import Target
+
+if TYPE_CHECKING:
+    from ridgedask._cluster.config import ClusterConfig
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    settings: Settings
+    resources: Resources  # without a client
+    path: str | None  # of the store
+    input_names: list[str] | None = None
+    workers: int | None = None  # on this machine
+    cluster: "ClusterConfig | None" = None
+    performance_report: Path | None = None
+
+    @property
+    def store(self) -> Store:
+        assert self.path is not None
+        return Store.at(self.path)
+
+    @property
+    def worker_memory(self) -> int | None:
+        if self.cluster is not None:
+            return self.cluster.worker_memory
+        if self.workers is None:
+            return None
+        from ridgedask._cluster.local import memory_share
+
+        return memory_share(self.workers, self.resources.memory_limit)
+
+    def check_worker_memory(self) -> None:
+        """Such workers would be killed as they start, again and again."""
+        if self.worker_memory is not None and self.worker_memory <= BASE_MEMORY:
+            raise ResourceError(
+                f"Each worker would have {format_bytes(self.worker_memory)} of memory, and needs "
+                f"{format_bytes(BASE_MEMORY)} for Python itself. Give a higher memory limit or "
+                "fewer workers."
+            )
+
+
+def require(options: dict[str, Any], name: str, why: str) -> None:
+    if options[name] is None:
+        raise UsageError(f"Give --{name}: {why}.")
+
+
+def _check_combination(options: dict[str, Any]) -> None:
+    distributed = options["workers"] is not None or options["cluster"] is not None
+    if distributed and options["threads"] is not None:
+        raise UsageError("--threads is for runs without --workers or --cluster.")
+    if (report := options["performance_report"]) is not None:
+        if not distributed:
+            raise UsageError("--performance-report needs --workers or --cluster.")
+        folder = Path(report).absolute().parent
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(
+                f"Cannot write the performance report: {folder} is no writable folder."
+            )
+
+
+def read_request(options: dict[str, Any]) -> Request:
+    """Cheap checks first: loading the target may take a while."""
+    _check_combination(options)
+    resources = Resources(
+        threads=options["threads"],
+        memory_limit=options["memory_limit"],
+        chunk_size=options["chunk_size"],
+        max_queries=options["max_queries"],
+    )
+    cluster = None
+    if options["cluster"] is not None:
+        from ridgedask._cluster.config import read_config
+
+        cluster = read_config(options["cluster"], options["workers"], options["memory_limit"])
+    loaded = load_target(
+        options["target"],
+        gradient=options["gradient"],
+        output=options["output"],
+        dim=options["dim"],
+    )
+    given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
+    settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+    names = options["input_names"]
+    if names is not None and not (len(names) == len(set(names)) == settings.dim and all(names)):
+        raise UsageError(f"--input-names must be {settings.dim} different names, not {names}.")
+    report = options["performance_report"]
+    return Request(
+        Target(loaded.function, loaded.gradient, settings.domain, options["vectorized"]),
+        settings,
+        resources,
+        options["store"],
+        names,
+        None if cluster else options["workers"],
+        cluster,
+        report and Path(report).absolute(),
+    )

@@ -1,0 +1,71 @@
+"""`ridgedask submit`"""
+
+import shlex
+from typing import Any
+
+import click
+
+from ridgedask._cli.options import as_arguments, run_options
+
+
+@click.command()
+@run_options
+@click.option("--dry-run", is_flag=True, help="Print the job scripts, and change nothing.")
+def command(dry_run: bool, **options: Any) -> None:
+    """Queue `identify` on SLURM, driver and all, and return.
+
+    Follow the run with `ridgedask status STORE`. The same command resumes a run that was stopped.
+    """
+    from ridgedask._cli import identify
+    from ridgedask._cli.request import read_request, require
+    from ridgedask._cli.streams import stdout_reserved
+    from ridgedask._cli.summary import print_json, print_rows
+    from ridgedask._cluster import scripts, slurm
+    from ridgedask._cluster.jobs import make_directory
+    from ridgedask._cluster.launch import Launch
+    from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
+
+    require(options, "cluster", "a config file; `ridgedask config` lists examples")
+    require(options, "store", "a folder that the compute nodes share")
+    with stdout_reserved():
+        request = read_request(options)
+    request.check_worker_memory()
+    assert request.cluster is not None
+    config, store = request.cluster, request.store
+    logs = config.logs(store.live)
+    driver_name, worker_name = (scripts.unique_name(config, role) for role in ("driver", "worker"))
+    arguments = as_arguments(
+        identify.command, options | {"store": store.path, "cluster": config.path}
+    )
+    driver = scripts.driver_script(config, driver_name, logs, ["identify", *arguments])
+    worker = scripts.worker_script(config, worker_name, logs)
+    if dry_run and options["as_json"]:
+        print_json({"driver": driver, "worker": worker, "worker_jobs": config.n_jobs})
+        return
+    if dry_run:
+        click.echo(
+            f"# The driver's job\n{driver}\n# Each of {config.n_jobs} worker jobs\n{worker}",
+            nl=False,
+        )
+        return
+
+    slurm.check(driver, "driver")
+    slurm.check(worker, "worker")
+    with store.claim(request.settings.to_json()):
+        refuse_if_launched(store)
+        cancel_leftovers(store)
+        make_directory(logs)
+        job_id = slurm.submit(driver, "driver")
+        log = str(scripts.log_path(logs, "driver", job_id))
+        Launch(worker_name, driver_name, job_id, log).write(store)
+    if options["as_json"]:
+        print_json({"state": "queued", "job_id": job_id, "store": str(store.path), "log": log})
+        return
+    print_rows(
+        {
+            "Submitted": f"job {job_id}, which will start {config.n_workers} workers",
+            "Log": log,
+            "Follow": shlex.join(["ridgedask", "status", options["store"]]),
+            "Stop": f"scancel {job_id}",
+        }
+    )

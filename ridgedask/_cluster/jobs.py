@@ -1,0 +1,128 @@
+"""A scheduler in this process, and its workers as SLURM jobs."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from dask_jobqueue import SLURMCluster
+from distributed import Client, Security
+
+from ridgedask._cluster import slurm
+from ridgedask._cluster.config import ClusterConfig
+from ridgedask._cluster.fleet import Fleet
+from ridgedask._cluster.scripts import WorkerJob, worker_options
+from ridgedask._cluster.signals import alarm
+from ridgedask._errors import ClusterError
+
+_ROUND_SECONDS = 0.25
+# Blocks are sized for the workers present, so those that start together are worth a short wait.
+_STRAGGLER_SECONDS = 5.0
+# Dask blames a task for each worker that dies under it, and here time limits kill workers too.
+_ALLOWED_FAILURES = 6
+
+
+def make_directory(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ClusterError(f"Cannot make the directory {path}: {error.strerror}.") from error
+    return path
+
+
+@contextmanager
+def _credentials(shared: Path) -> Iterator[Security]:
+    """A key for this launch alone, in a directory that only its owner can open."""
+    fresh = Security.temporary()
+    with tempfile.TemporaryDirectory(prefix="tls-", dir=make_directory(shared)) as private:
+        cert, key = Path(private, "cert.pem"), Path(private, "key.pem")
+        cert.write_text(fresh.tls_ca_file, encoding="ascii")
+        key.write_text(fresh.tls_worker_key, encoding="ascii")
+        files = {
+            f"tls_{role}_{kind}": str(path)
+            for role in ("client", "scheduler", "worker")
+            for kind, path in (("cert", cert), ("key", key))
+        }
+        yield Security(require_encryption=True, tls_ca_file=str(cert), **files)
+
+
+def _start(
+    config: ClusterConfig, job_name: str, logs: Path, security: Security | None
+) -> SLURMCluster:
+    try:
+        return SLURMCluster(
+            name="worker",
+            job_cls=WorkerJob,  # type: ignore[arg-type]
+            security=security,
+            scheduler_options={"allowed_failures": _ALLOWED_FAILURES} | config.scheduler,
+            silence_logs=logging.CRITICAL,
+            **worker_options(config, job_name, logs),
+        )
+    except (RuntimeError, ValueError, OSError) as error:
+        raise ClusterError(
+            f"The scheduler did not start: {error}\nCheck `interface` and `scheduler-options` in "
+            f"{config.path}: they must suit the node that runs the driver."
+        ) from error
+
+
+def _await_workers(fleet: Fleet) -> None:
+    while not fleet.connected:
+        fleet.tend()
+        time.sleep(_ROUND_SECONDS)
+    deadline = time.monotonic() + _STRAGGLER_SECONDS
+    while fleet.connected < fleet.config.n_jobs and time.monotonic() < deadline:
+        time.sleep(_ROUND_SECONDS)
+        fleet.tend()
+
+
+@contextmanager
+def _tended(fleet: Fleet) -> Iterator[None]:
+    stop = threading.Event()
+
+    def tend() -> None:
+        try:
+            while not stop.wait(_ROUND_SECONDS):
+                fleet.tend()
+        except Exception as error:  # the main thread would wait for workers for ever
+            if not stop.is_set():
+                sound(error)
+
+    with alarm() as sound:
+        thread = threading.Thread(target=tend, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+def _cancel(job_name: str, cancel: Callable[[str], None]) -> None:
+    """An unreachable controller must hide neither a result nor another error."""
+    try:
+        cancel(job_name)
+    except ClusterError as error:
+        logging.getLogger(__name__).warning("Run `scancel --name=%s`. %s", job_name, error)
+
+
+@contextmanager
+def slurm_client(
+    config: ClusterConfig, job_name: str, folder: Path, on_wait: Callable[[str | None], None]
+) -> Iterator[Client]:
+    logs = make_directory(config.logs(folder))
+    with ExitStack() as stack:
+        security = None
+        if config.tls:
+            security = stack.enter_context(_credentials(config.credentials(folder)))
+        # Twice: at once, since SIGKILL may be seconds away, and again after the last submission.
+        stack.callback(_cancel, job_name, slurm.cancel_and_wait)
+        cluster = stack.enter_context(_start(config, job_name, logs, security))
+        client = stack.enter_context(Client(cluster))
+        stack.callback(_cancel, job_name, slurm.cancel)
+        fleet = Fleet(cluster, config, job_name, logs, on_wait)
+        _await_workers(fleet)
+        with _tended(fleet):
+            yield client

@@ -1,0 +1,166 @@
+"""Job scripts, from dask-jobqueue, with the quoting that it leaves to its caller."""
+
+import asyncio
+import re
+import shlex
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Status
+
+from ridgedask._cluster import slurm
+from ridgedask._cluster.config import ClusterConfig, Options
+from ridgedask._cluster.dashboard import LOOPBACK
+from ridgedask._errors import ClusterError, UsageError
+
+# SLURM sends its warning this long before the time limit, or up to a minute earlier.
+_WARNING_SECONDS = 30
+_VARIABLE = re.compile(r"(\$\w+|\$\{\w+\})", re.ASCII)
+_OPTION_AND_VALUE = re.compile(r"--[\w-]+\s")
+_NOT_FOR_JOBS = ("name", "log_directory", "shared_temp_directory")
+
+
+def unique_name(config: ClusterConfig, role: str) -> str:
+    prefix = config.worker["name"].replace("dask-worker", "ridgedask")
+    prefix = prefix.replace(",", "_")  # squeue and scancel take lists of names
+    return f"{prefix}-{role}-{uuid.uuid4().hex[:8]}"
+
+
+def log_path(logs: Path, role: str, job_id: str) -> Path:
+    return logs / f"{role}-{job_id}.log"
+
+
+def _directive_word(text: object) -> str:
+    """One argument in sbatch's own syntax, which expands nothing."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", str(text)):
+        return str(text)
+    return '"' + re.sub(r'(["\\])', r"\\\1", str(text)) + '"'
+
+
+def _shell_word(text: str) -> str:
+    """One word from a config. Only a leading ~/ and $NAME expand, on the job's node."""
+    pieces = _VARIABLE.split(re.sub("^~/", "$HOME/", text))
+    words = (
+        f'"{piece}"' if i % 2 else shlex.quote(piece) for i, piece in enumerate(pieces) if piece
+    )
+    return "".join(words) or "''"
+
+
+def _job_options(options: Options, job_name: str, logs: Path, role: str) -> Options:
+    if "\\" in str(logs) or not str(logs).isprintable():
+        raise UsageError(
+            f"SLURM cannot write logs to {str(logs)!r}, which has a backslash or a control "
+            "character. Choose another store, or set log-directory in the cluster config."
+        )
+    output = log_path(Path(str(logs).replace("%", "%%")), role, "%j")
+    job = {key: value for key, value in options.items() if key not in _NOT_FOR_JOBS}
+    for key in {"queue", "account", "walltime", "job_mem"} & job.keys():
+        job[key] = job[key] and _directive_word(job[key])
+    return job | {
+        "job_name": _directive_word(job_name),
+        "python": _shell_word(job["python"]) if "python" in job else shlex.quote(sys.executable),
+        "job_directives_skip": [*job["job_directives_skip"], "#SBATCH -e ", "#SBATCH -o "],
+        "job_extra_directives": [
+            f"--output={_directive_word(output)}",
+            *job["job_extra_directives"],
+        ],
+    }
+
+
+def worker_options(config: ClusterConfig, job_name: str, logs: Path) -> Options:
+    """Keyword arguments of `WorkerJob`."""
+    job = _job_options(config.worker, job_name, logs, "worker")
+    words = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+    for argument in map(str, job["worker_extra_args"]):
+        words += argument.split(None, 1) if _OPTION_AND_VALUE.match(argument) else [argument]
+    job["worker_extra_args"] = [_shell_word(word) for word in words]
+    if "local_directory" in job:
+        job["local_directory"] = _shell_word(job["local_directory"])
+    if "death_timeout" in job:
+        job["death_timeout"] = shlex.quote(str(job["death_timeout"]))
+    return job
+
+
+class WorkerJob(SLURMJob):
+    """A worker job that keeps SLURM's refusal, which Dask would only log."""
+
+    refusal: ClusterError | None = None
+
+    def __init__(
+        self,
+        scheduler: str,
+        name: str,
+        security: Any = None,
+        interface: str | None = None,
+        worker_extra_args: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        arguments = list(worker_extra_args)
+        if security is not None:
+            files = security.get_tls_config_for_role("worker")
+            for key in ("ca_file", "cert", "key"):
+                arguments += [f"--tls-{key.replace('_', '-')}", shlex.quote(files[key])]
+        super().__init__(
+            shlex.quote(scheduler),
+            name,
+            interface=interface and shlex.quote(interface),
+            worker_extra_args=arguments,
+            **options,
+        )
+
+    async def _submit_job(self, script_filename: str) -> str:
+        try:
+            return await asyncio.to_thread(slurm.submit, self.job_script(), "worker")
+        except ClusterError as error:
+            self.refusal = error
+            return ""
+
+    def _job_id_from_submit_output(self, out: str) -> str:
+        return out
+
+    async def close(self) -> None:
+        await super().close()
+        self.status = Status.closed  # a cluster asserts this when it closes; dask-jobqueue omits it
+
+
+def worker_script(config: ClusterConfig, job_name: str, logs: Path) -> str:
+    """With placeholders for what exists only once the scheduler runs."""
+    options = worker_options(config, job_name, logs)
+    if config.tls:
+        options["worker_extra_args"] += [
+            "--tls-ca-file",
+            "CERT",
+            "--tls-cert",
+            "CERT",
+            "--tls-key",
+            "KEY",
+        ]
+    protocol = "tls" if config.tls else "tcp"
+    return WorkerJob(f"{protocol}://SCHEDULER:PORT", "NAME", **options).job_script()
+
+
+def driver_script(
+    config: ClusterConfig, job_name: str, logs: Path, arguments: Sequence[str]
+) -> str:
+    """Runs ``ridgedask *arguments`` in the current directory."""
+    options = _job_options(config.driver, job_name, logs, "driver")
+    options["job_extra_directives"][1:1] = [
+        "--open-mode=append",
+        "--requeue",
+        f"--signal=B:USR1@{_WARNING_SECONDS}",
+    ]
+    job = SLURMJob(**options)
+    lines: list[Any] = [
+        job.shebang,
+        "",
+        job.job_header,
+        *options["job_script_prologue"],
+        f"cd {shlex.quote(str(Path.cwd()))} || exit",
+        # With exec, SLURM's signals reach Python and not the shell.
+        f"exec {options['python']} -m ridgedask {shlex.join(arguments)}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,51 @@
+"""A live run on local workers, seen through its dashboard."""
+
+import json
+import urllib.parse
+import urllib.request
+
+import psutil
+
+import ridgedask
+from tests.cli_support import DIM, NETWORK, Project, started, wait_for
+
+
+def fetch(url):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=60) as response:
+        return response.read().decode()
+
+
+def test_the_dashboard_shows_the_stages_of_a_live_run(tmp_path):
+    project, report = Project(tmp_path), tmp_path / "report [1].html"
+    project.hold_after(ridgedask.identify(NETWORK, DIM).n_queries // 2)
+    options = ["--workers", 2, "--memory-limit", "1GiB", "--performance-report", report, "--json"]
+    with started("identify", *project.arguments(), *options) as process:
+        project.wait_until_held()
+        link = project.status()["dashboard"]
+        root = link.removesuffix("/status")
+
+        assert "bokeh" in fetch(link).lower()
+        workers = json.loads(fetch(f"{root}/json/identity.json"))["workers"].values()
+        assert [worker["memory_limit"] for worker in workers] == [2**30, 2**30]
+
+        def stage_has_tasks():
+            pages = (f"{root}/info/worker/{urllib.parse.quote_plus(a)}.html" for a in addresses)
+            stage = project.status()["stage"].replace(" ", "_")
+            return any(f"{stage}-" in fetch(page) for page in pages)
+
+        addresses = json.loads(fetch(f"{root}/json/identity.json"))["workers"]
+        wait_for(stage_has_tasks, seconds=30)
+
+        driver = psutil.Process(process.pid)
+        sockets = [s for p in [driver, *driver.children(True)] for s in p.net_connections()]
+        assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+        project.release()
+        stdout, stderr = process.communicate(timeout=120)
+    assert (process.returncode, json.loads(stdout)["verified"]) == (0, True)
+    assert f"Dashboard: {link}" in stderr
+    assert "Traceback" not in stderr
+    assert project.status()["dashboard"] is None
+    page = report.read_text()
+    assert all(f'"{stage}"' in page for stage in ("hessians", "search"))

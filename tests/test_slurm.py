@@ -1,0 +1,261 @@
+"""Against a real one-node SLURM, which this module starts on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ridgedask
+from ridgedask._cluster.connect import connect
+from ridgedask._cluster.examples import example_configs
+from ridgedask._errors import ClusterError
+from tests.cli_support import DIM, NETWORK, Project, invoke, press_ctrl_c, started, wait_for
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+LOCAL_SLURM = Path(__file__).parents[1] / ".ci" / "local-slurm"
+ONE_WORKER = {"workers": 1}
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def queued_jobs():
+    return run("squeue", "--noheader", "--format=%i").split()
+
+
+def two_free_ports():
+    while True:
+        with socket.socket() as first, socket.socket() as second, suppress(OSError, OverflowError):
+            first.bind(("127.0.0.1", 0))
+            second.bind(("127.0.0.1", first.getsockname()[1] + 1))
+            return first.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    path = os.environ["PATH"] + ":/usr/sbin"
+    programs = ("munged", "slurmctld", "slurmd", "sbatch")
+    if missing := [name for name in programs if not shutil.which(name, path=path)]:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"SLURM is not installed: no {', '.join(missing)}")
+    # munged wants a short path that everyone may traverse, which tmp_path is not.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder).chmod(0o755)
+        patch.setenv("LOCAL_SLURM_PORT", str(two_free_ports()))
+        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        run(LOCAL_SLURM, "start", folder)
+        try:
+            yield
+        finally:
+            run(LOCAL_SLURM, "stop", folder)
+
+
+@pytest.fixture(autouse=True)
+def no_job_is_left(slurm):
+    yield
+    if left := queued_jobs():
+        run("scancel", *left)
+        wait_for(lambda: not queued_jobs())
+    assert not left
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return ridgedask.identify(NETWORK, DIM)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def submit(project, config):
+    outcome = invoke("submit", *project.arguments(), "--cluster", config, "--json")
+    assert outcome.exit_code == 0, outcome.stderr
+    return json.loads(outcome.stdout)
+
+
+def job_ids(project, role):
+    return [job["id"] for job in project.status().get("jobs", []) if job["role"] == role]
+
+
+def assert_same_answer(project, reference):
+    status = project.wait_for_state("done", "failed", "interrupted")
+    assert (status["state"], status["verified"]) == ("done", True), status["error"]
+    directions = ridgedask.load(project.store).directions
+    np.testing.assert_allclose(directions, reference.directions, atol=1e-6, rtol=0)
+
+
+def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypatch, reference):
+    project = Project(tmp_path / 'it\'s "a" $(touch gotcha) $HOME; 100%j #')
+    monkeypatch.chdir(project.folder)
+    config = example_configs()["slurm-local"]
+    project.hold_after(reference.n_queries // 2)
+    driver = submit(project, config)
+    project.wait_until_held()
+
+    status = project.status()
+    assert status["state"] == "running"
+    assert sorted(job["role"] for job in status["jobs"]) == ["driver", "worker", "worker"]
+    assert status["dashboard"].startswith("http://127.0.0.1:")
+    assert status["tunnel"] in Path(driver["log"]).read_text()
+    again = invoke("submit", *project.arguments(), "--cluster", config)
+    assert (again.exit_code, "in use" in again.stderr) == (1, True)
+
+    run("scancel", driver["job_id"])
+    assert project.wait_for_state("interrupted", "failed", "done")["state"] == "interrupted"
+    assert not queued_jobs()
+    assert project.status()["dashboard"] is None
+
+    project.hold_after(project.queries() + reference.n_queries // 4)
+    submit(project, config)
+    project.wait_until_held()
+    lost = job_ids(project, "worker")
+    run("scancel", *lost)
+    wait_for(lambda: len(set(job_ids(project, "worker")) - set(lost)) == 2)
+    project.release()
+
+    assert_same_answer(project, reference)
+    assert project.queries() < 1.45 * reference.n_queries  # starting over would take 1.5
+    assert not list(tmp_path.rglob("gotcha"))
+
+
+def test_a_driver_at_its_time_limit_queues_itself_again(project, reference):
+    project.hold_after(reference.n_queries // 2)
+    driver = submit(project, project.config(ONE_WORKER | {"requeue": 1}))
+    project.wait_until_held()
+    # SLURM's own warning comes at its next round, within half a minute.
+    run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=1")
+
+    status = project.wait_for_state("queued", "interrupted", "failed")
+    assert status["state"] == "queued"
+    assert queued_jobs() == [driver["job_id"]]
+    assert "Stopped before the time limit" in Path(driver["log"]).read_text()
+
+    project.release()
+    run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=30", "StartTime=now")
+    assert_same_answer(project, reference)
+
+
+def test_a_wait_is_no_error_and_no_stop_leaves_jobs(project):
+    arguments = [*project.arguments(), "--cluster", project.config(job_extra_directives=["--hold"])]
+
+    def waits():
+        return "JobHeld" in (project.status().get("waiting") or "")
+
+    with started("identify", *arguments) as process:
+        wait_for(waits)
+        assert project.status()["state"] == "queued"
+        rival = invoke("identify", *project.arguments())
+        assert (rival.exit_code, "in use" in rival.stderr) == (1, True)
+        process.send_signal(signal.SIGKILL)
+    orphans = job_ids(project, "worker")
+    assert (project.status()["state"], len(orphans)) == ("interrupted", 2)
+
+    with started("identify", *arguments) as process:
+        wait_for(waits)
+        assert not set(orphans) & set(queued_jobs())
+        press_ctrl_c(process)
+        _, stderr = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert "Waiting for worker jobs: 2 PENDING" in stderr
+    assert "Traceback" not in stderr
+    assert project.status()["state"] == "interrupted"
+
+
+def test_tls_and_jobs_of_several_workers(tmp_path):
+    project = Project(tmp_path / "a $HOME b")
+    config = project.config({"tls": True}, cores=2, processes=2)
+    with connect(config=config, folder=project.folder) as client:
+        client.wait_for_workers(2, timeout=60)
+        assert all(address.startswith("tls://127.0.0.1") for address in client.nthreads())
+        assert client.submit(abs, -3).result() == 3
+        assert len(queued_jobs()) == 1
+        (keys,) = project.folder.glob("tls-*")
+        assert stat.S_IMODE(keys.stat().st_mode) == 0o700
+    assert not keys.exists()
+
+
+@pytest.mark.parametrize("command", ["identify", "submit"])
+def test_a_rejected_job_comes_with_slurms_reason(project, command):
+    outcome = invoke(command, *project.arguments(), "--cluster", project.config(queue="no such"))
+    assert outcome.exit_code == 1
+    assert "invalid partition specified: no such" in outcome.stderr
+    assert not project.store.exists()
+
+
+def test_workers_that_never_connect(project):
+    with socket.socket() as closed:  # bound and not listening, so it refuses connections
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        options = {"host": "127.0.0.1", "contact-address": address}
+        config = project.config(ONE_WORKER, scheduler_options=options, death_timeout=1)
+        outcome = invoke("identify", *project.arguments(), "--cluster", config)
+    assert outcome.exit_code == 1
+    assert "never connected" in outcome.stderr
+    assert "`interface`" in outcome.stderr
+    assert project.status()["state"] == "failed"
+
+
+def test_a_folder_that_the_nodes_cannot_see(project):
+    config, folder = (
+        project.config(ONE_WORKER, job_extra_directives=["--hold"]),
+        project.folder / "x",
+    )
+
+    def hide_and_release(_):
+        if folder.exists():
+            folder.rmdir()
+            run("scontrol", "release", *queued_jobs())
+
+    with (
+        pytest.raises(ClusterError, match="cannot see"),
+        connect(config=config, folder=folder, on_wait=hide_and_release),
+    ):
+        pass
+
+
+def test_a_target_that_the_workers_cannot_see(project):
+    prologue = [f"rm -f {project.folder / 'model.py'}"]
+    config = project.config(ONE_WORKER, job_script_prologue=prologue)
+    outcome = invoke("identify", *project.arguments(), "--cluster", config)
+    assert outcome.exit_code == 1
+    assert "model.py" in outcome.stderr
+    assert "worker" in outcome.stderr.rpartition("Error:")[2]
+    assert project.status()["state"] == "failed"
+
+
+def test_replacements_that_cannot_start_end_the_run(project):
+    broken = project.folder / "broken"
+    prologue = [f"if [ -e {broken} ]; then echo 'module: not found'; exit 1; fi"]
+    config = project.config(ONE_WORKER, job_script_prologue=prologue)
+
+    def lose_the_worker():
+        with connect(config=config, folder=project.folder) as client:
+            broken.touch()
+            run("scancel", *queued_jobs())
+            wait_for(lambda: not client.nthreads())
+            client.submit(abs, -3).result(timeout=100)
+
+    with pytest.raises(ClusterError, match="module: not found"):
+        lose_the_worker()
+
+
+def test_a_driver_that_cannot_start_shows_its_log(project):
+    submit(project, project.config(job_script_prologue=["echo 'module: not found'; exit 1"]))
+    status = project.wait_for_state("failed", "interrupted")
+    assert status["state"] == "failed"
+    assert "module: not found" in status["error"]
