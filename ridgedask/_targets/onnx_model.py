@@ -1,6 +1,7 @@
 """An ONNX file as a function of points, run by onnxruntime."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ _FATAL_ONLY = 4  # onnxruntime raises what it would log
 
 
 def _start_session(path: Path) -> Any:
+    # Official builds report usage to their maker unless this is set before they start.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # tasks are the parallelism

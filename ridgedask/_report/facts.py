@@ -1,0 +1,128 @@
+"""What the page says in words and tables. All of it is plain text, which the templates escape."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._numerics import Array
+from ridgedask._report.ridges import Curves
+from ridgedask._report.words import count, memory, quantity, seconds
+from ridgedask._store.snapshot import Snapshot
+
+_LEADING_INPUTS = 4
+_NEGLIGIBLE = 0.005  # of a unit vector: rounds to 0.00
+_LONGEST_SETTING = 200
+_RESUME = "Finished blocks are in the store, and the same command resumes the run."
+
+
+@dataclass(frozen=True)
+class Headline:
+    tone: str  # good, doubtful, bad or open
+    title: str
+    text: str
+    error: str | None = None
+
+
+def headline(snapshot: Snapshot) -> Headline:
+    status, state = snapshot.status, snapshot.status["state"]
+    where = f" in stage “{status['stage']}”" if status.get("stage") else ""
+    if state == "done" and (verdict := snapshot.outcome.get("verdict")):
+        if verdict["verified"]:
+            return Headline("good", "Verified", verdict["reason"])
+        return Headline("doubtful", "Not verified", verdict["reason"])
+    if state == "failed":
+        return Headline("bad", f"Failed{where}", f"There is no result. {_RESUME}", status["error"])
+    if state == "running":
+        return Headline("open", f"Still running{where}", "This is what the run has found so far.")
+    if state == "queued":
+        return Headline("open", "Queued", f"Waiting for: {status.get('waiting') or 'its start'}.")
+    return Headline("doubtful", f"Interrupted{where}", f"There is no result yet. {_RESUME}")
+
+
+def key_figures(snapshot: Snapshot) -> dict[str, str]:
+    outcome, stages = snapshot.outcome, snapshot.status["stages"].values()
+    figures = {}
+    if "model" in outcome:
+        figures["Ridges"] = f"{len(outcome['model']['directions']):,}"
+    figures["Inputs"] = f"{snapshot.settings['dim']:,}"
+    if verdict := outcome.get("verdict"):
+        if verdict.get("r2") is not None:
+            figures["Held-out R²"] = f"{verdict['r2']:.4f}"
+        if len(verdict["direction_errors"]):
+            figures["Direction error"] = quantity(verdict["direction_errors"].max())
+        if len(verdict["observed"]):
+            figures["Misfit"] = quantity(verdict["misfit"])
+            figures["Noise"] = quantity(verdict["noise"])
+            figures["Detection floor"] = quantity(verdict["detection_floor"])
+    for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
+        if total := sum(stage[key] for stage in stages):
+            figures[label] = f"{total:,}"
+    if stages:
+        figures["Time"] = seconds(snapshot.status.get("seconds", 0.0))
+    return figures
+
+
+def _leading_terms(direction: Array, names: list[str]) -> list[tuple[str, str]]:
+    order = np.argsort(-np.abs(direction), kind="stable")[:_LEADING_INPUTS]
+    order = order[(np.abs(direction[order]) >= _NEGLIGIBLE) | (order == order[0])]
+    return [(f"{direction[j]:+.2f}".replace("-", "−"), names[j]) for j in order]
+
+
+def ridge_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """One row for each ridge, strongest first."""
+    if "model" not in snapshot.outcome or not len(snapshot.outcome["model"]["directions"]):
+        return []
+    model, names = RidgeSum.from_fields(snapshot.outcome["model"]), snapshot.input_names
+    strengths = Curves.of(model).strengths
+    errors = snapshot.outcome.get("verdict", {}).get("direction_errors", ())
+    return [
+        {
+            "index": i,
+            "terms": _leading_terms(model.directions[i], names),
+            "more": np.sum(np.abs(model.directions[i]) >= _NEGLIGIBLE) > _LEADING_INPUTS,
+            "strength": quantity(strengths[i]),
+            "error": quantity(errors[i]) if len(errors) == len(strengths) else "unknown",
+        }
+        for i in np.argsort(-strengths, kind="stable")
+    ]
+
+
+def stage_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
+    stages = snapshot.status["stages"]
+    longest = max((books["seconds"] for books in stages.values()), default=0) or 1
+    return [
+        {
+            "name": name,
+            "unfinished": books["done"] < books["total"],
+            "blocks": f"{books['done']:,} / {books['total']:,}",
+            "time": seconds(books["seconds"]),
+            "percent": round(100 * books["seconds"] / longest),
+            "cells": [
+                *(
+                    memory(n) if n else "–"
+                    for n in (books["driver_memory"], books["worker_memory"])
+                ),
+                *(f"{n:,}" if n else "–" for n in (books["queries"], books["gradient_queries"])),
+            ],
+        }
+        for name, books in stages.items()
+    ]
+
+
+def subtitle(snapshot: Snapshot) -> str:
+    settings = snapshot.settings
+    if settings["method"] == "fit":
+        return f"Fitted to fixed samples of {count(settings['dim'], 'input')}"
+    domain = "a box" if settings.get("bounds") else f"a ball of radius {settings['radius']:g}"
+    source = "values and gradients" if settings.get("gradient") else "values"
+    return f"Method “{settings['method']}”, from {source} of f in {domain}"
+
+
+def settings_rows(snapshot: Snapshot) -> dict[str, str]:
+    texts = {name: str(value) for name, value in snapshot.settings.items() if value is not None}
+    return {
+        name: text if len(text) <= _LONGEST_SETTING else f"{text[:_LONGEST_SETTING]}…"
+        for name, text in texts.items()
+    }

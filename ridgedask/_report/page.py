@@ -1,0 +1,75 @@
+"""A run as HTML: the whole report in one file, and a summary for Jupyter."""
+
+import base64
+import functools
+import io
+import warnings
+from typing import Any
+
+import jinja2
+import matplotlib
+
+from ridgedask._report import facts
+from ridgedask._report.plots import available, plot
+from ridgedask._store.snapshot import Snapshot
+
+_DOTS_PER_INCH = 170  # of heat maps and dense clouds; the rest of a picture is vectors
+_SUMMARY_RIDGES = 5
+_PICTURES = ("spectra", "searches", "directions", "profiles", "predictions")
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("ridgedask._report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def _picture(snapshot: Snapshot, name: str) -> str:
+    """A data URL for an <img>, inside which a browser runs nothing and fetches nothing."""
+    buffer = io.BytesIO()
+    # Text stays text, which the browser draws in its own fonts: Matplotlib's lack many scripts.
+    settings: Any = {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": name}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        figure = plot(snapshot, name)
+        figure.savefig(buffer, format="svg", dpi=_DOTS_PER_INCH, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")
+
+
+def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            headline=facts.headline(snapshot),
+            figures=facts.key_figures(snapshot),
+            ridges=facts.ridge_rows(snapshot),
+            **more,
+        )
+    )
+
+
+def page_html(snapshot: Snapshot, title: str) -> str:
+    """The report, with no script and no reference to anything outside it."""
+    shown = [name for name in _PICTURES if name in available(snapshot)]
+    return _render(
+        "page.html",
+        snapshot,
+        title=title,
+        subtitle=facts.subtitle(snapshot),
+        is_fit=snapshot.settings["method"] == "fit",
+        pictures={name: _picture(snapshot, name) for name in shown},
+        stages=facts.stage_rows(snapshot),
+        settings=facts.settings_rows(snapshot),
+        versions=snapshot.versions,
+    )
+
+
+def summary_html(snapshot: Snapshot) -> str:
+    """A fragment that takes its colours from the notebook's theme."""
+    return _render("summary.html", snapshot, shown=_SUMMARY_RIDGES, plots=available(snapshot))

@@ -1,0 +1,128 @@
+"""The report's pictures by name, as Matplotlib figures that pyplot knows nothing of."""
+
+from collections.abc import Callable
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ridgedask._errors import UsageError
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._report import evidence, ridges
+from ridgedask._report.style import new_figure
+from ridgedask._store.snapshot import Snapshot
+
+Panel = Callable[[Axes], None]
+
+_SPECTRA = {"gradient_spectrum": "Gradients", "hessian_spectrum": "Hessians"}
+_ROW_HEIGHT = 3.2  # inches
+
+
+def _model(snapshot: Snapshot) -> RidgeSum:
+    return RidgeSum.from_fields(snapshot.outcome["model"])
+
+
+def _spectrum_panels(snapshot: Snapshot) -> list[Panel]:
+    return [
+        partial(evidence.spectrum, fields=snapshot.outcome[name], of=title)
+        for name, title in _SPECTRA.items()
+        if name in snapshot.outcome
+    ]
+
+
+def _grid(panels: list[Panel], across: int) -> Figure:
+    down = -(-len(panels) // across)
+    figure = new_figure(_ROW_HEIGHT * down)
+    for number, draw in enumerate(panels, start=1):
+        draw(figure.add_subplot(down, across, number))
+    return figure
+
+
+def _spectra(snapshot: Snapshot) -> Figure:
+    panels = _spectrum_panels(snapshot)
+    return _grid(panels, len(panels))
+
+
+def _searches(snapshot: Snapshot) -> Figure:
+    searches, figure = snapshot.outcome["searches"], new_figure(_ROW_HEIGHT)
+    left, middle, right = figure.subplots(1, 3, width_ratios=[4, 3.4, 2.6])
+    evidence.scores(left, searches)
+    evidence.discoveries(middle, searches, snapshot.outcome.get("hessian_spectrum", {}).get("rank"))
+    evidence.cluster_sizes(right, searches)
+    return figure
+
+
+def _directions(snapshot: Snapshot) -> Figure:
+    return ridges.directions_figure(_model(snapshot), snapshot.input_names)
+
+
+def _profiles(snapshot: Snapshot) -> Figure:
+    return ridges.profiles_figure(_model(snapshot))
+
+
+def _predictions(snapshot: Snapshot) -> Figure:
+    verdict = snapshot.outcome["verdict"]
+    draws = evidence.predictions, evidence.residuals
+    return _grid([partial(draw, verdict=verdict) for draw in draws], 2)
+
+
+def _stages(snapshot: Snapshot) -> Figure:
+    stages = snapshot.status["stages"]
+    figure = new_figure(0.6 + 0.3 * len(stages))
+    evidence.costs(list(figure.subplots(1, 3)), stages)
+    return figure
+
+
+def _overview(snapshot: Snapshot) -> Figure:
+    """The last spectrum, the directions and the profiles, or what the run has in their place."""
+    names, panels = available(snapshot), _spectrum_panels(snapshot)
+    if "directions" in names:
+        model = _model(snapshot)
+        panels = [
+            *panels[-1:],
+            lambda axes: ridges.heat_map(axes, model.directions, snapshot.input_names, 0.25),
+            lambda axes: ridges.all_profiles(axes, ridges.Curves.of(model)),
+        ]
+    if "predictions" in names and len(panels) < 3:
+        panels.append(partial(evidence.predictions, verdict=snapshot.outcome["verdict"]))
+    return _grid(panels, len(panels))
+
+
+_PLOTS = {
+    "overview": _overview,
+    "spectra": _spectra,
+    "searches": _searches,
+    "directions": _directions,
+    "profiles": _profiles,
+    "predictions": _predictions,
+    "stages": _stages,
+}
+
+
+def available(snapshot: Snapshot) -> list[str]:
+    """The names of the pictures for which the run has something to show."""
+    outcome = snapshot.outcome
+
+    def holds(name: str, array: str) -> bool:
+        return name in outcome and len(outcome[name][array]) > 0
+
+    has = {
+        "spectra": any(name in outcome for name in _SPECTRA),
+        "searches": holds("searches", "scores"),
+        "directions": holds("model", "directions"),
+        "profiles": holds("model", "directions"),
+        "predictions": holds("verdict", "observed"),
+        "stages": bool(snapshot.status["stages"]),
+    }
+    has["overview"] = has["spectra"] or has["directions"] or has["predictions"]
+    return [name for name in _PLOTS if has[name]]
+
+
+def plot(snapshot: Snapshot, name: str) -> Figure:
+    if not isinstance(name, str) or name not in _PLOTS:
+        raise UsageError(f"There is no plot {name!r}. The plots are {', '.join(_PLOTS)}.")
+    if name not in (names := available(snapshot)):
+        raise UsageError(
+            f"This run has nothing to show for {name!r}. It has {', '.join(names) or 'no plots'}."
+        )
+    return _PLOTS[name](snapshot)
