@@ -46,7 +46,7 @@ def test_agrees_with_cvxpy(shape, n_measurements, rank, share):
     problem = cp.Problem(cp.Minimize(cp.normNuc(x)), [cp.sigma_max(correlation) <= threshold])
     problem.solve(cp.SCS, eps=1e-9)
 
-    selection = dantzig_selector(phi, y, shape, threshold, tolerance=1e-8, max_steps=20_000)
+    selection = dantzig_selector(phi, y, shape, threshold, tolerance=1e-8, patience=5000)
     assert selection.converged
     assert np.linalg.norm(selection.matrix, "nuc") == pytest.approx(problem.value, rel=1e-6)
     assert np.linalg.norm(selection.matrix - x.value) <= 1e-4 * np.linalg.norm(x.value)
@@ -68,11 +68,12 @@ def test_recovers_rank_one_from_fewer_measurements_than_entries(rank_one, scale)
     np.testing.assert_allclose(selection.matrix / scale, planted, atol=1e-7)
 
 
-def test_says_when_it_ran_out_of_steps(rank_one):
+def test_gives_up_on_a_tolerance_that_rounding_forbids(rank_one):
     phi, y, planted = rank_one
-    selection = dantzig_selector(phi, y, planted.shape, 0.0, 1e-10, max_steps=5)
-    assert (selection.converged, selection.steps) == (False, 5)
-    assert selection.error > 1e-10
+    selection = dantzig_selector(phi, y, planted.shape, 0.0, 1e-30, patience=50)
+    assert not selection.converged
+    assert 1e-30 < selection.error < 1e-12
+    np.testing.assert_allclose(selection.matrix, planted, atol=1e-10)
 
 
 def test_zero_is_the_answer_when_it_is_feasible(rank_one):

@@ -77,12 +77,13 @@ def dantzig_selector(
     shape: tuple[int, int],
     threshold: float,
     tolerance: float,
-    max_steps: int,
+    patience: int,
 ) -> Selection:
     """Solve (5) for X of ``shape``, with λ = ``threshold``.
 
     Φ is scaled to be near an isometry on matrices of low rank. The iteration ends when the
-    constraint's excess and the duality gap are both below ``tolerance``·‖Φ*y‖.
+    constraint's excess and the duality gap are both below ``tolerance``·‖Φ*y‖, or when the larger
+    of them has not halved in ``patience`` steps.
     """
 
     def normal(matrix: Array) -> Array:
@@ -97,7 +98,8 @@ def dantzig_selector(
     size = 1 / (_NORM_MARGIN * _largest_eigenvalue(normal, shape))
     state = np.zeros((4, *shape))
     best, least, steps = state[0].copy(), np.inf, 0
-    while least > tolerance and steps < max_steps:
+    mark, deadline = np.inf, patience
+    while least > tolerance and steps < deadline:
         x, z, ax, az = state
         new_x, primal = _shrink(x + size * az, size)
         new_ax = normal(new_x)
@@ -109,4 +111,6 @@ def dantzig_selector(
             best, least = new_x, error
         state += _RELAXATION * (np.array([new_x, new_z, new_ax, new_az]) - state)
         steps += 1
+        if error < mark / 2:
+            mark, deadline = error, steps + patience
     return Selection(scale * best, bool(least <= tolerance), steps, float(least))
