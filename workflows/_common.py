@@ -30,6 +30,7 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from ridgedask import RidgeDaskError
+from ridgedask._cluster.connect import connect
 
 Command = Callable[..., Any]
 Row = dict[str, Any]
@@ -91,15 +92,18 @@ COUNTS = ListOf(click.IntRange(min=1))
 
 @contextmanager
 def workers_client(
-    workers: int | None, memory_limit: str | None = None, cluster: str | None = None
+    workers: int | None,
+    memory_limit: str | None = None,
+    cluster: str | None = None,
+    out: Path = Path("results"),
 ) -> Iterator[Any]:
-    """A client of local or SLURM workers for ``identify(client=...)``; None asks for threads."""
-    if workers is None and cluster is None:
-        yield None
-        return
-    from ridgedask._cluster.connect import connect
+    """A client of local or SLURM workers for ``identify(client=...)``, or None for threads.
 
-    with connect(workers=workers, memory_limit=memory_limit, config=cluster) as client:
+    SLURM's logs go under ``out``. Every worker that was asked for by number is up.
+    """
+    with connect(workers, memory_limit, cluster, folder=out / "slurm-logs") as client:
+        if workers is not None:
+            client.wait_for_workers(workers)
         yield client
 
 
@@ -130,6 +134,11 @@ def dgemm_gflops(client: Any = None, *, threads: int | None = None, size: int = 
     return float(sum(client.gather(futures)))
 
 
+def _comparable(value: Any) -> Any:
+    """A float may lose its last digit on the way through a CSV file."""
+    return float(f"{value:.12g}") if isinstance(value, float) else value
+
+
 class Table:
     """OUT/NAME.csv, or OUT/NAME-quick.csv: one row for each value of the columns ``keys``.
 
@@ -143,8 +152,8 @@ class Table:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if self.path.exists():
-                stored = pd.read_csv(self.path, float_precision="round_trip").to_dict("records")
-                self._rows = {self._key(row): row for row in stored}
+                stored = pd.read_csv(self.path, keep_default_na=False, na_values=[""])
+                self._rows = {self._key(row): row for row in stored.to_dict("records")}
         except OSError as error:
             raise click.ClickException(f"Cannot use {self.path}: {error}") from error
         except (KeyError, ValueError) as error:
@@ -154,11 +163,18 @@ class Table:
             ) from error
 
     def _key(self, row: Row) -> tuple[Any, ...]:
-        return tuple(row[name] for name in self._keys)
+        return tuple(_comparable(row[name]) for name in self._keys)
+
+    def _matching(self, key: Row) -> list[Row]:
+        return [
+            row
+            for row in self._rows.values()
+            if all(_comparable(row[name]) == _comparable(value) for name, value in key.items())
+        ]
 
     def has(self, **key: Any) -> bool:
         """Whether some row has these values, for all of the keys or some of them."""
-        return any(all(row[name] == key[name] for name in key) for row in self._rows.values())
+        return bool(self._matching(key))
 
     def add(self, *rows: Row) -> None:
         """Store ``rows``, all or none, in place of any with the same keys."""
@@ -170,8 +186,7 @@ class Table:
 
     def frame(self, **key: Any) -> pd.DataFrame:
         """The rows so far; only those with these values, if any are given."""
-        rows = [row for row in self._rows.values() if all(row[name] == key[name] for name in key)]
-        return pd.DataFrame(rows)
+        return pd.DataFrame(self._matching(key))
 
     def save_plot(self, figure: Figure) -> None:
         """Write ``figure`` beside the table, and say where both are."""

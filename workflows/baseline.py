@@ -57,32 +57,35 @@ def hessian_space(hessians: Array) -> Array:
     return np.ascontiguousarray(left[:, :m].T)
 
 
-def _leading_pairs(matrices: Array) -> tuple[Array, Array]:
+def leading_pairs(matrices: Array) -> tuple[Array, Array]:
     """For each symmetric matrix, the eigenvalue of largest size and its eigenvector."""
     values, vectors = np.linalg.eigh(matrices)
     rows, end = np.arange(len(values)), np.where(-values[:, 0] > values[:, -1], 0, -1)
     return values[rows, end], vectors[rows, :, end]
 
 
-def search(
-    space: Array,
-    rng: np.random.Generator,
-    n_starts: int,
-    n_steps: int = N_STEPS,
-    gamma: float = GAMMA,
-) -> Array:
-    """Algorithm 6.2 from ``n_starts`` random elements of ``space``: (n_starts, m) unit vectors."""
+def elements(space: Array, coefficients: Array) -> Array:
+    """The (n, m, m) matrices that have these coefficients in the basis ``space``."""
     m = math.isqrt(space.shape[1])
-    starts = sphere_points(rng, n_starts, len(space))
+    return (coefficients @ space).reshape(-1, m, m)
+
+
+def ascend(space: Array, x: Array, value: Array, u: Array) -> Array:
+    """The coefficients of P Π_γ(X) for each X of ``x``, whose leading pair is given."""
+    raised = x + ((GAMMA - 1) * value[:, None] * u)[:, :, None] * u[:, None, :]
+    raised = raised.reshape(len(x), -1)
+    return raised @ space.T / np.sqrt(np.vecdot(raised, raised))[:, None]
+
+
+def search(space: Array, starts: Array) -> Array:
+    """Algorithm 6.2 from each row of coefficients in ``starts``: (n, m) unit vectors."""
     found = []
-    for coefficients in np.array_split(starts, math.ceil(n_starts * m * m / _ITERATE_ENTRIES)):
-        for _ in range(n_steps):
-            x = (coefficients @ space).reshape(-1, m, m)
-            value, u = _leading_pairs(x)
-            x += ((gamma - 1) * value[:, None] * u)[:, :, None] * u[:, None, :]
-            x = x.reshape(-1, m * m)
-            coefficients = x @ space.T / np.linalg.norm(x, axis=1, keepdims=True)
-        found.append(_leading_pairs((coefficients @ space).reshape(-1, m, m))[1])
+    n_batches = math.ceil(len(starts) * space.shape[1] / _ITERATE_ENTRIES)
+    for batch in np.array_split(starts, n_batches):
+        x = elements(space, batch)
+        for _ in range(N_STEPS):
+            x = elements(space, ascend(space, x, *leading_pairs(x)))
+        found.append(leading_pairs(x)[1])
     return np.concatenate(found)
 
 
@@ -123,4 +126,5 @@ def identify(
     (9.1) is a mean, so with that many starts a direction is often missing from the answer.
     """
     space = hessian_space(sample_hessians(f, sphere_points(rng, n_hessians or m, m)))
-    return cluster(search(space, rng, n_starts or math.ceil(coupon_starts(m))), m)
+    starts = sphere_points(rng, n_starts or math.ceil(coupon_starts(m)), len(space))
+    return cluster(search(space, starts), m)

@@ -1,0 +1,81 @@
+"""What the studies of time share: one measured run of `identify`."""
+
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ridgedask
+from workflows._common import Command, Row, dgemm_gflops, workers_client
+
+ORACLES = click.Choice(["gradient", "values"])
+
+
+def scratch_option(function: Command) -> Command:
+    return click.option(
+        "--scratch",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="Where each run's store lives until it ends; workers must see it.  [default: --out]",
+    )(function)
+
+
+def timed_identify(
+    network: Any, oracle: str, scratch: Path, **options: Any
+) -> tuple[ridgedask.Result, float]:
+    """A run into a new store, and its seconds. A resumed run would look faster than it is."""
+    gradient = network.gradient if oracle == "gradient" else None
+    with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as store:
+        start = time.perf_counter()
+        result = ridgedask.identify(
+            network, network.directions.shape[1], gradient=gradient, store=store, **options
+        )
+        return result, time.perf_counter() - start
+
+
+def warm_up(scratch: Path, **options: Any) -> None:
+    """Pay for imports, here and on workers, before anything is timed."""
+    timed_identify(ridgedask.random_network(3, epsilon=0.3), "gradient", scratch, **options)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A network of FVD section 9 with ε = 1, and how to identify it."""
+
+    m: int
+    oracle: str
+    scratch: Path
+    svd: str = "tsqr"
+    workers: int | None = None
+    memory_limit: str | None = None
+    cluster: str | None = None
+    quick: bool = False
+
+    def measure(self) -> tuple[Row, dict[str, Row]]:
+        """The figures of the whole run, and of each stage. Starting workers is not timed."""
+        network = ridgedask.random_network(self.m)
+        with workers_client(self.workers, self.memory_limit, self.cluster, self.scratch) as client:
+            if not self.quick:
+                warm_up(self.scratch, client=client)
+            rate = dgemm_gflops(client, size=300 if self.quick else 2000)
+            limit = self.memory_limit if client is None else None
+            result, seconds = timed_identify(
+                network, self.oracle, self.scratch, client=client, svd=self.svd, memory_limit=limit
+            )
+        errors = ridgedask.direction_errors(result.directions, network.directions)
+        return {
+            "seconds": seconds,
+            "dgemm_gflops": rate,
+            "dgemm_tflop": seconds * rate / 1000,
+            "worst_error": float(errors.max()),
+            "verified": result.verified,
+        }, result.stages
+
+    def measure_afresh(self) -> tuple[Row, dict[str, Row]]:
+        """`measure` in a new process, whose peak memory owes nothing to an earlier case."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(self.measure).result()
