@@ -1,0 +1,100 @@
+"""Cells of text as numbers, with a decimal point or a decimal comma, but never by a guess."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._numerics import Array
+
+_SHOWN_CELLS = 10
+# Fortran writes 1.5D+02, and typeset tables have a minus sign of their own.
+_SPELLINGS = str.maketrans({"D": "e", "d": "e", "E": "e", "\N{MINUS SIGN}": "-"})
+_PLAIN = re.compile(r"[+-]?(?:\d+(?P<mark>[.,])?\d*|(?P<first>[.,])\d+)(?:e[+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<group>[.,'’ \xa0\u202f])\d{3}(?:(?P=group)\d{3})*"
+    r"(?:(?!(?P=group))(?P<mark>[.,])\d+)?",
+    re.ASCII,
+)
+_OTHER_MARK = {".": ",", ",": "."}
+_FOREIGN = re.compile(r"[^-+.\deE ]", re.ASCII)
+
+
+def is_number(cell: str) -> bool:
+    text = cell.strip().translate(_SPELLINGS)
+    return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+@dataclass
+class Cells:
+    """Converts a file's cells, and keeps what it needs to complain at the end.
+
+    A cell such as 1,234 could have a decimal mark or a thousands separator. It is read as the
+    first, which `check` accepts if some other cell, such as 0,5, proves that mark.
+    """
+
+    decimal: str | None  # the user's word on the mark
+    point_is_usual: bool  # in this kind of file, so that it needs no proof
+    _problems: list[tuple[int, str]] = field(default_factory=list)
+    _count: int = 0
+    _examples: dict[str, str] = field(default_factory=dict)  # of each mark
+    _proven: set[str] = field(default_factory=set)
+
+    def complain(self, row: int, text: str) -> None:
+        self._count += 1
+        self._problems = sorted([*self._problems, (row, text)], key=lambda item: item[0])
+        del self._problems[_SHOWN_CELLS:]
+
+    def _number(self, cell: str, row: int, name: str) -> float:
+        text = cell.strip().translate(_SPELLINGS)
+        plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
+        mark = plain and (plain["mark"] or plain["first"])
+        if grouped and (not plain or self.decimal not in (None, mark)):
+            mark = grouped["mark"] or _OTHER_MARK.get(grouped["group"])
+            text, plain = text.replace(grouped["group"], ""), None
+        elif not plain:
+            what = f"{cell.strip()!r:.40} is not a number" if text else "the cell is empty"
+            self.complain(row, f"column {name}: {what}")
+            return math.nan
+        if mark and self.decimal not in (None, mark):
+            self.complain(
+                row, f"column {name}: {cell!r:.40} goes against --decimal {self.decimal!r}"
+            )
+        elif mark:
+            if mark not in self._examples:
+                self._examples[mark] = f"{cell.strip()!r:.40} in row {row}, column {name}"
+            if not (plain and grouped):
+                self._proven.add(mark)
+        if not math.isfinite(value := float(text.replace(",", "."))):
+            self.complain(row, f"column {name}: {cell!r:.40} is too large")
+        return value
+
+    def convert(self, cells: Array, rows: Array, name: str) -> Array:
+        """One column's ``cells``, which stand in those ``rows`` of the file."""
+        if "." in self._proven and not _FOREIGN.search("".join(cells)):
+            with suppress(ValueError):  # the usual case, at the speed of C
+                if np.isfinite(values := cells.astype(float)).all():
+                    return values
+        return np.array([self._number(*cell, name) for cell in zip(cells, rows, strict=True)])
+
+    def check(self, source: str) -> None:
+        if self._count:
+            lines = [f"  row {row}, {text}" for row, text in self._problems]
+            if self._count > len(lines):
+                lines.append(f"  and {self._count - len(lines):,} more")
+            raise UsageError("\n".join([f"{source} has cells that cannot be used:", *lines]))
+        if len(self._examples) > 1:
+            raise UsageError(
+                f"{source} mixes decimal points ({self._examples['.']}) and decimal commas "
+                f"({self._examples[',']}). If one mark separates thousands, name the other with "
+                "--decimal."
+            )
+        for mark, example in self._examples.items():
+            if not (self.decimal or mark in self._proven or (mark == "." and self.point_is_usual)):
+                raise UsageError(
+                    f"In {source}, {mark!r} may be a decimal mark or a thousands separator, as in "
+                    f"{example}. Name the decimal mark with --decimal."
+                )

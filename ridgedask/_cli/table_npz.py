@@ -1,0 +1,60 @@
+"""A .npz file as a table: a vector is a column, and a matrix `x` is the columns x0, x1, …"""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._numerics import Array
+
+
+@dataclass(frozen=True)
+class NpzTable:
+    path: Path
+    names: list[str]
+    has_header: bool  # a lone matrix names nothing
+    columns: list[Array]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = {name: np.asarray(archive[name]) for name in archive.files}
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise UsageError(f"{path} cannot be read as a .npz file of numbers: {error}") from error
+        names, columns = [], []
+        for name, array in arrays.items():
+            if array.ndim == 1 or array.shape[1:] == (1,):
+                names.append(name)
+                columns.append(array.ravel())
+            elif array.ndim == 2:
+                names += [f"{name}{j}" for j in range(array.shape[1])]
+                columns += list(array.T)
+            elif array.ndim > 2:
+                raise UsageError(f"{name!r} in {path} has shape {array.shape}: it is no table.")
+        if not columns:
+            raise UsageError(f"{path} holds no vector or matrix.")
+        return cls(path, names, len(arrays) > 1 or len(columns) == 1, columns)
+
+    def read(self, columns: Sequence[int]) -> Array:
+        first = columns[0]
+        for j in columns:
+            name, values = self.names[j], self.columns[j]
+            if values.dtype.kind not in "biuf":
+                raise UsageError(f"{name!r} in {self.path} holds {values.dtype}, not real numbers.")
+            if len(values) != len(self.columns[first]):
+                raise UsageError(
+                    f"In {self.path}, {name!r} has {len(values):,} rows and "
+                    f"{self.names[first]!r} has {len(self.columns[first]):,}."
+                )
+            if len(bad := np.flatnonzero(~np.isfinite(values))):
+                raise UsageError(
+                    f"{self.path}, row {bad[0]} (counting from 0), column {name!r}: "
+                    f"{values[bad[0]]} is not a finite number. That column has {len(bad):,} such."
+                )
+        return np.column_stack([self.columns[j] for j in columns]).astype(float)

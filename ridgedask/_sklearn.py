@@ -1,0 +1,70 @@
+"""`fit` as a scikit-learn regressor. Only this module needs scikit-learn."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ridgedask._numerics import Array
+from ridgedask._pipeline.fit import fit
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "RidgeSumRegressor needs scikit-learn 1.6 or later: pip install 'ridgedask[sklearn]'."
+    ) from error
+
+
+class RidgeSumRegressor(RegressorMixin, BaseEstimator):
+    """y ≈ offset + linear·x + Σ gᵢ(aᵢ·x), by `ridgedask.fit`, whose arguments these are.
+
+    An integer ``random_state`` is ``fit``'s seed.
+
+    Attributes
+    ----------
+    result_ : the `ridgedask.Result`, with the profiles, the held-out R² and the verdict.
+    directions_ : (n_ridges_, n_features_in_) unit rows aᵢ.
+    n_ridges_ : as given, or as chosen by held-out error.
+    """
+
+    def __init__(
+        self,
+        n_ridges: int | None = None,
+        *,
+        density: str | Callable[[Array], Array] = "estimate",
+        polish: bool = True,
+        search_rows: int = 10_000,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_ridges = n_ridges
+        self.density = density
+        self.polish = polish
+        self.search_rows = search_rows
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2)
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        self.result_ = fit(
+            X,
+            y,
+            self.n_ridges,
+            density=self.density,
+            polish=self.polish,
+            search_rows=self.search_rows,
+            input_names=getattr(self, "feature_names_in_", None),
+            seed=seed,
+        )
+        self.directions_ = self.result_.directions
+        self.n_ridges_ = len(self.directions_)
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        return self.result_.predict(validate_data(self, X, reset=False))
