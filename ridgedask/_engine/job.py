@@ -12,11 +12,19 @@ Kernel = Callable[[slice, slice], Array]
 
 # With at least this many blocks, a crash loses about a twentieth of a job's queries or less.
 MIN_TILES = 24
-# From this cost a point on, f counts as slow, and its queries are worth a block's overhead.
-_SLOW_SECONDS = 1e-4
+# If a call on a few points takes this long, f is slow, and any query is worth a block's overhead.
+_SLOW_SECONDS = 5e-4
 # A block costs milliseconds to schedule and write, and must end well within a worker's lifetime.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.1, 20.0
 _FLOPS_PER_SECOND = 2e10
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds that f takes. Overheads only add to a timing, so the least one seen is kept."""
+
+    per_call: float = 0.0  # on a few points
+    per_query: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,14 +49,14 @@ class Job:
     def cost(self) -> int:
         return self.queries + self.gradient_queries
 
-    def chunks(self, slots: int, max_bytes: int, seconds_per_query: float) -> tuple[int, int]:
+    def chunks(self, slots: int, max_bytes: int, pace: Pace) -> tuple[int, int]:
         """The shape of a block, for ``slots`` tasks at a time."""
-        seconds = self.cost * seconds_per_query + self.flops / _FLOPS_PER_SECOND
+        seconds = self.cost * pace.per_query + self.flops / _FLOPS_PER_SECOND
         plenty = max(MIN_TILES, 4 * slots)
         wanted = max(
             min(plenty, seconds / _SHORTEST_BLOCK_SECONDS), seconds / _LONGEST_BLOCK_SECONDS
         )
-        if self.cost and seconds_per_query >= _SLOW_SECONDS:
+        if self.cost and pace.per_call >= _SLOW_SECONDS:
             wanted = max(wanted, plenty)
         down, across = (math.ceil(n / size) for n, size in zip(self.shape, self.tile, strict=True))
         tile_bytes = math.prod(self.tile) * np.dtype(self.dtype).itemsize

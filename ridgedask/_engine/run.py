@@ -7,19 +7,21 @@ blocks that are not intact, and ``remember`` only the records that are not there
 import hashlib
 import shutil
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from os import PathLike
 from typing import Any, TypeVar
 
-import dask
+import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
 from ridgedask._engine import tasks
-from ridgedask._engine.job import Job
+from ridgedask._engine.job import Job, Pace
 from ridgedask._engine.journal import Journal, Observer
 from ridgedask._engine.scheduler import BASE_MEMORY, Scheduler
 from ridgedask._errors import DamagedChunkError, ResourceError
@@ -59,7 +61,7 @@ class Run:
         self.store, self.seed, self.resources = store, seed, resources
         self.scheduler = Scheduler(resources)
         self.journal = Journal(store, observer)
-        self.seconds_per_query = 0.0
+        self.pace = Pace()
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.journal.stage(name)
@@ -135,7 +137,7 @@ class Run:
     def chunks(self, job: Job) -> tuple[int, int]:
         capacity = self.scheduler.capacity()
         max_bytes = self.resources.chunk_size or chunk_bytes(capacity.task_memory)
-        return job.chunks(capacity.slots, max_bytes, self.seconds_per_query)
+        return job.chunks(capacity.slots, max_bytes, self.pace)
 
     def fill(self, job: Job, chunks: tuple[int, int] | None = None) -> Blocks:
         """Run ``job`` on Dask into the store, skipping the blocks that are already intact."""
@@ -175,23 +177,37 @@ class Run:
         return [index for index, good in zip(indices, intact, strict=True) if not good]
 
     def _compute(self, job: Job, blocks: Blocks, missing: list[Index]) -> None:
+        """Build the job as a Dask array with the store's chunks, and write the missing ones."""
         label, token = self._label(), uuid.uuid4().hex
-        kernel = self.scheduler.share(job.kernel, label)
-        handle = dask.delayed(blocks, name=f"{label}_inputs-0{token}", traverse=False)
-        fill_block = dask.delayed(tasks.fill_block, name=f"fill-{token}")
-        graph = [
-            fill_block(kernel, handle, job.tile, index, dask_key_name=(f"{label}-{token}", *index))
-            for index in missing
-        ]
+        samples = da.map_blocks(
+            tasks.compute_block,
+            self.scheduler.share(job.kernel, label),
+            blocks,
+            job.tile,
+            chunks=da.core.normalize_chunks(blocks.chunks, blocks.shape),
+            meta=np.empty((0, 0), blocks.dtype),
+            name=f"{label}_samples-{token}",
+        )
+        stored = samples.map_blocks(
+            tasks.store_block,
+            blocks,
+            chunks=(1, 1),
+            meta=np.empty((0, 0), int),
+            name=f"{label}-{token}",
+        ).to_delayed()
 
-        def arrived(receipt: tasks.Receipt) -> None:
+        def arrived(peak: Array) -> None:
             on_worker = self.scheduler.client is not None
-            self.journal.advance(done=1, worker_memory=receipt.peak_memory * on_worker)
+            self.journal.advance(done=1, worker_memory=peak.item() * on_worker)
 
-        receipts = self.scheduler.compute(graph, arrived)
+        start = time.perf_counter()
+        self.scheduler.compute([stored[index] for index in missing], arrived)
         if job.cost:
-            queries = job.cost * len(missing) / len(blocks.indices())
-            self.seconds_per_query = sum(receipt.seconds for receipt in receipts) / queries
+            busy = min(len(missing), self.scheduler.capacity().slots) * (
+                time.perf_counter() - start
+            )
+            seconds = busy / (job.cost * len(missing) / stored.size)
+            self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds))
 
 
 @contextmanager

@@ -3,24 +3,17 @@
 import functools
 import pickle
 import sys
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._engine.job import Kernel
-from ridgedask._engine.memory import PeakMemory, keep_freed_memory
+from ridgedask._engine.memory import keep_freed_memory, take_peak, watching
 from ridgedask._errors import RidgeDaskError, TargetError
+from ridgedask._numerics import Array
 from ridgedask._store.blocks import Blocks, Index
-
-
-@dataclass(frozen=True)
-class Receipt:
-    seconds: float  # in the kernel
-    peak_memory: int  # of the process that ran it
 
 
 @functools.lru_cache(maxsize=1)
@@ -46,26 +39,31 @@ def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
     return unwrap(payload)(*arguments)
 
 
-def fill_block(
-    payload: Kernel | bytes, blocks: Blocks, tile: tuple[int, int], index: Index
-) -> Receipt:
-    """Compute one block tile by tile and store it. Only the receipt goes back through Dask."""
-    with PeakMemory() as peak:
+def compute_block(
+    payload: Kernel | bytes, blocks: Blocks, tile: tuple[int, int], block_id: Index
+) -> Array:
+    """One block of a job's Dask array, tile by tile."""
+    with watching():
         kernel = unwrap(payload)
-        rows, columns = blocks.region(index)
+        rows, columns = blocks.region(block_id)
         values = np.empty((rows.stop - rows.start, columns.stop - columns.start), blocks.dtype)
-        start = time.perf_counter()
         for i in range(0, values.shape[0], tile[0]):
             for j in range(0, values.shape[1], tile[1]):
                 values[i : i + tile[0], j : j + tile[1]] = kernel(
                     slice(rows.start + i, min(rows.start + i + tile[0], rows.stop)),
                     slice(columns.start + j, min(columns.start + j + tile[1], columns.stop)),
                 )
-        seconds = time.perf_counter() - start
-        if not np.isfinite(values).all():
-            raise RidgeDaskError(
-                f"Block {index} of {blocks.path.name} overflowed {blocks.dtype}. Scale f so that "
-                "its values are nearer to 1."
-            )
-        blocks.write(index, values)
-    return Receipt(seconds, peak.bytes)
+    return values
+
+
+def store_block(values: Array, blocks: Blocks, block_id: Index) -> Array:
+    """Dask fuses this with `compute_block`, so a block never leaves its task. What comes back
+    is the peak memory of the process, as a 1×1 array."""
+    if not np.isfinite(values).all():
+        raise RidgeDaskError(
+            f"Block {block_id} of {blocks.path.name} overflowed {blocks.dtype}. Scale f so that "
+            "its values are nearer to 1."
+        )
+    with watching():
+        blocks.write(block_id, values)
+    return np.full((1, 1), take_peak())

@@ -25,9 +25,16 @@ class ProfileFit:
     score: float  # generalised cross-validation
 
 
+def crowd_ends(even: Array) -> Array:
+    """Evenly spaced points of [−1, 1], moved a little toward the ends, where splines need more."""
+    return 0.7 * even + 0.3 * np.sin(np.pi / 2 * even)
+
+
 def _fit(start: Array, end: Array, increments: Array, reach: float, size: int) -> ProfileFit:
     degree = min(DEGREE, size - 1)
-    knots = np.pad(np.linspace(-reach, reach, size - degree + 1), degree, mode="edge")
+    # Not-a-knot ends: a knot for each coefficient's worth of data keeps the fit stable there.
+    inner = crowd_ends(np.linspace(-1, 1, size))[(DEGREE + 1) // 2 : -(DEGREE + 1) // 2]
+    knots = reach * np.pad(inner, degree + 1, constant_values=(-1, 1))
     n, points = len(start), np.clip(np.concatenate([end, start]), -reach, reach)
     values = BSpline.design_matrix(points, knots, degree)
     if size <= _DENSE:

@@ -17,8 +17,11 @@ NODES = chebyshev.chebpts1(12)
 _DEGREE = 7
 # From one length to the next, a kink's residual falls 8 times or more, and noise does not fall.
 _LEVEL = 3.0
-# A fit is good if its residual is noise, or this far below the curvature, which no kink allows.
-_RESOLVED = 1e-4
+# A residual that is not noise must be this far below the curvature to show that f is smooth,
+# which no kink allows, and this far for the fit's derivatives to have the right size.
+_SMOOTH, _USABLE = 1e-4, 1e-2
+# Near the ends of a segment, a fit's high derivatives are mostly amplified residual.
+_INNER = np.abs(NODES) < 0.7
 _SIGNIFICANT = 5.0
 
 
@@ -54,7 +57,11 @@ class LineFits:
         # Rounded output stands still on short lines, which then say nothing about its noise.
         moving = (np.diff(self.values, axis=-1) != 0).mean(axis=(0, 2)) > 0.5
         levels = rms(self.residual, axis=0)[moving] if moving.any() else np.zeros(1)
-        level = np.flatnonzero(levels[:-1] < _LEVEL * levels[1:])
+        # A ridge that is much narrower than two lines looks the same on both, but is no noise.
+        small = levels[:-1] < _USABLE * rms(self.bend[:, 0])
+        level = np.flatnonzero((levels[:-1] < _LEVEL * levels[1:]) & small)
+        if not level.size and len(levels) > 1 and levels[-2] < _LEVEL * levels[-1]:
+            level = np.array([len(levels) - 2])
         noise = rms(levels[level[0] : level[0] + 2]) if level.size else levels[-1]
         return max(float(noise), rounding, 1e-300)
 
@@ -63,10 +70,12 @@ class LineFits:
 
     def derivative_sizes(self, noise: float) -> Array | None:
         """RMS derivatives of orders 2, 3 and 4, or None if no line is smoothly curved."""
-        good = self.residual <= np.maximum(3 * noise, _RESOLVED * self.bend)
-        curved = good & self.is_bent(noise)
-        lines = np.flatnonzero(curved.any(axis=1))
+        smooth, usable = (
+            self.is_bent(noise) & (self.residual <= np.maximum(3 * noise, share * self.bend))
+            for share in (_SMOOTH, _USABLE)
+        )
+        lines = np.flatnonzero(smooth.any(axis=1))
         if not lines.size:
             return None
-        longest = curved[lines].argmax(axis=1)
-        return np.array([rms(self.derivative(order)[lines, longest]) for order in (2, 3, 4)])
+        longest = usable[lines].argmax(axis=1)
+        return np.array([rms(self.derivative(n)[lines, longest][:, _INNER]) for n in (2, 3, 4)])

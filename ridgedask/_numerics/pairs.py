@@ -20,6 +20,7 @@ class PairEquations:
         self.own = np.zeros((m, m))  # the diagonal entry for Eᵢⱼ
         self.cross = np.zeros((m, m))
         self.right = np.zeros((m, m))
+        self._squares, self._count = 0.0, 0
 
     def add(self, p: Array, q: Array, measured: Array) -> None:
         """One equation p[i,j]·Eᵢⱼ + q[i,j]·Eⱼᵢ = measured[i,j] for each ordered pair (i, j)."""
@@ -27,6 +28,17 @@ class PairEquations:
         mixed = p * q
         self.cross += mixed + mixed.T
         self.right += p * measured + (q * measured).T
+        real = (p != 0) | (q != 0)
+        np.fill_diagonal(real, False)
+        self._squares += float(np.sum(measured[real] ** 2))
+        self._count += int(real.sum())
+
+    def residual(self, correction: Array) -> float | None:
+        """The noise of an equation as the fit shows it; None with too few equations to spare."""
+        spare = self._count - correction.size + len(correction)
+        if spare < max(10, correction.size):
+            return None
+        return float(np.sqrt(max(self._squares - np.sum(correction * self.right), 0) / spare))
 
     def solve(self, noise: float) -> tuple[Array, Array]:
         """E and the variance of its entries, if each equation has this noise.

@@ -62,7 +62,9 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     if settings.refine and found.refinable and dim > 1:
         reserve = profiles.expected_cost(target.domain, probe, m) + last
         refined = refine(run, target, probe, found.directions, reserve)
-    accuracy = min(found.error / 100, 1e-4) if refined.floor is None else 0.0
+    accuracy = (
+        min(found.error / 100, 1e-4) if refined.floor is None else np.median(refined.floor) / 2
+    )
     independent = m <= dim and np.linalg.matrix_rank(refined.directions, 1e-6) == m
     find = profiles.find_profiles if independent else find_wide_profiles
     fitted = find(run, target, probe, refined.directions, accuracy, last)

@@ -18,14 +18,14 @@ from ridgedask._numerics.directions import dual_basis
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target, batch_size
 
-N_UNIFORM, _N_OUTER = 160, 48
+N_UNIFORM = 160
 # Gauges of a base point, of the step along a ridge, and of the step across it.
 _BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
 
 
 @dataclass(frozen=True)
 class Evidence:
-    points: Array  # (n, d): N_UNIFORM uniform ones, then some far out along the ridges
+    points: Array  # (n, d): N_UNIFORM uniform ones, then some out to both ends of each ridge
     observed: Array  # (n,) f there
     mixed: Array  # (m, p) mixed differences of f − model
     start: Array  # (m, p) âᵢ·z before the step along ridge i
@@ -37,8 +37,12 @@ def _n_tests(m: int) -> int:
     return min(24, max(8, 240 // m))
 
 
+def _n_outer(m: int) -> int:
+    return max(48, 2 * m)
+
+
 def cost(m: int) -> int:
-    return N_UNIFORM + _N_OUTER + _n_tests(m) * (3 * m + 1)
+    return N_UNIFORM + _n_outer(m) + _n_tests(m) * (3 * m + 1)
 
 
 def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
@@ -54,11 +58,10 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
     (m, dim), n = directions.shape, _n_tests(len(directions))
     rng, tag = run.rng("verdict"), digest(directions)
 
-    outward = domain.extreme(
-        directions[rng.permutation(np.arange(max(m, _N_OUTER)) % m)[:_N_OUTER]]
-    )
-    shares = rng.choice([-1, 1], (_N_OUTER, 1)) * rng.uniform(0.3, 1, (_N_OUTER, 1))
-    outer = shares * outward + (1 - np.abs(shares)) * domain.sample(rng, _N_OUTER)
+    n_outer = _n_outer(m)
+    outward = np.resize(domain.extreme(np.vstack([directions, -directions])), (n_outer, dim))
+    shares = np.minimum(1, rng.uniform(0.3, 1.3, (n_outer, 1)))
+    outer = shares * outward + (1 - shares) * domain.sample(rng, n_outer)
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
 
     # A step along a dual vector moves no other ridge, so the model's mixed difference is zero.

@@ -26,11 +26,17 @@ def gradients_cost(m: int, rough: bool) -> int:
 
 
 def correct_from_gradients(
-    run: Run, name: str, target: Target, probe: Probe, directions: Array, rough: bool
+    run: Run,
+    name: str,
+    rng: np.random.Generator,
+    target: Target,
+    probe: Probe,
+    directions: Array,
+    rough: bool,
 ) -> Correction:
     assert probe.gradient_noise is not None
     (m, dim), n = directions.shape, _n_bases(rough)
-    steps = LongSteps.draw(run.rng(name), target, probe, directions, n)
+    steps = LongSteps.draw(rng, target, probe, directions, n)
     dual = steps.axes[:m]
     # One central difference along all the dual vectors at once gives every gⱼ″.
     along_all = dual.sum(axis=0)
@@ -49,7 +55,7 @@ def correct_from_gradients(
     blocks = run.fill(Job(name, (amounts.size, dim), tile, kernel, 0, amounts.size))
 
     noise, lengths = math.sqrt(2) * probe.gradient_noise, np.linalg.norm(dual, axis=1)
-    equations, weight, right = PairEquations(m), np.ones((m, 1)), np.zeros((m, dim - m))
+    equations, weight, right = PairEquations(m), *np.zeros((2, m, dim - m))
     for base in range(n):
         gradients = blocks.read(slice(base * (m + 3), (base + 1) * (m + 3)))
         products = (gradients[:m] - gradients[-1]) @ steps.axes.T / noise
@@ -59,4 +65,4 @@ def correct_from_gradients(
         equations.add(changes / lengths, coupling / lengths, products[:, :m] / lengths)
         weight += changes**2
         right += changes * products[:, m:]
-    return steps.correction(equations, 1.0, right / weight, (dim - m) / weight[:, 0])
+    return steps.correction(equations, weight, right)

@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
+from ridgedask._engine.job import Pace
 from ridgedask._engine.run import Run
 from ridgedask._errors import StoreError, TargetError
 from ridgedask._numerics import Array
@@ -13,8 +14,8 @@ from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target
 
-# Two calls: the first wakes f up, and the second is timed.
-_FIRST_CALL, N_POINTS = 2, 7
+# Several calls, which are timed too: the first may have to wake f up.
+_CALLS, N_POINTS = 3, 9
 # Two draws of the noise differ by √2 deviations; this leaves room for a poor estimate of it.
 _DEVIATIONS = 10.0
 # Another machine's BLAS rounds differently.
@@ -28,13 +29,16 @@ class Fingerprint:
 
 def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
     def timed() -> tuple[Array, float]:
-        first = query(points[:_FIRST_CALL])
-        start = perf_counter()
-        rest = query(points[_FIRST_CALL:])
-        return np.concatenate([first, rest]), (perf_counter() - start) / len(rest)
+        values, seconds = [], []
+        for batch in np.array_split(points, _CALLS):
+            start = perf_counter()
+            values.append(query(batch))
+            seconds.append(perf_counter() - start)
+        return np.concatenate(values), min(seconds)
 
     values, seconds = run.scheduler.call(timed, "probe")
-    run.seconds_per_query = max(run.seconds_per_query, seconds)
+    if seconds > run.pace.per_call:
+        run.pace = Pace(seconds, seconds * _CALLS / N_POINTS)
     return values
 
 

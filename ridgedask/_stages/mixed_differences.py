@@ -20,9 +20,8 @@ from ridgedask._numerics.pairs import PairEquations, trusted
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target
 
-N_BASES = 8
-# Gauges of a base point and of each of its two steps.
-_BASE, _STEP = 0.5, 0.25
+# Gauge of the base points. The rest of the domain is left to the steps.
+_BASE = 0.5
 # Points on each line: both ends of the step, and a central difference around each.
 _LINE_POINTS = 5
 
@@ -31,6 +30,7 @@ _LINE_POINTS = 5
 class Correction:
     delta: Array  # (m, d), to add to the directions
     noise: Array  # (m,) the length that noise alone would give each row of it
+    excess: float  # the equations' residual over that noise, or 1 if it is no larger or unknown
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,22 @@ class LongSteps:
             span, rest = np.vsplit(scipy.linalg.qr(directions.T)[0].T, [m])
             axes = np.vstack([axes, rest])
         shrink = probe.shrink(rng, n, domain.gain(span))
-        sizes = rng.choice([-_STEP, _STEP], (n, dim)) * rng.uniform(0.5, 1, (n, dim))
-        sizes[:, :m] *= shrink
         bases = _BASE * shrink * domain.sample(rng, n, span)
-        return cls(directions, axes, bases, sizes / domain.gauge(axes))
+        signs = rng.choice([-1.0, 1.0], (n, dim))
+        # The domain is convex, so two steps fit if each one fits twice.
+        rooms = [domain.room(z, sign[:, None] * axes) for z, sign in zip(bases, signs, strict=True)]
+        sizes = signs * rng.uniform(0.3, 0.5, (n, dim)) * rooms
+        sizes[:, :m] *= shrink
+        return cls(directions, axes, bases, sizes)
 
-    def correction(
-        self, equations: PairEquations, noise: float, outside: Array, spread: Array
-    ) -> Correction:
-        """Solve, and add the part ``outside`` the span (m, d − m), whose squared noise is ``spread``."""
-        mixing, variances = equations.solve(noise)
+    def correction(self, equations: PairEquations, weight: Array, right: Array) -> Correction:
+        """Solve equations that are scaled to unit noise. Outside the span, each component of the
+        correction (m, d − m) has the normal equation weight · component = right."""
+        mixing, variances = equations.solve(1.0)
+        outside = right / (weight + 1)  # the 1 is the prior: no direction is off by more
         delta = trusted(mixing) @ self.directions + outside @ self.axes[len(mixing) :]
-        return Correction(delta, np.sqrt(variances.sum(axis=1) + spread))
+        noise = np.sqrt(variances.sum(axis=1) + np.sum(1 / (weight + 1), axis=1))
+        return Correction(delta, noise, max(1.0, equations.residual(mixing) or 1.0))
 
 
 def _partners(m: int, dim: int) -> Array:
@@ -72,9 +76,14 @@ def _partners(m: int, dim: int) -> Array:
     return np.hstack([others, np.tile(np.arange(m, dim), (m, 1))])
 
 
+def _n_bases(rough: bool) -> int:
+    return 16 if rough else 8
+
+
 def values_cost(m: int, dim: int, rough: bool) -> int:
     pairs = m * (m // 2 + dim - m)
-    return N_BASES * (_LINE_POINTS * m + dim - m + 1) + pairs * (N_BASES if rough else 2)
+    n = _n_bases(rough)
+    return n * (_LINE_POINTS * m + dim - m + 1) + pairs * (n if rough else 2)
 
 
 def _lines(
@@ -114,16 +123,22 @@ def _best_two(steps: LongSteps, changes: Array, partners: Array) -> Array:
 
 
 def correct_from_values(
-    run: Run, name: str, target: Target, probe: Probe, directions: Array, rough: bool
+    run: Run,
+    name: str,
+    rng: np.random.Generator,
+    target: Target,
+    probe: Probe,
+    directions: Array,
+    rough: bool,
 ) -> Correction:
     """Without noise, two equations settle a pair; with it, all the bases are averaged."""
-    m, dim = directions.shape
-    steps = LongSteps.draw(run.rng(name), target, probe, directions, N_BASES)
+    (m, dim), n = directions.shape, _n_bases(rough)
+    steps = LongSteps.draw(rng, target, probe, directions, n)
     short = 2 * probe.gradient_step(central=True).length / math.sqrt(dim)
     at_base, after_step, changes = _lines(run, f"{name}-lines", target, steps, short)
     partners = _partners(m, dim)
     if rough:
-        chosen = np.broadcast_to(np.arange(N_BASES, dtype=np.int8), (*partners.shape, N_BASES))
+        chosen = np.broadcast_to(np.arange(n, dtype=np.int8), (*partners.shape, n))
     else:
         chosen = _best_two(steps, changes, partners)
     base_of = chosen.reshape(m, -1)
@@ -155,4 +170,4 @@ def correct_from_values(
         equations.add(*square)
         weight += p[:, m // 2 :] ** 2
         right += (p * measured)[:, m // 2 :]
-    return steps.correction(equations, 1.0, right / (weight + 1), np.sum(1 / (weight + 1), axis=1))
+    return steps.correction(equations, weight, right)

@@ -6,16 +6,18 @@ from ridgedask._engine.job import Job
 from ridgedask._engine.run import Run
 from ridgedask._errors import TargetError, Unidentifiable
 from ridgedask._numerics import Array
+from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.noise import HALF_LENGTHS, NODES, LineFits, rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._stages import identity
+from ridgedask._stages.stencil import axis_job
 from ridgedask._targets.target import Target
 
 # How far from the centre each line passes. The first finds ridges that saturate in a wide domain.
 _OFFSETS = np.array([1e-3, 0.1, 0.3, 0.5])
 _SHAPE = (len(_OFFSETS), len(HALF_LENGTHS), len(NODES))
-_SEGMENTS = _SHAPE[0] * _SHAPE[1]
-N_QUERIES = _SEGMENTS * len(NODES)
+_TABLE, _TILE = (_SHAPE[0] * _SHAPE[1], len(NODES)), (1, len(NODES))
+N_QUERIES = _TABLE[0] * _TABLE[1]
 # Differentiating the fit of a segment multiplies its residual by about this, over its length;
 # the rest is margin.
 _SLOPE_AMPLIFICATION = 100.0
@@ -30,6 +32,9 @@ class _Lines:
         self.vectors /= domain.gauge(self.vectors)[:, None]
         self.spread = float(rms(np.linalg.norm(self.vectors, axis=1)))
 
+    def aim(self, direction: Array) -> None:
+        self.vectors[:] = direction / self.target.domain.gauge(direction)
+
     def _points(self, segments: slice) -> tuple[int, Array]:
         line, length = divmod(segments.start, len(HALF_LENGTHS))
         return line, self.centers[line] + np.outer(HALF_LENGTHS[length] * NODES, self.vectors[line])
@@ -40,6 +45,10 @@ class _Lines:
     def slopes(self, segments: slice, _: slice) -> Array:
         line, points = self._points(segments)
         return self.target.gradients(points) @ self.vectors[line]
+
+
+def _measure(run: Run, job: Job) -> LineFits:
+    return LineFits.of(run.fill(job).read().reshape(_SHAPE))
 
 
 def _check_gradient(values: LineFits, noise: float, slopes: LineFits) -> None:
@@ -62,8 +71,8 @@ def _check_gradient(values: LineFits, noise: float, slopes: LineFits) -> None:
 def _no_curvature(fits: LineFits, noise: float) -> str:
     if not fits.is_bent(noise).any():
         return (
-            f"No curvature: f is constant or linear to within its noise of {noise:.1e}, so it has "
-            "no ridge directions to find."
+            f"No curvature: along the lines tried, f is constant or linear to within its noise of "
+            f"{noise:.1e}. It shows no ridge directions."
         )
     return (
         "No curvature: f bends only at kinks or jumps, as a ReLU network does, or faster than its "
@@ -71,22 +80,35 @@ def _no_curvature(fits: LineFits, noise: float) -> str:
     )
 
 
+def _along_gradient(run: Run, target: Target, noise: float) -> Array | None:
+    """Random lines see a ridge's curvature divided by d, which noise may hide. Lines along the
+    gradient see all of it. The sizes are scaled back to those of one ridge on random lines."""
+    dim, lines = target.domain.dim, _Lines(run, target)
+    axes = axis_job("probe-axes", target, Frame(None, np.ones(dim)), np.zeros((1, dim)), True)
+    gradient = np.subtract(*run.fill(axes).read().reshape(2, dim))
+    if not gradient.any():
+        return None
+    lines.aim(gradient / np.abs(gradient).max())
+    job = Job("probe-aimed", _TABLE, _TILE, lines.values, queries=N_QUERIES)
+    sizes = _measure(run, job).derivative_sizes(noise)
+    seen = lines.spread / np.linalg.norm(lines.vectors[0]) / np.sqrt(dim)
+    return None if sizes is None else sizes * seen ** np.arange(2, 5)
+
+
 def probe_target(run: Run, target: Target) -> Probe:
     lines = _Lines(run, target)
-    shape, tile = (_SEGMENTS, len(NODES)), (1, len(NODES))
-
-    def measure(job: Job) -> LineFits:
-        return LineFits.of(run.fill(job).read().reshape(_SHAPE))
 
     def compute() -> Probe:
-        fits = measure(Job("probe", shape, tile, lines.values, queries=N_QUERIES))
+        fits = _measure(run, Job("probe", _TABLE, _TILE, lines.values, queries=N_QUERIES))
         noise, gradient_noise = fits.noise(), None
         if (sizes := fits.derivative_sizes(noise)) is None:
+            sizes = _along_gradient(run, target, noise)
+        if sizes is None:
             raise Unidentifiable(_no_curvature(fits, noise))
         if target.gradient is not None:
-            job = Job("probe-gradient", shape, tile, lines.slopes, gradient_queries=N_QUERIES)
+            job = Job("probe-gradient", _TABLE, _TILE, lines.slopes, gradient_queries=N_QUERIES)
             try:
-                _check_gradient(fits, noise, slopes := measure(job))
+                _check_gradient(fits, noise, slopes := _measure(run, job))
             except TargetError:
                 run.discard(job.name)  # so that a mended gradient can resume
                 raise

@@ -16,7 +16,13 @@ from ridgedask._engine.run import Run, digest, random_stream
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._numerics import Array
 from ridgedask._numerics.directions import dual_basis
-from ridgedask._numerics.increments import DEGREE, OVERSAMPLING, ProfileFit, fit_increments
+from ridgedask._numerics.increments import (
+    DEGREE,
+    OVERSAMPLING,
+    ProfileFit,
+    crowd_ends,
+    fit_increments,
+)
 from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.domain import Domain
@@ -28,6 +34,7 @@ _FIRST_LEVEL, _LEVELS = 44, 6
 # Relative to a typical increment: more digits than this are not worth their queries.
 TOLERANCE = 2e-9
 _RIDGES_A_TASK = 100
+N_OFFSET = 24
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,11 @@ def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
     """Queries for profiles as wiggly as the probe suggests, and for the affine part."""
     pieces = 2.5 * probe.spread * math.sqrt(domain.dim) / probe.length_scale
     doublings = math.ceil(math.log2(OVERSAMPLING * (pieces + DEGREE) / _FIRST_LEVEL))
-    return 2 * m * _FIRST_LEVEL * 2 ** min(max(doublings, 0), _LEVELS - 1) + 2 * domain.dim + 1
+    return (
+        2 * m * (1 + _FIRST_LEVEL * 2 ** min(max(doublings, 0), _LEVELS - 1))
+        + 2 * domain.dim
+        + N_OFFSET
+    )
 
 
 @dataclass(frozen=True)
@@ -56,16 +67,15 @@ class _Level:
 
     @property
     def count(self) -> int:
-        return _FIRST_LEVEL << max(0, self.number - 1)
+        return _FIRST_LEVEL << self.number - 1 if self.number else _FIRST_LEVEL + 1
 
     def _segments(self, ridge: int) -> tuple[Array, Array]:
         domain, dual = self.target.domain, self.dual[ridge]
-        # Each level falls between the earlier ones; the sine crowds the ends, as splines need.
-        even = (
-            2 * np.arange(self.count) + (1 if self.number == 0 else 0.5 + 0.5**self.number)
-        ) / self.count - 1
-        shares = 0.7 * even + 0.3 * np.sin(np.pi / 2 * even)
-        starts = np.outer(shares, domain.extreme(self.directions[ridge]))
+        if self.number == 0:
+            even = np.linspace(-1, 1, self.count)
+        else:  # halfway between the earlier ones
+            even = np.linspace(-1, 1, 2 * self.count + 1)[1::2]
+        starts = np.outer(crowd_ends(even), domain.extreme(self.directions[ridge]))
         ahead, behind = domain.room(starts, dual), domain.room(starts, -dual)
         fractions = random_stream(self.seed, "profile", self.number).uniform(0.2, 1, self.count)
         return starts, starts + np.outer(np.where(ahead > behind, ahead, -behind) * fractions, dual)
@@ -101,7 +111,8 @@ def _fit_all(run: Run, tables: list[Array], reaches: Array, noise: float) -> lis
 def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
     """Fit the offset, and the slopes along the orthonormal rows of ``axes``, to what is left."""
     ends = 1 / target.domain.gauge(axes)
-    points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, np.zeros(target.domain.dim)])
+    anywhere = target.domain.sample(run.rng("offset"), N_OFFSET)
+    points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, anywhere])
     tile = (tile_length(len(points), longest=batch_size(target.domain.dim)), 1)
 
     def kernel(rows: slice, _: slice) -> Array:
@@ -109,8 +120,11 @@ def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> R
 
     job = Job(f"affine-{digest(model.directions)}", (len(points), 1), tile, kernel, len(points))
     left = run.fill(job).read()[:, 0] - model.predict(points)
-    ahead, behind = left[:-1].reshape(2, -1)
-    return replace(model, linear=(ahead - behind) / (2 * ends) @ axes, offset=float(left.mean()))
+    ahead, behind = left[:-N_OFFSET].reshape(2, -1)
+    linear = (ahead - behind) / (2 * ends) @ axes
+    return replace(
+        model, linear=linear, offset=float(np.mean(left[-N_OFFSET:] - anywhere @ linear))
+    )
 
 
 def affine_model(run: Run, target: Target) -> RidgeSum:
@@ -131,7 +145,7 @@ def find_profiles(
     with run.stage("profiles"):
         for number in range(_LEVELS):
             job = _Level(target, directions, dual, ridges, run.seed, number).job()
-            if number and not run.can_afford(run.unpaid(job) + reserve + 2 * (dim - m) + 1):
+            if number and not run.can_afford(run.unpaid(job) + reserve + 2 * (dim - m) + N_OFFSET):
                 break
             for ridge, row in zip(ridges, run.fill(job).read(), strict=True):
                 tables[ridge] = np.vstack([tables[ridge], row.reshape(-1, 3)])

@@ -19,8 +19,8 @@ _MAX_ROUNDS = 10
 _AT_FLOOR = 2.0
 # Newton's method does far better than this on a sum of ridges.
 _STALLED = 0.8
-# Noise at which a last digit stops being worth its queries, relative to the directions.
-_EXACT = 1e-13
+# An error below this is not worth another round.
+_EXACT = 1e-14
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,18 @@ class Refinement:
 
 def round_cost(m: int, dim: int, oracle: bool, rough: bool) -> int:
     return gradients_cost(m, rough) if oracle else values_cost(m, dim, rough)
+
+
+def _signal_share(sizes: Array, noise: Array) -> Array:
+    """Wiener's factor for each correction, so that one that is all noise is not made.
+
+    Near the noise, a single size says little; those directions share one estimate.
+    """
+    ratios = (sizes / noise) ** 2
+    near = ratios < 10
+    if near.any():
+        ratios[near] = ratios[near].mean()
+    return 1 - 1 / np.maximum(ratios, 1)
 
 
 def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: int) -> Refinement:
@@ -54,21 +66,21 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
                     f"needs max_queries of at least {run.journal.spent + cost + reserve:,}."
                 )
                 return Refinement(directions, None, note)
-            compute = partial(correct, run, name, target, probe, directions, rough)
+            compute = partial(
+                correct, run, name, run.rng("refine", number), target, probe, directions, rough
+            )
             correction = run.remember(name, Correction, compute)
             delta = correction.delta
             delta = delta - np.sum(delta * directions, axis=1, keepdims=True) * directions
             sizes, noise = np.linalg.norm(delta, axis=1), np.maximum(correction.noise, 1e-16)
-            size = float(rms(sizes / noise))
-            if rms(sizes) > _STALLED * previous_size and size > _AT_FLOOR:
-                return Refinement(previous if rms(sizes) > previous_size else directions, noise)
-
-            # Wiener's factor: a correction that is all noise is not made.
-            share = 1 - (noise / np.maximum(sizes, noise)) ** 2
+            floor = noise * min(correction.excess, _AT_FLOOR)
+            size, at_floor = float(rms(sizes)), rms(sizes / floor) <= _AT_FLOOR
+            if size > _STALLED * previous_size and not at_floor:
+                return Refinement(previous if size > previous_size else directions, floor)
+            share = _signal_share(sizes, noise * correction.excess)
             previous, directions = directions, unit_rows(directions + share[:, None] * delta)
-            contraction = float(rms(sizes)) / previous_size if number else 1.0
-            left = sizes * min(1.0, contraction)
-            if size <= _AT_FLOOR or rms(left / np.maximum(noise, _EXACT / 10)) <= 1:
+            left = sizes * (size / previous_size if number else 1.0)
+            if at_floor or rms(left / np.maximum(floor, _EXACT)) <= 1:
                 break
-            previous_size = float(rms(sizes))
-    return Refinement(directions, noise)
+            previous_size = size
+    return Refinement(directions, floor)

@@ -65,7 +65,7 @@ def _bends(model: RidgeSum, points: Array) -> tuple[Array, Array]:
     for profile, t in zip(model.profiles, model.directions @ points.T, strict=True):
         values, centred = evaluate(profile, t), t - t.mean()
         bends.append(np.std(values - centred * (centred @ values) / (centred @ centred)))
-        swings.append(np.std(profile(t, nu=1)))
+        swings.append(rms(profile(t, nu=1) - profile(0.0, nu=1)))
     return np.array(bends), np.array(swings)
 
 
@@ -111,6 +111,7 @@ def judge(
         expected_mixed = np.sqrt(4 * noise**2 + 2 * np.mean(leak**2))
         drift = np.linalg.norm(floor * swings) * rms(uniform)
         parts = [noise, drift, np.linalg.norm(profiles.errors), 10 * TOLERANCE * nonlinear]
+        DEBUG(mixed / expected_mixed, misfit, parts)
         unexplained = max(mixed / expected_mixed, misfit / np.linalg.norm(parts)) > _UNEXPLAINED
     poor = (
         misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
@@ -162,3 +163,7 @@ def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Ve
     probe = run.recall("probe", Probe)
     noise = probe.noise if probe else 0.0
     return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)
+
+
+def DEBUG(*a):
+    pass

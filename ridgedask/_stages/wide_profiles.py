@@ -14,7 +14,7 @@ from ridgedask._numerics.increments import DEGREE
 from ridgedask._numerics.noise import rms
 from ridgedask._numerics.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._numerics.steps import Probe
-from ridgedask._stages.profiles import TOLERANCE, Profiles, add_affine_part
+from ridgedask._stages.profiles import N_OFFSET, TOLERANCE, Profiles, add_affine_part
 from ridgedask._targets.domain import Ball
 from ridgedask._targets.target import Target, batch_size
 
@@ -57,7 +57,9 @@ def find_wide_profiles(
     if not isinstance(domain, Ball):  # several directions may share a corner
         ends = np.vstack([ends, directions / domain.gauge(directions)[:, None]])
     with run.stage("profiles"):
-        series = _line_series(run, target, probe, ends, accuracy, reserve + 2 * domain.dim + 1)
+        series = _line_series(
+            run, target, probe, ends, accuracy, reserve + 2 * domain.dim + N_OFFSET
+        )
         cosines = np.clip(ends @ directions.T / reaches, -1, 1)
         even, odd = run.map(partial(separate, cosines, series), [0, 1])
         nodes = lobatto_nodes(3 * series.shape[1] + DEGREE)[::-1]
