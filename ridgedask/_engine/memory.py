@@ -4,8 +4,6 @@ import ctypes
 import functools
 import platform
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -32,25 +30,6 @@ class PeakMemory:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
-
-
-_peaks: list[int] = []
-
-
-@contextmanager
-def watching() -> Iterator[None]:
-    """Count this stretch toward the next `take_peak` of this process."""
-    with PeakMemory() as peak:
-        yield
-    _peaks.append(peak.bytes)
-
-
-def take_peak() -> int:
-    peak = 0
-    with suppress(IndexError):  # pop is atomic, so threads may race for the entries
-        while True:
-            peak = max(peak, _peaks.pop())
-    return peak
 
 
 @functools.cache

@@ -7,7 +7,6 @@ blocks that are not intact, and ``remember`` only the records that are not there
 import hashlib
 import shutil
 import tempfile
-import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -191,22 +190,20 @@ class Run:
         stored = samples.map_blocks(
             tasks.store_block,
             blocks,
-            chunks=(1, 1),
-            meta=np.empty((0, 0), int),
+            chunks=(1, 2),
+            meta=np.empty((0, 0)),
             name=f"{label}-{token}",
         ).to_delayed()
 
-        def arrived(peak: Array) -> None:
+        def arrived(report: Array) -> None:
             on_worker = self.scheduler.client is not None
-            self.journal.advance(done=1, worker_memory=peak.item() * on_worker)
+            self.journal.advance(done=1, worker_memory=int(report[0, 1]) * on_worker)
 
-        start = time.perf_counter()
-        self.scheduler.compute([stored[index] for index in missing], arrived)
+        reports = self.scheduler.compute([stored[index] for index in missing], arrived)
         if job.cost:
-            busy = min(len(missing), self.scheduler.capacity().slots) * (
-                time.perf_counter() - start
+            seconds = (
+                sum(report[0, 0] for report in reports) * stored.size / len(missing) / job.cost
             )
-            seconds = busy / (job.cost * len(missing) / stored.size)
             self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds))
 
 

@@ -3,6 +3,8 @@
 import functools
 import pickle
 import sys
+import time
+from contextlib import suppress
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +12,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._engine.job import Kernel
-from ridgedask._engine.memory import keep_freed_memory, take_peak, watching
+from ridgedask._engine.memory import PeakMemory, keep_freed_memory
 from ridgedask._errors import RidgeDaskError, TargetError
 from ridgedask._numerics import Array
 from ridgedask._store.blocks import Blocks, Index
+
+
+# A Dask array's blocks carry values alone, so their cost waits here until they are stored.
+_unreported: list[tuple[float, int]] = []
 
 
 @functools.lru_cache(maxsize=1)
@@ -43,8 +49,8 @@ def compute_block(
     payload: Kernel | bytes, blocks: Blocks, tile: tuple[int, int], block_id: Index
 ) -> Array:
     """One block of a job's Dask array, tile by tile."""
-    with watching():
-        kernel = unwrap(payload)
+    with PeakMemory() as peak:
+        kernel, start = unwrap(payload), time.perf_counter()
         rows, columns = blocks.region(block_id)
         values = np.empty((rows.stop - rows.start, columns.stop - columns.start), blocks.dtype)
         for i in range(0, values.shape[0], tile[0]):
@@ -53,17 +59,24 @@ def compute_block(
                     slice(rows.start + i, min(rows.start + i + tile[0], rows.stop)),
                     slice(columns.start + j, min(columns.start + j + tile[1], columns.stop)),
                 )
+        seconds = time.perf_counter() - start
+    _unreported.append((seconds, peak.bytes))
     return values
 
 
 def store_block(values: Array, blocks: Blocks, block_id: Index) -> Array:
     """Dask fuses this with `compute_block`, so a block never leaves its task. What comes back
-    is the peak memory of the process, as a 1×1 array."""
+    is [[seconds in kernels, peak memory]] of this process since its last report."""
     if not np.isfinite(values).all():
         raise RidgeDaskError(
             f"Block {block_id} of {blocks.path.name} overflowed {blocks.dtype}. Scale f so that "
             "its values are nearer to 1."
         )
-    with watching():
+    with PeakMemory() as peak:
         blocks.write(block_id, values)
-    return np.full((1, 1), take_peak())
+    costs = [(0.0, peak.bytes)]
+    with suppress(IndexError):  # pop is atomic, so threads may race for the entries
+        while True:
+            costs.append(_unreported.pop())
+    seconds, peaks = zip(*costs, strict=True)
+    return np.array([[sum(seconds), max(peaks)]])

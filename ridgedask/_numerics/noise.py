@@ -53,7 +53,7 @@ class LineFits:
         return chebyshev.chebval(NODES, series)
 
     def noise(self) -> float:
-        rounding = np.finfo(float).eps / 2 * float(rms(self.values))
+        rounding = np.finfo(float).eps / 2 * float(rms(self.values[:, 0]))
         # Rounded output stands still on short lines, which then say nothing about its noise.
         moving = (np.diff(self.values, axis=-1) != 0).mean(axis=(0, 2)) > 0.5
         levels = rms(self.residual, axis=0)[moving] if moving.any() else np.zeros(1)
@@ -66,7 +66,8 @@ class LineFits:
         return max(float(noise), rounding, 1e-300)
 
     def is_bent(self, noise: float) -> Array:
-        return self.bend > _SIGNIFICANT * noise
+        rounding = 20 * np.finfo(float).eps * np.abs(self.values).max()
+        return self.bend > max(_SIGNIFICANT * noise, rounding)
 
     def derivative_sizes(self, noise: float) -> Array | None:
         """RMS derivatives of orders 2, 3 and 4, or None if no line is smoothly curved."""

@@ -45,7 +45,7 @@ class PairEquations:
 
         A pair that the equations do not separate gets no correction and the prior's variance.
         """
-        size = max(float(self.own.max()), 1e-300)
+        size = max(float(self.own.max()), noise**2, 1e-300)
         own, cross, right = self.own / size, self.cross / size, self.right / size
         variance = noise**2 / size
         own = own * (1 + 1e-14) + (variance / TRUST**2 + 1e-100)

@@ -20,6 +20,8 @@ _ROUGH_HESSIANS, _MOST_HESSIANS = 8, 32
 _ATTEMPTS = 4
 # A misfit this many times the stencil's error is not the stencil's doing.
 _UNEXPLAINED = 100.0
+# Hessians that differ by less than this many times their error are all the same.
+_CONSTANT = 3.0
 # Whitening is worth new samples if it changes the steps' proportions by this factor.
 _SKEWED = 3.0
 
@@ -33,6 +35,11 @@ def _sample_until_separated(
             run.require_memory(*pencil_memory(hessians.frame.size, target.domain.dim, count))
         hessians = hessians.extended(run, target, probe, count, settings.storage)
         pencil, count = solve_pencil(run, hessians), 2 * count
+        if pencil.variation < _CONSTANT and hessians.central:
+            raise Unidentifiable(
+                f"Directions not unique: to within its noise of {probe.noise:.1e}, f has the same "
+                "Hessian everywhere. A quadratic is a sum of ridges in many ways."
+            )
         if pencil.error <= _SEPARATED or count > most or pencil.excess > _UNEXPLAINED:
             return hessians, pencil
 

@@ -7,6 +7,7 @@ import numpy as np
 from ridgedask._engine.run import Run
 from ridgedask._numerics import Array
 from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
+from ridgedask._numerics.noise import rms
 from ridgedask._stages.hessians import Hessians
 
 # Starts cost no queries, so a diagonalisation that does not converge gets a few.
@@ -23,6 +24,7 @@ class Pencil:
     errors: Array  # (k,) as far as the Hessians' misfit tells
     metric: Array  # (k, k) Σ aᵢ⊗aᵢ in the coordinates of the frame, to whiten by
     excess: float  # the misfit over the error that the stencil should leave
+    variation: float  # of the Hessians among themselves, over that error too
     converged: bool
 
     @property
@@ -42,8 +44,9 @@ def solve_pencil(run: Run, hessians: Hessians) -> Pencil:
         errors = np.sqrt(best.variances @ lengths**2) / lengths
         scaled = best.directions / lengths[:, None]
         excess = float(best.misfit * size / hessians.step.error)
+        variation = float(rms(matrices - matrices.mean(axis=0)) * size / hessians.step.error)
         directions = hessians.frame.lift(best.directions)
-        return Pencil(directions, errors, scaled.T @ scaled, excess, best.converged)
+        return Pencil(directions, errors, scaled.T @ scaled, excess, variation, best.converged)
 
     with run.stage("pencil"):
         return run.remember(f"{hessians.label}-pencil", Pencil, compute)

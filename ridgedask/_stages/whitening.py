@@ -6,7 +6,7 @@ from ridgedask._numerics.whitening import Definite, most_definite
 from ridgedask._stages.space import HessianSpace
 
 # Each step is two passes over Y. The projection of the identity, the first step, usually does.
-_MAX_STEPS = 30
+_MAX_STEPS = 15
 
 
 def whiten(run: Run, name: str, space: HessianSpace) -> Definite:
