@@ -1,7 +1,7 @@
 """A live run on local workers, seen through its dashboard."""
 
 import json
-import urllib.parse
+import re
 import urllib.request
 
 import psutil
@@ -26,15 +26,14 @@ def test_the_dashboard_shows_the_stages_of_a_live_run(tmp_path):
         root = link.removesuffix("/status")
 
         assert "bokeh" in fetch(link).lower()
-        workers = json.loads(fetch(f"{root}/json/identity.json"))["workers"].values()
-        assert [worker["memory_limit"] for worker in workers] == [2**30, 2**30]
+        overview = fetch(f"{root}/info/main/workers.html")
+        pages = set(re.findall(r"worker/[^\"]+\.html", overview))
+        assert len(pages) == overview.count("1.00 GiB") == 2
 
         def stage_has_tasks():
-            pages = (f"{root}/info/worker/{urllib.parse.quote_plus(a)}.html" for a in addresses)
-            stage = project.status()["stage"].replace(" ", "_")
-            return any(f"{stage}-" in fetch(page) for page in pages)
+            stage = project.status()["stage"]
+            return any(f"{stage}-" in fetch(f"{root}/info/{page}") for page in pages)
 
-        addresses = json.loads(fetch(f"{root}/json/identity.json"))["workers"]
         wait_for(stage_has_tasks, seconds=30)
 
         driver = psutil.Process(process.pid)

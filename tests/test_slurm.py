@@ -170,7 +170,7 @@ def test_a_wait_is_no_error_and_no_stop_leaves_jobs(project):
         assert not set(orphans) & set(queued_jobs())
         press_ctrl_c(process)
         _, stderr = process.communicate(timeout=60)
-    assert process.returncode == 130
+    assert process.returncode == 130, stderr
     assert "Waiting for worker jobs: 2 PENDING" in stderr
     assert "Traceback" not in stderr
     assert project.status()["state"] == "interrupted"

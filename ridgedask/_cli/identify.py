@@ -1,11 +1,22 @@
 """`ridgedask identify`"""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ridgedask._cli.options import run_options
 from ridgedask._cli.stopping import NOT_VERIFIED, stopping_cleanly
+
+if TYPE_CHECKING:
+    from ridgedask._result import Result
+
+
+def _hint(result: "Result") -> str | None:
+    from ridgedask._pipeline.plan import pencil_hint
+
+    m, gradients = len(result.directions), result._snapshot.outcome.get("gradient_spectrum")
+    independent = gradients is not None and m == gradients["rank"]
+    return pencil_hint(m, result.stages) if result.verified and independent else None
 
 
 @click.command()
@@ -30,6 +41,6 @@ def command(as_json: bool, **options: Any) -> None:
             if request.cluster is not None and submitted_launch(request):
                 requeues = request.cluster.requeue
             result = drive(request)
-    print_summary(result, as_json, store=str(request.store.path))
+    print_summary(result, as_json, store=str(request.store.path), hint=_hint(result))
     if not result.verified:
         raise SystemExit(NOT_VERIFIED)

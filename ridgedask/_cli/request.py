@@ -9,7 +9,8 @@ from dask.utils import format_bytes
 
 from ridgedask._engine.scheduler import BASE_MEMORY
 from ridgedask._errors import ResourceError, UsageError
-from ridgedask._settings import Resources, Settings
+from ridgedask._pipeline.identify import check_limits
+from ridgedask._settings import Resources, Settings, checked_names
 from ridgedask._store.store import Store
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.target import Target
@@ -95,9 +96,8 @@ def read_request(options: dict[str, Any]) -> Request:
     )
     given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
     settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
-    names = options["input_names"]
-    if names is not None and not (len(names) == len(set(names)) == settings.dim and all(names)):
-        raise UsageError(f"--input-names must be {settings.dim} different names, not {names}.")
+    check_limits(settings)
+    names = options["input_names"] and checked_names(options["input_names"], settings.dim)
     report = options["performance_report"]
     return Request(
         Target(loaded.function, loaded.gradient, settings.domain, options["vectorized"]),

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask_jobqueue  # noqa: F401  (registers its defaults with dask.config)
 import yaml
 from dask.utils import parse_bytes, parse_timedelta
 
+from ridgedask._cluster import jobqueue as _jobqueue  # noqa: F401  (adds its defaults to Dask's)
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._errors import UsageError
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
 from ridgedask._cluster import slurm
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
+from ridgedask._cluster.jobqueue import SLURMCluster
 from ridgedask._cluster.scripts import WorkerJob, worker_options
 from ridgedask._cluster.signals import alarm
 from ridgedask._errors import ClusterError

@@ -13,6 +13,8 @@ from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.signals import handling
 from ridgedask._errors import ClusterError
 
+# All workers import this as they start, and not one after another in their first tasks.
+_STAGES = "ridgedask._pipeline.identify"
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 
 
@@ -53,7 +55,7 @@ def _start(workers: int, memory_limit: int | None) -> LocalCluster:
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
-            preload=[__name__],
+            preload=[__name__, _STAGES],
         )
     except (RuntimeError, OSError) as error:
         raise ClusterError(f"The {workers} workers did not start: {error}") from error

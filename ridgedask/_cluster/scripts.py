@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dask_jobqueue.slurm import SLURMJob
 from distributed import Status
 
 from ridgedask._cluster import slurm
 from ridgedask._cluster.config import ClusterConfig, Options
 from ridgedask._cluster.dashboard import LOOPBACK
+from ridgedask._cluster.jobqueue import SLURMJob
 from ridgedask._errors import ClusterError, UsageError
 
 # SLURM sends its warning this long before the time limit, or up to a minute earlier.

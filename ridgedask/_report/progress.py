@@ -59,11 +59,13 @@ class _LiveBars:
 
 class _LogLines:
     def __init__(self) -> None:
-        self._unsaid, self._said_at = "", time.monotonic()
+        self._stage, self._unsaid, self._said_at = "", "", time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        self._unsaid = stage_line(stage, done, total)
-        if done == total or time.monotonic() - self._said_at > _LOG_SECONDS:
+        if stage != self._stage:
+            self.close()
+        self._stage, self._unsaid = stage, stage_line(stage, done, total)
+        if time.monotonic() - self._said_at > _LOG_SECONDS:
             self.close()
 
     def close(self) -> None:
