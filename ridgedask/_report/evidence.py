@@ -106,7 +106,7 @@ def residuals(axes: Axes, verdict: Fields) -> None:
         legend(axes, "upper right")
     axes.axhline(0, color=GREY, linewidth=1)
     dots(axes, observed, errors, BLUE, len(observed))
-    title = f"Errors: RMS {quantity(float(np.sqrt(np.mean(errors**2))))}"
+    title = f"Largest error: {quantity(np.abs(errors).max())}"
     dress(axes, "", "true", "predicted − true")
     # On the right, clear of the axis's power of ten.
     axes.set_title(title, loc="right", fontsize=SMALL + 1.5, color=INK)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.ticker import MaxNLocator
 
 from ridgedask._model.ridge_sum import RidgeSum, support
 from ridgedask._numerics import Array
@@ -89,10 +90,13 @@ def heat_map(axes: Axes, directions: Array, names: list[str], share: float = 1.0
     else:
         axes.yaxis.set_major_locator(whole_numbers())
     room = _MOST_NAMES * share
-    named = range(0, dim, 1 if dim <= room else math.ceil(2 * dim / room))
+    rounded = MaxNLocator(int(room / 3), integer=True, steps=[1, 2, 5, 10]).tick_values(0, dim - 1)
+    named = range(0, dim, 1 if dim <= room else int(rounded[1] - rounded[0]))
     labels = [label_text(names[j]) for j in named]
     upright = len(labels) * (max(map(len, labels)) + 2) <= 2 * room
-    axes.set_xticks(named, labels, rotation=0 if upright else 90, **VERBATIM)
+    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    turn = {} if upright else slanted if 2 * len(labels) <= room else {"rotation": 90}
+    axes.set_xticks(named, labels, **turn, **VERBATIM)
     if m <= _MOST_NUMBERS * share and dim <= 1.5 * _MOST_NUMBERS * share:
         for (i, j), entry in np.ndenumerate(directions):
             color = "white" if abs(entry) > 0.6 * limit else INK
