@@ -2,7 +2,7 @@
 
 import csv
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ _INDEX_NAMES = {"#", "case", "id", "idx", "index", "no", "no.", "nr", "row", "ru
 _SHOWN_NAMES = 30
 
 
-# Both have `path`, `names` ("" for a column without one), `has_header` and `read(columns)`.
+# Both have `path`, `names` ("" for a column without one), `has_header`, `wordy` and `read`.
 Table = CsvTable | NpzTable
 
 
@@ -84,20 +84,24 @@ def _is_index(table: Table, name: str, values: Array) -> bool:
     return False
 
 
-def _unnamed_index(table: Table) -> int:
-    """1 if the first column is an index as pandas and R write it, else 0."""
-    return int(table.has_header and table.names[0] in ("", "Unnamed: 0"))
+def _candidates(table: Table) -> Iterator[int]:
+    """All columns but those of words, and an index as pandas and R write it."""
+    for j, name in enumerate(table.names):
+        if j == 0 and table.has_header and name in ("", "Unnamed: 0"):
+            say("Left out the first column, which has no name, as an index.")
+        elif j in table.wordy:
+            say(f"Left out column {name or j + 1!r}, which holds words and not numbers.")
+        else:
+            yield j
 
 
 def read_samples(table: Table, output: str, inputs: str | None) -> tuple[Array, Array, list[str]]:
-    """x, y and the inputs' names. Without ``inputs``, all other columns but an index."""
+    """x, y and the inputs' names. Without ``inputs``, all other columns but words and indices."""
     target = find_column(table, output)
     if inputs is not None:
         columns = _chosen(table, inputs, target)
     else:
-        columns = [j for j in range(_unnamed_index(table), len(table.names)) if j != target]
-        if _unnamed_index(table):
-            say("Left out the first column, which has no name, as an index.")
+        columns = [j for j in _candidates(table) if j != target]
     for j in columns:
         if not table.names[j]:
             raise UsageError(
@@ -120,7 +124,7 @@ def read_points(table: Table, names: Sequence[str], named: bool) -> Array:
     """The model's inputs: by name if both sides have names, and else in the table's order."""
     if table.has_header and (named or all(_called(table, name) for name in names)):
         return table.read([find_column(table, name) for name in names])
-    columns = range(_unnamed_index(table), len(table.names))
+    columns = list(_candidates(table))
     if len(columns) != len(names):
         raise UsageError(
             f"The model has {len(names)} inputs, and {table.path} has {len(columns)} columns, "

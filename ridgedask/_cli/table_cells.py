@@ -33,15 +33,16 @@ class Cells:
     """Converts a file's cells, and keeps what it needs to complain at the end.
 
     A cell such as 1,234 could have a decimal mark or a thousands separator. It is read as the
-    first, which `check` accepts if some other cell, such as 0,5, proves that mark.
+    first, which `check` accepts if another cell, such as 0,5, proves that mark: one of the same
+    column, or of any column if the file has no other mark.
     """
 
     decimal: str | None  # the user's word on the mark
     point_is_usual: bool  # in this kind of file, so that it needs no proof
     _problems: list[tuple[int, str]] = field(default_factory=list)
     _count: int = 0
-    _examples: dict[str, str] = field(default_factory=dict)  # of each mark
-    _proven: set[str] = field(default_factory=set)
+    _examples: dict[tuple[str, str], str] = field(default_factory=dict)  # by column and mark
+    _proven: set[tuple[str, str]] = field(default_factory=set)
 
     def complain(self, row: int, text: str) -> None:
         self._count += 1
@@ -64,17 +65,18 @@ class Cells:
                 row, f"column {name}: {cell!r:.40} goes against --decimal {self.decimal!r}"
             )
         elif mark:
-            if mark not in self._examples:
-                self._examples[mark] = f"{cell.strip()!r:.40} in row {row}, column {name}"
+            if (name, mark) not in self._examples:
+                self._examples[name, mark] = f"{cell.strip()!r:.40} in row {row}, column {name}"
             if not (plain and grouped):
-                self._proven.add(mark)
+                self._proven.add((name, mark))
         if not math.isfinite(value := float(text.replace(",", "."))):
             self.complain(row, f"column {name}: {cell!r:.40} is too large")
         return value
 
     def convert(self, cells: Array, rows: Array, name: str) -> Array:
         """One column's ``cells``, which stand in those ``rows`` of the file."""
-        if "." in self._proven and not _FOREIGN.search("".join(cells)):
+        text = "".join(cells)
+        if ((name, ".") in self._proven or "." not in text) and not _FOREIGN.search(text):
             with suppress(ValueError):  # the usual case, at the speed of C
                 if np.isfinite(values := cells.astype(float)).all():
                     return values
@@ -85,15 +87,17 @@ class Cells:
             lines = [f"  row {row}, {text}" for row, text in self._problems]
             if self._count > len(lines):
                 lines.append(f"  and {self._count - len(lines):,} more")
-            raise UsageError("\n".join([f"{source} has cells that cannot be used:", *lines]))
-        if len(self._examples) > 1:
-            raise UsageError(
-                f"{source} mixes decimal points ({self._examples['.']}) and decimal commas "
-                f"({self._examples[',']}). If one mark separates thousands, name the other with "
-                "--decimal."
-            )
-        for mark, example in self._examples.items():
-            if not (self.decimal or mark in self._proven or (mark == "." and self.point_is_usual)):
+            head = f"{source} has cells that cannot be used. Mend them, or remove their rows:"
+            raise UsageError("\n".join([head, *lines]))
+        marks = {mark for _, mark in self._examples}
+        proven = {mark for _, mark in self._proven} | ({"."} if self.point_is_usual else set())
+        for (name, mark), example in self._examples.items():
+            if other := self._examples.get((name, _OTHER_MARK[mark])):
+                raise UsageError(
+                    f"{source} mixes decimal points and decimal commas: {example}, but {other}. If "
+                    "one mark separates thousands, name the other with --decimal."
+                )
+            if not (self.decimal or (name, mark) in self._proven or (marks == {mark} <= proven)):
                 raise UsageError(
                     f"In {source}, {mark!r} may be a decimal mark or a thousands separator, as in "
                     f"{example}. Name the decimal mark with --decimal."

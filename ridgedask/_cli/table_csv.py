@@ -20,6 +20,7 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD_LINES = 200
 # Cells that are held as Python strings at a time.
 _CHUNK_CELLS = 2**18
+_NO_VALUE = {"inf", "n/a", "na", "nan", "none", "null"}
 
 Rows = list[list[str]]
 
@@ -53,6 +54,14 @@ def _is_data(row: list[str]) -> bool:
     return any(row) and all(is_number(cell) for cell in row if cell)
 
 
+def _holds_words(rows: Rows, column: int) -> bool:
+    """12 mm and NaN are not words but numbers gone wrong, of which the user must hear."""
+    cells = [row[column] for row in rows if column < len(row) and row[column]]
+    return bool(cells) and all(
+        cell[0].isalpha() and cell.lower() not in _NO_VALUE for cell in cells
+    )
+
+
 def _names(row: list[str], separator: str) -> list[str]:
     """numpy.savetxt writes its header as a comment."""
     if row and row[0].startswith("# "):
@@ -63,6 +72,16 @@ def _names(row: list[str], separator: str) -> list[str]:
 def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
     """The row with most of the expected names among those that are about as full as the data."""
     wanted = {name.casefold() for name in expected}
+    first = next(i for i, row in enumerate(rows) if any(row))
+    numbered = [cell for cell in rows[first] if cell]
+    if len(numbered) > 1 and numbered == [*map(str, range(len(numbered)))]:
+        # So pandas heads a frame without names, after an empty cell if it writes an index.
+        if rows[first][0] and not wanted.intersection(numbered):
+            raise UsageError(
+                f"Row {first + 1} counts from 0 to {numbered[-1]}, and may be a header or data. "
+                "Give the table a header with the columns' names."
+            )
+        return first
     filled = [sum(map(bool, row)) for row in rows]
     data = [i for i, row in enumerate(rows) if 2 * sum(map(is_number, row)) >= filled[i] > 0]
     usual = max((filled[i] for i in data), default=0)
@@ -74,11 +93,9 @@ def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
 
     titles = [i for i in range(first_data) if filled[i]]
     best = max(titles, key=merit, default=None)
-    if best is not None and (merit(best)[1] or (merit(best)[0] and not _is_data(rows[best]))):
+    if best is None or merit(best)[1]:
         return best
-    # pandas numbers the columns of a frame that has no names.
-    numbered = [cell for cell in rows[first_data] if cell] if first_data < len(rows) else []
-    return first_data if len(numbered) > 1 and numbered == [*map(str, range(usual))] else None
+    return best if merit(best)[0] and not any(map(is_number, rows[best])) else None
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,7 @@ class CsvTable:
     path: Path
     names: list[str]
     has_header: bool
+    wordy: set[int]  # columns of words, such as labels or remarks
     text: str
     separator: str
     first_row: int  # of the data, counting from 0
@@ -101,7 +119,7 @@ class CsvTable:
         separator = max(splits, key=lambda s: sum(is_number(c) for row in splits[s] for c in row))
         rows = splits[separator]
         if not any(is_number(cell) for row in rows for cell in row):
-            raise UsageError(f"{path} has no numbers in its first {_HEAD_LINES} lines.")
+            raise UsageError(f"{path} has no rows of numbers in its first {_HEAD_LINES} lines.")
         width = max(map(len, rows))
         header = _find_header([_names(row, separator) for row in rows], expected)
         if header is None:
@@ -113,7 +131,10 @@ class CsvTable:
         used = {j for row in rows[first:] for j, cell in enumerate(row) if cell}
         places = [j for j, name in enumerate(names) if name or j in used]
         names = [names[j] for j in places]
-        return cls(path, names, header is not None, text, separator, first, places, width, decimal)
+        wordy = {i for i, j in enumerate(places) if _holds_words(rows[first:], j)}
+        return cls(
+            path, names, header is not None, wordy, text, separator, first, places, width, decimal
+        )
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
         try:
@@ -142,7 +163,9 @@ class CsvTable:
             table, rows = table[kept], rows[kept]
             for row, rest in zip(rows, np.delete(table, self.places, axis=1), strict=True):
                 if "".join(rest).strip():
-                    cells.complain(row, f"{''.join(rest).strip()!r:.40} stands in no column")
+                    cells.complain(
+                        row, f"{''.join(rest).strip()!r:.40} stands beyond the header's columns"
+                    )
             numbers = np.empty((len(rows), len(columns)))
             for i, j in enumerate(columns):
                 label = repr(self.names[j]) if self.names[j] else str(j + 1)

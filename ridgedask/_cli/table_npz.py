@@ -18,6 +18,7 @@ class NpzTable:
     path: Path
     names: list[str]
     has_header: bool  # a lone matrix names nothing
+    wordy: set[int]  # columns of text
     columns: list[Array]
 
     @classmethod
@@ -39,7 +40,8 @@ class NpzTable:
                 raise UsageError(f"{name!r} in {path} has shape {array.shape}: it is no table.")
         if not columns:
             raise UsageError(f"{path} holds no vector or matrix.")
-        return cls(path, names, len(arrays) > 1 or len(columns) == 1, columns)
+        wordy = {j for j, column in enumerate(columns) if column.dtype.kind in "SU"}
+        return cls(path, names, len(arrays) > 1 or len(columns) == 1, wordy, columns)
 
     def read(self, columns: Sequence[int]) -> Array:
         first = columns[0]

@@ -24,7 +24,7 @@ _STEP = 1e-3
 class Terms:
     window: Array  # (n,) q
     score: Array  # (n, k) first derivatives of log(q·p) along the rows of a basis
-    curvature: Array | float  # (n, k, k) or (k, k) second derivatives; 0 unless asked for
+    curvature: Array | float  # (n, k, k) or (k, k) second derivatives; may be 0 unless asked for
 
 
 class Density(Protocol):

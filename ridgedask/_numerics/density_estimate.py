@@ -46,6 +46,9 @@ class GaussianMixture:
         return heights[:, None] + np.einsum("cnk,cnk->cn", scores, centred) / 2, scores
 
     def terms(self, z: Array, basis: Array, second: bool) -> Terms:
+        if len(self.shares) == 1:
+            pull = basis @ self.precisions[0]
+            return Terms(np.ones(len(z)), (self.means - z) @ pull.T, -pull @ basis.T)
         logs, scores = self.parts(z)
         memberships, scores = softmax(logs, axis=0), scores @ basis.T
         score = np.einsum("cn,cnk->nk", memberships, scores)

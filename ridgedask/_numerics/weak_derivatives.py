@@ -9,7 +9,6 @@ derivative. It does so for the even and the odd rows apart, whose difference sho
 """
 
 import numpy as np
-from scipy.special import expit
 
 from ridgedask._numerics import Array
 from ridgedask._numerics.densities import Density
@@ -28,34 +27,40 @@ def draw_shifts(rng: np.random.Generator, n_pairs: int, k: int) -> Array:
     return np.vstack([shifts, -shifts])
 
 
+def _logistic(shifts: Array, z: Array) -> Array:
+    """(J, n) ψ(νⱼ·z), in place and by NumPy's tanh: several times faster than SciPy's expit."""
+    psi = shifts / 2 @ z.T
+    psi -= _CEILING / 2
+    np.tanh(psi, out=psi)
+    psi += 1
+    psi /= 2
+    return psi
+
+
 def gradient_sums(density: Density, shifts: Array, z: Array, y: Array) -> Array:
     """(2, J, 1 + k): Σ φⱼ/p, and −Σ y ∇φⱼ/p."""
-    terms = density.terms(z, np.eye(z.shape[1]), second=False)
-    psi = expit(shifts @ z.T - _CEILING)
-    slope, weight = psi * (1 - psi), terms.window * y
-    pull = weight[:, None] * terms.score
     sums = []
     for half in _HALVES:
-        gradient = psi[:, half] @ pull[half] + (slope[:, half] @ weight[half])[:, None] * shifts
-        sums.append(np.column_stack([psi[:, half] @ terms.window[half], -gradient]))
+        terms = density.terms(z[half], np.eye(z.shape[1]), second=False)
+        psi, weight = _logistic(shifts, z[half]), terms.window * y[half]
+        gradient = psi @ (weight[:, None] * terms.score)
+        gradient += ((psi - psi**2) @ weight)[:, None] * shifts
+        sums.append(np.column_stack([psi @ terms.window, -gradient]))
     return np.array(sums)
 
 
 def hessian_sums(density: Density, basis: Array, shifts: Array, z: Array, y: Array) -> Array:
     """(2, J, 1 + k²): Σ φⱼ/p, and Σ y ∇²φⱼ/p along the rows of ``basis``, as ``shifts`` are."""
-    terms = density.terms(z, basis, second=True)
-    psi = expit(shifts @ basis @ z.T - _CEILING)
-    slope, weight = psi * (1 - psi), terms.window * y
-    bend = slope * (1 - 2 * psi)
-    pull = weight[:, None] * terms.score
-    base = pull[:, :, None] * terms.score[:, None, :] + weight[:, None, None] * terms.curvature
     sums = []
     for half in _HALVES:
-        mixed = slope[:, half] @ pull[half] + (bend[:, half] @ weight[half])[:, None] * shifts / 2
+        terms = density.terms(z[half], basis, second=True)
+        psi, weight = _logistic(shifts @ basis, z[half]), terms.window * y[half]
+        slope, pull = psi - psi**2, weight[:, None] * terms.score
+        base = pull[:, :, None] * terms.score[:, None, :] + weight[:, None, None] * terms.curvature
+        mixed = slope @ pull + ((slope * (0.5 - psi)) @ weight)[:, None] * shifts
         cross = mixed[:, :, None] * shifts[:, None, :]
-        hessian = np.tensordot(psi[:, half], base[half], axes=1) + cross + cross.transpose(0, 2, 1)
-        mass = psi[:, half] @ terms.window[half]
-        sums.append(np.column_stack([mass, hessian.reshape(len(shifts), -1)]))
+        hessian = np.tensordot(psi, base, axes=1) + cross + cross.transpose(0, 2, 1)
+        sums.append(np.column_stack([psi @ terms.window, hessian.reshape(len(shifts), -1)]))
     return np.array(sums)
 
 

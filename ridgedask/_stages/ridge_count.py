@@ -160,5 +160,5 @@ def pool(run: Run, survey: Survey, trial: Trial) -> Array:
     def compute() -> _Pooled:
         return _Pooled(best_of(survey.z, survey.remainder, list(trial.directions)))
 
-    with run.stage("polish"):
+    with run.stage("ridge count"):
         return run.remember(f"pooled-{digest(trial.directions)}", _Pooled, compute).directions

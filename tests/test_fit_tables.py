@@ -1,0 +1,162 @@
+"""Tables as people save them, and the commands `fit` and `predict`."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import ridgedask
+from ridgedask._cli import main, table_csv
+from ridgedask._cli.table import open_table, read_points, read_samples
+from ridgedask._errors import UsageError
+from tests.fit_support import planted
+
+CLEAN = "a,b,y\n0.5,1200.25,-3\n1.125,7,0.1\n-2e-3,8,5.5\n"
+VALUES = [[0.5, 1200.25, -3], [1.125, 7, 0.1], [-2e-3, 8, 5.5]]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def prefixed(*cells):
+    return "".join(f"{c},{line}\n" for c, line in zip(cells, CLEAN.splitlines(), strict=True))
+
+
+SAVED = {
+    "clean": CLEAN,
+    "decimal commas": EUROPEAN,
+    "thousands": EUROPEAN.replace("1200", "1.200"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1).replace("-3\n", "-3\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "savetxt": "# " + CLEAN.replace(",", "  "),
+    "spaces": CLEAN.replace(",", " , "),
+    "letter case": CLEAN.upper(),
+    "empty rows": "\n" + CLEAN.replace("-3\n", "-3\n\n,,\n  \n") + ",,\n",
+    "margins": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "title": "y, as measured in 2024\n\n" + CLEAN,
+    "padded title": "y;;\nExported;2024;\n" + EUROPEAN,
+    "pandas index": prefixed("", 0, 1, 2),
+    "named index": prefixed("Run", 11, 15, 12),
+    "labels": prefixed("case", "one", '"two, again"', "three"),
+    "Fortran": CLEAN.replace("e-3", "D-03"),
+}
+BROKEN = {
+    "empty cell": (CLEAN.replace(",7,", ",,"), "row 3, column 'b': the cell is empty"),
+    "short row": (CLEAN + "1,2\n", "row 5, column 'y': the cell is empty"),
+    "word": ("title\n\n" + CLEAN.replace("0.5", "n/a"), "row 4, column 'a': 'n/a' is not"),
+    "nan": (CLEAN.replace("5.5", "nan"), "row 4, column 'y': 'nan'"),
+    "overflow": (CLEAN.replace("5.5", "1e999"), "row 4, column 'y': '1e999' is too large"),
+    "underscore": (CLEAN.replace("5.5", "5_5"), "row 4, column 'y'"),
+    "units row": (CLEAN.replace("y\n", "y\nm,s,N\n"), "row 2, column 'a': 'm'"),
+    "long row": (CLEAN + "1,5,2,3\n", "row 5, '3' stands beyond"),
+    "open mark": ("a;y\n1.234;5\n2.500;6\n", "thousands separator.*'1.234' in row 2"),
+    "mixed marks": (EUROPEAN.replace("1,125", "1.125"), "mixes decimal points"),
+    "counter": (prefixed("t", 1, 2, 3), "'t'.* counts the rows"),
+    "twins": (CLEAN.replace("b", "a"), "2 columns called 'a'"),
+    "no name": (CLEAN.replace("b", ""), "Column 2 .* has no name"),
+    "no output": (CLEAN.replace("y", "z"), "no column 'y'. Its columns are 'a', 'b', 'z'"),
+    "no header": (CLEAN.split("\n", 1)[1], "no header row"),
+    "open quote": (CLEAN + '1,"2,3\n', "not a regular table"),
+    "numbered": (CLEAN.replace("a,b,y", "0,1,2"), "may be a header or data"),
+    "empty": ("", "no rows of numbers"),
+}
+
+
+def samples(tmp_path, text, inputs=None, encoding="utf-8", decimal=None):
+    path = tmp_path / "data.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    x, y, names = read_samples(open_table(path, ["y"], encoding, decimal), "y", inputs)
+    return np.c_[x, y].tolist(), names
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_as_people_save_it(tmp_path, form):
+    values, names = samples(tmp_path, SAVED[form])
+    assert values == VALUES
+    assert [name.lower() for name in names] == ["a", "b"]
+
+
+@pytest.mark.parametrize("form", BROKEN)
+def test_a_broken_or_ambiguous_table_names_the_cause(tmp_path, form):
+    text, message = BROKEN[form]
+    with pytest.raises(UsageError, match=message):
+        samples(tmp_path, text)
+
+
+def test_options_settle_what_is_ambiguous(tmp_path):
+    text = BROKEN["open mark"][0]
+    assert samples(tmp_path, text, decimal=",")[0] == [[1234, 5], [2500, 6]]
+    assert samples(tmp_path, text, decimal=".")[0] == [[1.234, 5], [2.5, 6]]
+    assert samples(tmp_path, BROKEN["counter"][0], inputs="T, [ab]")[1] == ["t", "a", "b"]
+    latin = CLEAN.replace("b", "°C").encode("cp1252")
+    with pytest.raises(UsageError, match="--encoding"):
+        samples(tmp_path, latin)
+    assert samples(tmp_path, latin, encoding="cp1252") == (VALUES, ["a", "°C"])
+
+
+def test_a_long_table_is_exact_and_checked_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_csv, "_CHUNK_CELLS", 300)
+    values = np.random.default_rng(0).standard_normal((500, 3))
+    text = pd.DataFrame(values, columns=["a", "b", "y"]).to_csv(index=False)
+    assert samples(tmp_path, text)[0] == values.tolist()
+    for last, message in (("1,nan,2", "row 502, column 'b'"), ("1,2,3,4,5,6", "502")):
+        with pytest.raises(UsageError, match=message):
+            samples(tmp_path, text + last)
+
+
+@pytest.mark.parametrize(
+    "text", ["1,2\n3,4", "p,q\n1,2\n3,4", "x1,x0\n2,1\n4,3", ",0,1\n0,1,2\n1,3,4"]
+)
+def test_points_for_a_model_without_names(tmp_path, text):
+    (path := tmp_path / "points.csv").write_text(text)
+    table = open_table(path, ["x0", "x1"], "utf-8", None)
+    assert read_points(table, ["x0", "x1"], named=False).tolist() == [[1, 2], [3, 4]]
+
+
+def test_npz(tmp_path):
+    def read(**arrays):
+        np.savez(tmp_path / "data.npz", **arrays)
+        return read_samples(open_table(tmp_path / "data.npz", [], "utf-8", None), "y", None)
+
+    table = np.array(VALUES)
+    x, y, names = read(x=table[:, :2], y=table[:, 2:], version=3)
+    assert (np.c_[x, y].tolist(), names) == (VALUES, ["x0", "x1"])
+    with pytest.raises(UsageError, match="'y' has 2 rows"):
+        read(x=table, y=[1, 2])
+    with pytest.raises(UsageError, match=r"row 1 .* column 'y'"):
+        read(x=table, y=[1, np.nan, 2])
+    with pytest.raises(UsageError, match="cannot be read"):
+        read(x=table, y=np.array([{}, 1, 2]))  # would need pickle
+
+
+def test_fit_and_predict(tmp_path):
+    def invoke(*words):
+        return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+    x, y, directions = planted(150, 3, 1)
+    frame = pd.DataFrame(x, columns=["mach", "Höhe", "gap size"]).assign(Lift=y)
+    data, points, store = tmp_path / "data.csv", tmp_path / "points.csv", tmp_path / "run.zarr"
+    frame.to_csv(data, sep=";", decimal=",", encoding="utf-8-sig")
+    done = invoke("fit", data, "--output", "lift", "--store", store, "--json")
+    summary = json.loads(done.stdout)
+    assert summary["verified"]
+    assert summary["input_names"] == ["mach", "Höhe", "gap size"]
+    assert ridgedask.direction_errors(summary["directions"], directions) < 0.02
+    assert "gap size" in invoke("fit", data, "--output", "lift", "--store", store).stdout
+
+    frame.iloc[:, ::-1].rename(columns=str.upper).to_csv(points, index=False)
+    printed = io.StringIO(invoke("predict", store, points).stdout)
+    predicted = pd.read_csv(printed)["prediction"]
+    np.testing.assert_allclose(predicted, ridgedask.load(store).predict(x), atol=1e-14)
+
+    frame.drop(columns="mach").to_csv(points, index=False)
+    refused = invoke("predict", store, points)
+    assert (refused.exit_code, refused.stdout) == (2, "")
+    assert "no column 'mach'" in refused.stderr
+
+    frame.assign(Lift=x[:, 0]).to_csv(data)
+    unverified = invoke("fit", data, "--output", "Lift")
+    assert unverified.exit_code == 0
+    assert "NOT verified" in unverified.stdout

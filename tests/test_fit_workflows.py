@@ -1,0 +1,27 @@
+"""The studies of `fit`, at their quick sizes."""
+
+import numpy as np
+import pandas as pd
+from click.testing import CliRunner
+
+from workflows import fit_targets, passive_rate
+
+
+def run(main, out, name, *options):
+    result = CliRunner().invoke(main, ["--quick", "--out", out, *options], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return pd.read_csv(out / f"{name}-quick.csv")
+
+
+def test_weak_derivatives_converge_as_the_root_of_the_samples(tmp_path):
+    table = run(passive_rate.main, tmp_path, "passive_rate")
+    for space in ("active_subspace", "matrix_space"):
+        assert -0.7 < np.polyfit(np.log(table.n), np.log(table[space]), 1)[0] < -0.3
+    assert table.polished.max() < table.plain.max() / 10
+    assert (tmp_path / "passive_rate-quick.png").exists()
+
+
+def test_fit_is_closer_than_projection_pursuit(tmp_path):
+    (row,) = run(fit_targets.main, tmp_path, "fit_planted", "--only", "planted").itertuples()
+    assert row.fit <= 0.02
+    assert row.fit < row.projection_pursuit
