@@ -14,7 +14,6 @@ from ridgedask._store.snapshot import Snapshot
 _LEADING_INPUTS = 4
 _NEGLIGIBLE = 0.005  # of a unit vector: rounds to 0.00
 _LONGEST_SETTING = 200
-_RESUME = "Finished blocks are in the store, and the same command resumes the run."
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,14 @@ def headline(snapshot: Snapshot) -> Headline:
             return Headline("good", "Verified", verdict["reason"])
         return Headline("doubtful", "Not verified", verdict["reason"])
     if state == "failed":
-        return Headline("bad", f"Failed{where}", f"There is no result. {_RESUME}", status["error"])
+        text = "There is no result. Once the cause is mended, the run resumes from its store."
+        return Headline("bad", f"Failed{where}", text, status.get("error"))
     if state == "running":
         return Headline("open", f"Still running{where}", "This is what the run has found so far.")
     if state == "queued":
         return Headline("open", "Queued", f"Waiting for: {status.get('waiting') or 'its start'}.")
-    return Headline("doubtful", f"Interrupted{where}", f"There is no result yet. {_RESUME}")
+    text = "There is no result yet. The same command resumes the run from its finished blocks."
+    return Headline("doubtful", f"Interrupted{where}", text)
 
 
 def key_figures(snapshot: Snapshot) -> dict[str, str]:
@@ -58,7 +59,8 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
             figures["Detection floor"] = quantity(verdict["detection_floor"])
     for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
         if total := sum(stage[key] for stage in stages):
-            figures[label] = f"{total:,}"
+            done = snapshot.status["state"] == "done"
+            figures[label if done else f"{label}, made or planned"] = f"{total:,}"
     if stages:
         figures["Time"] = seconds(snapshot.status.get("seconds", 0.0))
     return figures

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ridgedask._numerics import Array
@@ -29,7 +30,8 @@ class NotebookFigure(Figure):
 
 
 def new_figure(height: float) -> Figure:
-    return NotebookFigure(figsize=(WIDTH, height), layout="constrained", facecolor="white")
+    layout = ConstrainedLayoutEngine(wspace=0.05, hspace=0.04)
+    return NotebookFigure(figsize=(WIDTH, height), layout=layout, facecolor="white")
 
 
 def dress(axes: Axes, title: str, xlabel: str = "", ylabel: str = "") -> None:
@@ -42,12 +44,15 @@ def dress(axes: Axes, title: str, xlabel: str = "", ylabel: str = "") -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set_fontsize(SMALL - 1)
         axis.set_minor_locator(NullLocator())
+    if axes.get_yscale() == "log":  # less than two decades might hold no labelled tick
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, high / 100), high)
     axes.set_axisbelow(True)
     axes.grid(color=FAINT, linewidth=0.7)
 
 
 def legend(axes: Axes, where: Any = "best") -> None:
-    axes.legend(loc=where, fontsize=SMALL - 1, labelcolor=INK, edgecolor="none", framealpha=0.85)
+    axes.legend(loc=where, fontsize=SMALL - 1, labelcolor=INK, edgecolor=GREY, framealpha=0.9)
 
 
 def whole_numbers() -> MaxNLocator:

@@ -8,8 +8,10 @@ def quantity(value: float) -> str:
     """Two or three significant digits."""
     if not math.isfinite(value):
         return "unknown"
-    if value == 0 or 1e-2 <= abs(value) < 999.5:
-        return f"{value:.3g}"
+    if value == 0:
+        return "0"
+    if 1e-2 <= abs(value) < 999.5:
+        return f"{value:#.3g}".rstrip(".")
     mantissa, exponent = f"{value:.1e}".split("e")
     return f"{mantissa}e{int(exponent)}"
 
