@@ -1,5 +1,6 @@
 """Runs the command line as a user would, on a target that a test can hold in mid-run."""
 
+import functools
 import json
 import os
 import signal
@@ -53,6 +54,12 @@ def flat(x):
 def broken(x):
     raise RuntimeError("the solver diverged")
 """
+
+
+@functools.cache
+def reference():
+    """The undisturbed run."""
+    return ridgedask.identify(NETWORK, DIM)
 
 
 class Project:

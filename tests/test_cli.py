@@ -12,12 +12,16 @@ import pytest
 
 import ridgedask
 from ridgedask._report.progress import progress_bars
-from tests.cli_support import DIM, N_RIDGES, NETWORK, Project, invoke, press_ctrl_c, started
-
-
-@pytest.fixture(scope="module")
-def reference():
-    return ridgedask.identify(NETWORK, DIM)
+from tests.cli_support import (
+    DIM,
+    N_RIDGES,
+    NETWORK,
+    Project,
+    invoke,
+    press_ctrl_c,
+    reference,
+    started,
+)
 
 
 @pytest.fixture
@@ -34,14 +38,14 @@ def test_demo_finds_the_planted_network():
     assert 0 < summary["prediction_error"] < 1e-6
 
 
-def test_identify_keeps_stdout_for_the_result(project, reference):
+def test_identify_keeps_stdout_for_the_result(project):
     outcome = invoke("identify", *project.arguments("chatty"), "--json")
 
     summary, result = json.loads(outcome.stdout), ridgedask.load(project.store)
     assert (outcome.exit_code, summary["n_ridges"], summary["verified"]) == (0, N_RIDGES, True)
-    assert summary["n_queries"] == reference.n_queries
+    assert summary["n_queries"] == reference().n_queries
     assert summary["worst_error_estimate"] == result.error_estimates.max()
-    np.testing.assert_allclose(result.directions, reference.directions, atol=1e-6)
+    np.testing.assert_allclose(result.directions, reference().directions, atol=1e-6)
     assert "a line from f" in outcome.stderr
     for stage in result.stages:
         assert any(
@@ -50,7 +54,7 @@ def test_identify_keeps_stdout_for_the_result(project, reference):
 
     status = project.status()
     assert (status["state"], status["n_ridges"], status["verified"]) == ("done", N_RIDGES, True)
-    assert status["n_queries"] == reference.n_queries
+    assert status["n_queries"] == reference().n_queries
     assert result.reason in invoke("status", project.store).stdout
 
 
@@ -123,8 +127,8 @@ def test_status_leaves_other_folders_alone(project):
     assert sorted(project.folder.iterdir()) == before
 
 
-def test_ctrl_c_with_workers_is_clean_and_the_run_resumes(project, reference):
-    project.hold_after(reference.n_queries // 2)
+def test_ctrl_c_with_workers_is_clean_and_the_run_resumes(project):
+    project.hold_after(reference().n_queries // 2)
     with started("identify", *project.arguments(), "--workers", 1) as process:
         project.wait_until_held()
         assert project.status()["state"] == "running"
@@ -141,11 +145,11 @@ def test_ctrl_c_with_workers_is_clean_and_the_run_resumes(project, reference):
     project.release()
     assert invoke("identify", *project.arguments()).exit_code == 0
     resumed = ridgedask.load(project.store)
-    np.testing.assert_allclose(resumed.directions, reference.directions, atol=1e-6)
+    np.testing.assert_allclose(resumed.directions, reference().directions, atol=1e-6)
 
 
-def test_status_tells_a_killed_run_from_a_live_one(project, reference):
-    project.hold_after(reference.n_queries // 2)
+def test_status_tells_a_killed_run_from_a_live_one(project):
+    project.hold_after(reference().n_queries // 2)
     with started("identify", *project.arguments()) as process:
         project.wait_until_held()
         status = project.status()

@@ -6,8 +6,7 @@ import urllib.request
 
 import psutil
 
-import ridgedask
-from tests.cli_support import DIM, NETWORK, Project, started, wait_for
+from tests.cli_support import Project, reference, started, wait_for
 
 
 def fetch(url):
@@ -18,7 +17,7 @@ def fetch(url):
 
 def test_the_dashboard_shows_the_stages_of_a_live_run(tmp_path):
     project, report = Project(tmp_path), tmp_path / "report [1].html"
-    project.hold_after(ridgedask.identify(NETWORK, DIM).n_queries // 2)
+    project.hold_after(reference().n_queries // 2)
     options = ["--workers", 2, "--memory-limit", "1GiB", "--performance-report", report, "--json"]
     with started("identify", *project.arguments(), *options) as process:
         project.wait_until_held()

@@ -18,7 +18,14 @@ import ridgedask
 from ridgedask._cluster.connect import connect
 from ridgedask._cluster.examples import example_configs
 from ridgedask._errors import ClusterError
-from tests.cli_support import DIM, NETWORK, Project, invoke, press_ctrl_c, started, wait_for
+from tests.cli_support import (
+    Project,
+    invoke,
+    press_ctrl_c,
+    reference,
+    started,
+    wait_for,
+)
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -72,11 +79,6 @@ def no_job_is_left(slurm):
     assert not left
 
 
-@pytest.fixture(scope="module")
-def reference():
-    return ridgedask.identify(NETWORK, DIM)
-
-
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
@@ -92,18 +94,18 @@ def job_ids(project, role):
     return [job["id"] for job in project.status().get("jobs", []) if job["role"] == role]
 
 
-def assert_same_answer(project, reference):
+def assert_same_answer(project):
     status = project.wait_for_state("done", "failed", "interrupted")
     assert (status["state"], status["verified"]) == ("done", True), status["error"]
     directions = ridgedask.load(project.store).directions
-    np.testing.assert_allclose(directions, reference.directions, atol=1e-6, rtol=0)
+    np.testing.assert_allclose(directions, reference().directions, atol=1e-6, rtol=0)
 
 
-def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypatch, reference):
+def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypatch):
     project = Project(tmp_path / 'it\'s "a" $(touch gotcha) $HOME; 100%j #')
     monkeypatch.chdir(project.folder)
     config = example_configs()["slurm-local"]
-    project.hold_after(reference.n_queries // 2)
+    project.hold_after(reference().n_queries // 2)
     driver = submit(project, config)
     project.wait_until_held()
 
@@ -120,7 +122,7 @@ def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypat
     assert not queued_jobs()
     assert project.status()["dashboard"] is None
 
-    project.hold_after(project.queries() + reference.n_queries // 4)
+    project.hold_after(project.queries() + reference().n_queries // 4)
     submit(project, config)
     project.wait_until_held()
     lost = job_ids(project, "worker")
@@ -128,13 +130,13 @@ def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypat
     wait_for(lambda: len(set(job_ids(project, "worker")) - set(lost)) == 2)
     project.release()
 
-    assert_same_answer(project, reference)
-    assert project.queries() < 1.45 * reference.n_queries  # starting over would take 1.5
+    assert_same_answer(project)
+    assert project.queries() < 1.45 * reference().n_queries  # starting over would take 1.5
     assert not list(tmp_path.rglob("gotcha"))
 
 
-def test_a_driver_at_its_time_limit_queues_itself_again(project, reference):
-    project.hold_after(reference.n_queries // 2)
+def test_a_driver_at_its_time_limit_queues_itself_again(project):
+    project.hold_after(reference().n_queries // 2)
     driver = submit(project, project.config(ONE_WORKER | {"requeue": 1}))
     project.wait_until_held()
     # SLURM's own warning comes at its next round, within half a minute.
@@ -147,7 +149,7 @@ def test_a_driver_at_its_time_limit_queues_itself_again(project, reference):
 
     project.release()
     run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=30", "StartTime=now")
-    assert_same_answer(project, reference)
+    assert_same_answer(project)
 
 
 def test_a_wait_is_no_error_and_no_stop_leaves_jobs(project):

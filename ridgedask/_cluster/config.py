@@ -211,7 +211,8 @@ def read_config(
     worker |= _section(jobqueue.get("slurm", {}), _WORKER_KEYS, f"jobqueue.slurm of {path}")
     if missing := [key for key in ("cores", "memory") if key not in worker]:
         raise UsageError(f"jobqueue.slurm of {path} must give a job's {' and '.join(missing)}.")
-    processes: int = worker.setdefault("processes", worker["cores"])
+    worker.setdefault("processes", worker["cores"])
+    processes: int = worker["processes"]
     if processes > worker["cores"]:
         raise UsageError(f"{path} asks for {processes} processes on {worker['cores']} cores.")
     if memory_limit is not None:
