@@ -9,6 +9,7 @@ from ridgedask._numerics import Array
 
 # Entries this close to the largest count as tied, so that rounding cannot flip a sign.
 _TIE = 0.999
+_DEPENDENT = 1e-6  # a smallest singular value
 
 
 def unit_rows(vectors: Array) -> Array:
@@ -51,6 +52,12 @@ def canonical_form(directions: Array) -> tuple[Array, Array]:
     signs = np.sign(directions[np.arange(len(directions)), leading])
     tie_break = signs * (directions @ np.cos(np.arange(directions.shape[1])))
     return np.lexsort((tie_break, leading)), signs
+
+
+def are_independent(directions: Array) -> bool:
+    """Whether unit rows have a dual basis that is short enough to step along."""
+    m, dim = directions.shape
+    return m <= dim and bool(np.linalg.eigvalsh(directions @ directions.T)[0] > _DEPENDENT**2)
 
 
 def dual_basis(directions: Array) -> Array:

@@ -61,17 +61,16 @@ def _fit(start: Array, end: Array, increments: Array, reach: float, size: int) -
 
 
 def fit_increments(
-    start: Array, end: Array, increments: Array, reach: float, noise: float
+    start: Array, end: Array, increments: Array, reach: float, good_enough: float
 ) -> ProfileFit:
-    """g on [−reach, reach] with g(0) = 0. ``noise`` is that of one increment.
+    """g on [−reach, reach] with g(0) = 0.
 
-    Once the finest spline is down at the noise, coarser ones are tried for as long as
+    Unless the finest spline is ``good_enough``, coarser ones are tried for as long as
     cross-validation prefers them. That is all the smoothing there is.
     """
     size = int(len(start) / OVERSAMPLING)
     best = _fit(start, end, increments, reach, size)
-    smoothing_matters = noise > 1e-11 * rms(increments) and best.residual < 3 * noise
-    while smoothing_matters and (size := int(size / 1.4)) >= 3:
+    while best.residual > good_enough and (size := int(size / 1.4)) >= 3:
         coarser = _fit(start, end, increments, reach, size)
         if coarser.score > 1.5 * best.score:
             break

@@ -34,7 +34,9 @@ def pencil_start(matrices: Array, rng: np.random.Generator, definite: Array | No
     # Hessians at nearby points are nearly parallel; orthonormal ones spread the eigenvalues.
     flat = matrices.reshape(len(matrices), -1)
     sizes, axes = np.linalg.eigh(flat @ flat.T)
-    sizes = np.maximum(sizes, np.median(sizes) + 1e-14 * sizes[-1])
+    # The smaller half, and whatever lies beyond the space's k dimensions, may be noise.
+    kept = min(matrices.shape[1], len(matrices) // 2 + 1)
+    sizes = np.maximum(sizes, sizes[-kept] + 1e-14 * sizes[-1])
     mix = rng.standard_normal((2, len(matrices))) @ (axes / np.sqrt(sizes)) @ axes.T
     first, second = np.tensordot(mix, matrices, 1)
     if definite is not None:

@@ -12,6 +12,7 @@ from ridgedask._engine.run import Run, open_run
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
+from ridgedask._numerics.directions import are_independent
 from ridgedask._numerics.steps import Probe
 from ridgedask._pipeline.candidates import Candidates, check_count
 from ridgedask._pipeline.pencil import pencil_directions
@@ -59,18 +60,16 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
 
     m, dim = found.directions.shape
     last, refined = fresh_queries.cost(m), Refinement(found.directions, None)
-    if settings.refine and found.refinable and dim > 1:
+    if settings.refine and found.refinable and dim > 1 and are_independent(found.directions):
         reserve = profiles.expected_cost(target.domain, probe, m) + last
         refined = refine(run, target, probe, found.directions, reserve)
     accuracy = (
         min(found.error / 100, 1e-4) if refined.floor is None else np.median(refined.floor) / 2
     )
-    independent = m <= dim and np.linalg.matrix_rank(refined.directions, 1e-6) == m
+    independent = are_independent(refined.directions)
     find = profiles.find_profiles if independent else find_wide_profiles
     fitted = find(run, target, probe, refined.directions, accuracy, last)
-    return fitted.model, verdict.judge(
-        run, target, probe, fitted, refined.floor, found.doubts, refined.note
-    )
+    return fitted.model, verdict.judge(run, target, probe, fitted, refined, found.doubts)
 
 
 def check_limits(settings: Settings) -> None:
@@ -179,6 +178,8 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
+    if isinstance(gradient, str) and not isinstance(f, str):
+        gradient = load_target(gradient, dim=dim).function
     if isinstance(f, str):
         named = gradient if isinstance(gradient, str) else None
         loaded = load_target(

@@ -12,6 +12,7 @@ from ridgedask._settings import Settings
 from ridgedask._stages.gradients import ActiveSubspace
 from ridgedask._stages.hessians import Hessians
 from ridgedask._stages.pencil import Pencil, solve_pencil
+from ridgedask._stages.whitening import bootstrap
 from ridgedask._targets.target import Target
 
 # From an error below this, refinement converges.
@@ -22,19 +23,23 @@ _ATTEMPTS = 4
 _UNEXPLAINED = 100.0
 # Hessians that differ by less than this many times their error are all the same.
 _CONSTANT = 3.0
-# Whitening is worth new samples if it changes the steps' proportions by this factor.
-_SKEWED = 3.0
 
 
 def _sample_until_separated(
-    run: Run, target: Target, settings: Settings, probe: Probe, hessians: Hessians, most: int
+    run: Run,
+    target: Target,
+    settings: Settings,
+    probe: Probe,
+    hessians: Hessians,
+    most: int,
+    pencil: Pencil | None,
 ) -> tuple[Hessians, Pencil]:
     count = _ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
     while True:
         with run.stage("hessians"):
             run.require_memory(*pencil_memory(hessians.frame.size, target.domain.dim, count))
         hessians = hessians.extended(run, target, probe, count, settings.storage)
-        pencil, count = solve_pencil(run, hessians), 2 * count
+        pencil, count = solve_pencil(run, hessians, pencil), 2 * count
         if pencil.variation < _CONSTANT and hessians.central:
             raise Unidentifiable(
                 f"Directions not unique: to within its noise of {probe.noise:.1e}, f has the same "
@@ -52,36 +57,30 @@ def pencil_directions(
     k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
     central, most = probe.within(k, target.domain.dim).rough, 2 * _ROUGH_HESSIANS
     tried: list[Pencil] = []
+    pencil: Pencil | None = None
     for attempt in range(_ATTEMPTS):
         hessians = Hessians.none_yet(f"hessians{attempt}", target, probe, shape, central)
         if tried and not run.can_afford(2 * hessians.unpaid(run, target, most)):
             break
-        hessians, pencil = _sample_until_separated(run, target, settings, probe, hessians, most)
+        hessians, pencil = _sample_until_separated(
+            run, target, settings, probe, hessians, most, pencil
+        )
         tried.append(pencil)
-        if pencil.error <= _SEPARATED and pencil.excess <= _UNEXPLAINED:
-            break
-        if central and pencil.excess > _UNEXPLAINED:
+        fits = pencil.excess <= _UNEXPLAINED
+        if (fits and pencil.error <= _SEPARATED) or (central and not fits):
             break
         if central:
-            whitened = run.remember(
-                f"{hessians.label}-frame",
-                Frame,
-                lambda: hessians.frame.whitening(pencil.metric),  # noqa: B023
-            )
-            change = np.ptp(np.log(whitened.lengths / np.sort(shape.lengths)[::-1]))
-            if change < np.log(_SKEWED) and most == _MOST_HESSIANS:
+            whitened = bootstrap(run, hessians, shape, pencil.metric)
+            if whitened is None and most == _MOST_HESSIANS:
                 break
-            shape, most = whitened, _MOST_HESSIANS
+            shape, most = whitened or shape, _MOST_HESSIANS
         central = True
 
-    best = min(tried, key=lambda pencil: pencil.error)
-    if (
-        min(pencil.excess for pencil in tried[-2:]) > _UNEXPLAINED
-        and tried[-1].excess > _UNEXPLAINED
-    ):
+    if not (fitting := [pencil for pencil in tried if pencil.excess <= _UNEXPLAINED]):
         raise Unidentifiable(
             f"No {k} directions diagonalise all the Hessians, so f is not a sum of {k} ridges. If "
             'it has more ridges than active inputs, use method="subspace".'
         )
     check_count(settings.n_ridges, k, "the gradients and Hessians show")
+    best = min(fitting, key=lambda pencil: pencil.error)
     return Candidates(best.directions, best.error)

@@ -11,6 +11,7 @@ from ridgedask._numerics import packing
 from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.rank import SPARE, Spectrum, gap_at, read_rank
 from ridgedask._numerics.steps import Probe
+from ridgedask._numerics.whitening import Definite
 from ridgedask._pipeline.candidates import Candidates, check_count
 from ridgedask._pipeline.sizes import most_ridges, n_hessians, subspace_memory
 from ridgedask._settings import Settings
@@ -18,14 +19,16 @@ from ridgedask._stages.gradients import ActiveSubspace
 from ridgedask._stages.hessians import Hessians
 from ridgedask._stages.pca import Decomposition, decompose, principal_space
 from ridgedask._stages.search import find_directions
-from ridgedask._stages.whitening import whiten
+from ridgedask._stages.whitening import bootstrap, whiten
 from ridgedask._targets.target import Target
 
 _GROWTH = 1.35
 # Samplings of Y at the most, the first included.
 _ATTEMPTS = 4
-# A space this accurate needs no bootstrap, and nor does one that is this well conditioned.
-_GOOD_ENOUGH, _WELL_CONDITIONED = 0.02, 10.0
+# A space this accurate needs no bootstrap.
+_GOOD_ENOUGH = 0.02
+# Tolerances of the searches: where refinement takes over, and where rounding does.
+_BEFORE_REFINEMENT, _FINEST = 1e-4, 1e-10
 # A spectrum contradicts the user's n_ridges only with a gap this wide.
 _CERTAIN_GAP = 10.0
 
@@ -39,11 +42,13 @@ def _read(hessians: Hessians, pca: Decomposition, storage: str) -> Spectrum:
 
 
 def _sample_to_gap(
-    run: Run, target: Target, settings: Settings, probe: Probe, hessians: Hessians, count: int
+    run: Run, target: Target, settings: Settings, probe: Probe, hessians: Hessians
 ) -> tuple[Hessians, Decomposition, Spectrum]:
-    """Take more Hessians, keeping those paid for, while the spectrum points beyond k ridges."""
+    """Take more central Hessians, keeping those paid for, while the spectrum points beyond k
+    ridges. Forward ones stop at the first batch: nothing refines a wide network's directions, so
+    its Hessians must be the accurate kind."""
     k, dim = hessians.frame.size, target.domain.dim
-    limit = most_ridges(k, settings.n_ridges)
+    count, limit = n_hessians(k, hessians.central), most_ridges(k, settings.n_ridges)
     while True:
         with run.stage("hessians"):
             run.require_memory(*subspace_memory(k, dim, count))
@@ -52,13 +57,14 @@ def _sample_to_gap(
         pca = decompose(run, hessians.label, hessians.parts, settings.svd, expected)
         spectrum = _read(hessians, pca, settings.storage)
         run.publish("hessian_spectrum", vars(spectrum))
-        wanted = n_hessians(min(spectrum.rank, limit), rough=not spectrum.has_gap)
-        coarse = not hessians.central and target.gradient is None
-        if spectrum.rank <= k or count >= wanted or coarse:
-            return hessians, pca, spectrum
-        count = (
-            wanted if spectrum.has_gap else min(math.ceil(_GROWTH * count), max(wanted, count + 8))
+        # A spectrum that was cut short, or is all signal, bounds the rank from below only.
+        open_ended = not spectrum.has_gap and spectrum.rank > len(spectrum.values) - SPARE
+        wanted = n_hessians(
+            min(count if open_ended else spectrum.rank, limit), not spectrum.has_gap
         )
+        if spectrum.rank <= k or spectrum.rank > limit or count >= wanted or not hessians.central:
+            return hessians, pca, spectrum
+        count = min(math.ceil(_GROWTH * count), wanted)
 
 
 def _too_wide(spectrum: Spectrum, k: int, given: int | None) -> Unidentifiable:
@@ -70,6 +76,37 @@ def _too_wide(spectrum: Spectrum, k: int, given: int | None) -> Unidentifiable:
     )
 
 
+def _settle_rank(spectrum: Spectrum, k: int, given: int | None) -> Spectrum:
+    if spectrum.rank > most_ridges(k, given):
+        raise _too_wide(spectrum, k, given)
+    if spectrum.gap >= _CERTAIN_GAP and spectrum.rank >= k:
+        check_count(given, spectrum.rank, "the Hessians' spectrum shows")
+    if spectrum.has_gap:
+        return spectrum
+    rank = min(given or max(spectrum.rank, k), len(spectrum.values))  # they know the count best
+    return replace(spectrum, rank=rank, gap=gap_at(spectrum.values, rank))
+
+
+def _search(
+    run: Run,
+    settings: Settings,
+    probe: Probe,
+    hessians: Hessians,
+    pca: Decomposition,
+    spectrum: Spectrum,
+) -> tuple[Candidates, Definite | None]:
+    name, k, m = hessians.label, hessians.frame.size, spectrum.rank
+    space = principal_space(run, name, hessians.parts, k, pca, m, spectrum.error)
+    definite = whiten(run, name, space) if m == k else None
+    tolerance = _BEFORE_REFINEMENT
+    if not (settings.refine and m == k):
+        tolerance = min(max(space.error / 100, _FINEST), tolerance)
+    found = find_directions(run, name, space, definite, settings.starts, settings.gamma, tolerance)
+    doubts = _doubts(spectrum, k, len(found.directions), probe)
+    directions = hessians.frame.lift(found.directions)
+    return Candidates(directions, space.error, found.complete and m == k, doubts), definite
+
+
 def subspace_directions(
     run: Run, target: Target, settings: Settings, probe: Probe, active: ActiveSubspace
 ) -> Candidates:
@@ -77,56 +114,24 @@ def subspace_directions(
     again with central ones, in a frame that whitens what was seen (FVD Algorithm 8.1)."""
     k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
     central = probe.within(k, target.domain.dim).rough
-    best: Candidates | None = None
+    tried: list[Candidates] = []
     for attempt in range(_ATTEMPTS):
         hessians = Hessians.none_yet(f"hessians{attempt}", target, probe, shape, central)
-        count = n_hessians(k, rough=central)
-        if best is not None and not run.can_afford(2 * hessians.unpaid(run, target, count)):
+        if tried and not run.can_afford(2 * hessians.unpaid(run, target, n_hessians(k, central))):
             break
-        hessians, pca, spectrum = _sample_to_gap(run, target, settings, probe, hessians, count)
-        wide = spectrum.rank > k
-        if wide and not central and target.gradient is None:
-            central = True  # nothing refines a wide network, so its Hessians must be accurate
-            continue
-        if spectrum.rank > most_ridges(k, settings.n_ridges):
-            raise _too_wide(spectrum, k, settings.n_ridges)
-        if spectrum.gap >= _CERTAIN_GAP and spectrum.rank >= k:
-            check_count(settings.n_ridges, spectrum.rank, "the Hessians' spectrum shows")
-        if not spectrum.has_gap:  # then the gradients, or the user, know the count best
-            rank = min(settings.n_ridges or max(spectrum.rank, k), len(spectrum.values))
-            spectrum = replace(spectrum, rank=rank, gap=gap_at(spectrum.values, rank))
-
-        m = spectrum.rank
-        space = principal_space(run, hessians.label, hessians.parts, k, pca, m, spectrum.error)
-        definite = whiten(run, hessians.label, space) if m <= k else None
-        tolerance = 1e-4 if settings.refine and m == k else np.clip(space.error / 100, 1e-10, 1e-4)
-        metric = definite if m == k else None
-        found = find_directions(
-            run, hessians.label, space, metric, settings.starts, settings.gamma, float(tolerance)
-        )
-        doubts = _doubts(spectrum, k, len(found.directions), probe)
-        directions = hessians.frame.lift(found.directions)
-        candidates = Candidates(directions, space.error, found.complete and m == k, doubts)
-        best = min(best or candidates, candidates, key=lambda c: (-len(c.directions), c.error))
-
-        if definite is None:
-            break
-        whitened = run.remember(
-            f"{hessians.label}-frame",
-            Frame,
-            lambda: hessians.frame.whitening(definite.matrix),  # noqa: B023
-        )
-        skewed = (
-            np.ptp(np.log(whitened.lengths / np.sort(shape.lengths)[::-1]))
-            > math.log(_WELL_CONDITIONED) / 2
-        )
-        if candidates.refinable and space.error <= _GOOD_ENOUGH:
-            break
-        if central and not (skewed and m == k):
-            break
-        shape, central = whitened if m == k else shape, True
-    assert best is not None
-    return best
+        hessians, pca, spectrum = _sample_to_gap(run, target, settings, probe, hessians)
+        if central or spectrum.rank == k or (spectrum.rank < k and not spectrum.has_gap):
+            spectrum = _settle_rank(spectrum, k, settings.n_ridges)
+            candidates, definite = _search(run, settings, probe, hessians, pca, spectrum)
+            tried.append(candidates)
+            if definite is None or (candidates.refinable and candidates.error <= _GOOD_ENOUGH):
+                break
+            whitened = bootstrap(run, hessians, shape, definite.matrix)
+            if whitened is None and central:
+                break
+            shape = whitened or shape
+        central = True
+    return min(tried, key=lambda candidates: (-len(candidates.directions), candidates.error))
 
 
 def _doubts(spectrum: Spectrum, k: int, n_found: int, probe: Probe) -> tuple[str, ...]:

@@ -14,11 +14,12 @@ from ridgedask._engine.job import Job, tile_length
 from ridgedask._engine.run import Run, digest
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._numerics import Array
-from ridgedask._numerics.directions import dual_basis
+from ridgedask._numerics.directions import are_independent, dual_basis
+from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target, batch_size
 
-N_UNIFORM = 160
+N_UNIFORM, _N_OUTSIDE = 160, 40
 # Gauges of a base point, of the step along a ridge, and of the step across it.
 _BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
 
@@ -28,6 +29,7 @@ class Evidence:
     points: Array  # (n, d): N_UNIFORM uniform ones, then some out to both ends of each ridge
     observed: Array  # (n,) f there
     mixed: Array  # (m, p) mixed differences of f − model
+    second: Array  # (m, p) second differences of f over the step along the ridge, both ways
     start: Array  # (m, p) âᵢ·z before the step along ridge i
     along: Array  # (m, p) its change over that step
     across: Array  # (m, p) ‖v‖
@@ -42,7 +44,7 @@ def _n_outer(m: int) -> int:
 
 
 def cost(m: int) -> int:
-    return N_UNIFORM + _n_outer(m) + _n_tests(m) * (3 * m + 1)
+    return N_UNIFORM + 5 * _N_OUTSIDE + _n_outer(m) + _n_tests(m) * (4 * m + 1)
 
 
 def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
@@ -51,6 +53,26 @@ def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
         name, (len(points), 1), tile, lambda i, _: target.values(points[i, None]), len(points)
     )
     return run.fill(job).read()[:, 0]
+
+
+def bend_outside(run: Run, target: Target, directions: Array, noise: float) -> float:
+    """How much f bends orthogonally to all the directions, over the noise at the same points.
+
+    A model with m < d is affine there, whatever its profiles and to first order in its errors, so
+    this test for a missing ridge reaches down to the noise. Steps a thousand times shorter, at
+    the ends of the long ones, measure that noise.
+    """
+    domain, rng = target.domain, run.rng("outside")
+    span = np.linalg.qr(directions.T)[0].T
+    centers, steps = np.vsplit(domain.sample(rng, 2 * _N_OUTSIDE), 2)
+    centers *= rng.uniform(0, 0.7, (_N_OUTSIDE, 1))
+    steps -= steps @ span.T @ span
+    steps *= 0.99 * np.minimum(domain.room(centers, steps), domain.room(centers, -steps))[:, None]
+    points = centers + np.multiply.outer([-1, 0, 1, 0.999, 1.001], steps)
+    name = f"verdict-outside-{digest(directions)}"
+    behind, middle, ahead, *around = values_at(run, name, target, np.vstack(points)).reshape(5, -1)
+    long, short = behind - 2 * middle + ahead, np.sum(around, axis=0) - 2 * ahead
+    return float(rms(long) / max(rms(short), noise * 6**0.5))
 
 
 def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> Evidence:
@@ -65,11 +87,8 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
 
     # A step along a dual vector moves no other ridge, so the model's mixed difference is zero.
-    axes = (
-        directions
-        if (wide := m > dim or np.linalg.matrix_rank(directions) < m)
-        else dual_basis(directions)
-    )
+    wide = not are_independent(directions)
+    axes = directions if wide else dual_basis(directions)
     span = np.linalg.qr(directions.T)[0].T if m < dim else None
     shrink = probe.shrink(rng, n, domain.gain(span))
     bases = _BASE * shrink * domain.sample(rng, n, span)
@@ -85,22 +104,25 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
 
     def corners(ridges: slice, tests: slice) -> Array:
         u, v = along[ridges, tests, None] * axes[ridges, None], across(ridges, tests)
-        return bases[tests, None] + np.stack([u + v, u, v], axis=2)
+        return bases[tests, None] + np.stack([u + v, u, v, -u], axis=2)
 
-    def kernel(ridges: slice, tests: slice) -> Array:
-        return target.values(corners(ridges, tests)) @ [1, -1, -1]
+    def kernel(ridges: slice, columns: slice) -> Array:
+        values = target.values(corners(ridges, slice(columns.start // 4, columns.stop // 4)))
+        return values.reshape(len(values), -1)
 
     def modelled(ridges: slice) -> Array:
-        values = model.predict(corners(ridges, slice(None)).reshape(-1, dim))
+        values = model.predict(corners(ridges, slice(None))[:, :, :3].reshape(-1, dim))
         return values.reshape(-1, n, 3) @ [1, -1, -1]
 
     values = values_at(run, f"verdict-points-{tag}", target, np.vstack([bases, points]))
-    height = tile_length(m, longest=batch_size(dim) // (3 * n))
-    job = Job(f"verdict-{tag}", (m, n), (height, tile_length(n, m // height)), kernel, 3 * m * n)
-    mixed = run.fill(job).read() + values[:n]
+    height = tile_length(m, longest=batch_size(dim) // (4 * n))
+    tile = (height, 4 * tile_length(n, m // height))
+    table = run.fill(Job(f"verdict-{tag}", (m, 4 * n), tile, kernel, 4 * m * n)).read()
+    both, ahead, aside, behind = np.moveaxis(table.reshape(m, n, 4), 2, 0)
+    mixed, second = both - ahead - aside + values[:n], ahead - 2 * values[:n] + behind
     height = max(1, 2**20 // (n * dim))
     groups = [slice(i, i + height) for i in range(0, m, height)]
     if wide:
         mixed -= np.vstack(run.map(modelled, groups)) + model.predict(bases)
     lengths = np.vstack([np.linalg.norm(across(group, slice(None)), axis=-1) for group in groups])
-    return Evidence(points, values[n:], mixed, directions @ bases.T, along, lengths)
+    return Evidence(points, values[n:], mixed, second, directions @ bases.T, along, lengths)

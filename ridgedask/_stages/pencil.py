@@ -6,12 +6,13 @@ import numpy as np
 
 from ridgedask._engine.run import Run
 from ridgedask._numerics import Array
+from ridgedask._numerics.directions import unit_rows
 from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
 from ridgedask._numerics.noise import rms
 from ridgedask._stages.hessians import Hessians
 
-# Starts cost no queries, so a diagonalisation that does not converge gets a few.
-_STARTS = 3
+# Starts cost no queries, so there are a few, until the misfit is near the stencil's error.
+_STARTS, _PLAUSIBLE = 4, 5.0
 
 
 def driver_memory(k: int, n_hessians: int) -> int:
@@ -32,14 +33,21 @@ class Pencil:
         return float(self.errors.max()) if self.converged else 1.0
 
 
-def solve_pencil(run: Run, hessians: Hessians) -> Pencil:
+def solve_pencil(run: Run, hessians: Hessians, earlier: Pencil | None) -> Pencil:
+    """An ``earlier`` solution, from fewer or other Hessians, is one of the starts."""
+
     def compute() -> Pencil:
         matrices, rng, tries = hessians.matrices(), run.rng(hessians.label), []
         size = np.abs(matrices).max() or 1.0
         matrices /= size
-        while len(tries) < _STARTS and not (tries and tries[-1].converged):
+        if earlier is not None:
+            reduced = earlier.directions @ hessians.frame.steps().T
+            tries.append(diagonalise(matrices, unit_rows(np.linalg.pinv(reduced).T)))
+        for _ in range(_STARTS):
             tries.append(diagonalise(matrices, pencil_start(matrices, rng)))
-        best = min(tries, key=lambda attempt: (not attempt.converged, attempt.misfit))
+            if tries[-1].converged and tries[-1].misfit * size < _PLAUSIBLE * hessians.step.error:
+                break
+        best = min(tries, key=lambda attempt: attempt.misfit * (1 if attempt.converged else 2))
         lengths = np.linalg.norm(best.directions / hessians.frame.lengths, axis=1)
         errors = np.sqrt(best.variances @ lengths**2) / lengths
         scaled = best.directions / lengths[:, None]

@@ -33,6 +33,7 @@ from ridgedask._targets.target import Target, batch_size
 _FIRST_LEVEL, _LEVELS = 44, 6
 # Relative to a typical increment: more digits than this are not worth their queries.
 TOLERANCE = 2e-9
+_NEARLY_RESOLVED = 3e-3
 _RIDGES_A_TASK = 100
 N_OFFSET = 24
 
@@ -40,7 +41,7 @@ N_OFFSET = 24
 @dataclass(frozen=True)
 class Profiles:
     model: RidgeSum
-    errors: Array | None  # (m,) expected RMS error of each profile, where that is known
+    errors: Array  # (m,) expected RMS error of each profile; infinite where that is not known
 
 
 def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
@@ -98,9 +99,9 @@ class _Level:
         return Job(name, (n, 3 * self.count), tile, self, 2 * n * self.count)
 
 
-def _fit_all(run: Run, tables: list[Array], reaches: Array, noise: float) -> list[ProfileFit]:
+def _fit_all(run: Run, tables: list[Array], reaches: Array, tolerance: float) -> list[ProfileFit]:
     def fit(group: range) -> list[ProfileFit]:
-        return [fit_increments(*tables[i].T, reaches[i], noise) for i in group]
+        return [fit_increments(*tables[i].T, reaches[i], tolerance) for i in group]
 
     groups = [
         range(len(tables))[i : i + _RIDGES_A_TASK] for i in range(0, len(tables), _RIDGES_A_TASK)
@@ -140,7 +141,7 @@ def find_profiles(
     the first are taken only if ``reserve`` queries remain after them."""
     (m, dim), domain = directions.shape, target.domain
     dual, reaches, noise = dual_basis(directions), domain.reach(directions), 2**0.5 * probe.noise
-    tables, ridges = [np.empty((0, 3))] * m, np.arange(m)
+    tables, ridges, residuals = [np.empty((0, 3))] * m, np.arange(m), np.full(m, np.inf)
     fits: dict[int, ProfileFit] = {}
     with run.stage("profiles"):
         for number in range(_LEVELS):
@@ -149,11 +150,15 @@ def find_profiles(
                 break
             for ridge, row in zip(ridges, run.fill(job).read(), strict=True):
                 tables[ridge] = np.vstack([tables[ridge], row.reshape(-1, 3)])
-            new = _fit_all(run, [tables[ridge] for ridge in ridges], reaches[ridges], noise)
-            fits |= zip(ridges.tolist(), new, strict=True)
             typical = float(rms(np.concatenate([table[:, 2] for table in tables])))
-            enough = max(2 * noise, max(TOLERANCE, accuracy) * typical)
-            ridges = ridges[[fit.residual > enough for fit in new]]
+            before = residuals[ridges]
+            new = _fit_all(run, [tables[i] for i in ridges], reaches[ridges], TOLERANCE * typical)
+            fits |= zip(ridges.tolist(), new, strict=True)
+            after = residuals[ridges] = np.array([fit.residual for fit in new])
+            resolved = after <= max(2 * noise, max(TOLERANCE, accuracy) * typical)
+            # A small residual that finer splines leave as it is comes from the other ridges.
+            stuck = (after > before / 2) & (after < _NEARLY_RESOLVED * typical)
+            ridges = ridges[~(resolved | stuck)]
             if not ridges.size:
                 break
         model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)

@@ -13,6 +13,7 @@ from ridgedask._numerics.steps import Probe
 from ridgedask._stages import fresh_queries
 from ridgedask._stages.fresh_queries import N_UNIFORM, Evidence
 from ridgedask._stages.profiles import TOLERANCE, Profiles
+from ridgedask._stages.refine import Refinement
 from ridgedask._targets.target import Target
 
 # No direction of a verified model is estimated to be further off than this.
@@ -23,19 +24,23 @@ _LARGEST_MISFIT = 0.05
 _UNEXPLAINED = 2.5
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
 _LEAST_NOISE = 1e-13
+# Noise below this share of the nonlinear part is not what went wrong.
+_NOISELESS = 1e-9
 _WORST_ERROR = float(np.sqrt(2))
 
 
-def _slope_changes(model: RidgeSum, evidence: Evidence) -> Array:
-    """(m, p) Δgᵢ′ over the step along each ridge."""
-    return np.array(
-        [
-            profile(start + along, nu=1) - profile(start, nu=1)
-            for profile, start, along in zip(
-                model.profiles, evidence.start, evidence.along, strict=True
-            )
-        ]
-    )
+def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
+    """(m, p) Δgᵢ′ over the step along each ridge: the model's, as far as f bears them out.
+
+    The profile of a wrong direction is fitted to inconsistent data. Its wiggles would pass for
+    curvature, and make the direction look well determined.
+    """
+    steps = zip(model.profiles, evidence.start, evidence.along, strict=True)
+    changes = np.array([g(start + along, nu=1) - g(start, nu=1) for g, start, along in steps])
+    # A second difference is about step · Δg′, and its noise has the variance 6σ².
+    measured = np.sqrt(np.maximum(np.mean(evidence.second**2, axis=1) - 2 * 6 * noise**2, 0))
+    claimed = np.maximum(rms(changes * evidence.along, axis=1), 1e-300)
+    return changes * np.minimum(1, 2 * measured / claimed)[:, None]
 
 
 def _direction_errors(evidence: Evidence, changes: Array, dim: int, noise: float) -> Array:
@@ -74,82 +79,100 @@ def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Arra
     return np.minimum(errors * stretch, _WORST_ERROR)
 
 
+def _excess(
+    evidence: Evidence,
+    profiles: Profiles,
+    changes: Array,
+    floor: Array,
+    noise: float,
+    misfit: float,
+) -> float:
+    """What fresh queries leave, over what noise should: directly, through direction errors of
+    size ``floor``, and through the profiles."""
+    uniform = evidence.points[:N_UNIFORM]
+    bends, swings = _bends(profiles.model, uniform)
+    leak = floor[:, None] * changes * evidence.across / np.sqrt(uniform.shape[1])
+    mixed = np.sqrt(4 * noise**2 + 2 * np.mean(leak**2))
+    drift = np.linalg.norm(floor * swings) * rms(uniform)
+    fitting = np.linalg.norm(profiles.errors) + 10 * TOLERANCE * np.linalg.norm(bends)
+    return float(max(rms(evidence.mixed) / mixed, misfit / np.linalg.norm([noise, drift, fitting])))
+
+
+def _not_pinned_down(errors: Array, noise: float, nonlinear: float) -> str:
+    cause = (
+        "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
+        if noise < _NOISELESS * nonlinear
+        else f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
+        "this close to quadratic. A larger domain would help"
+    )
+    return (
+        f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
+        f"(estimated error up to {errors.max():.1e}): {cause}."
+    )
+
+
 def judge(
     run: Run,
     target: Target,
     probe: Probe,
     profiles: Profiles,
-    noise_floor: Array | None,
+    refined: Refinement,
     doubts: Sequence[str],
-    note: str = "",
 ) -> Verdict:
-    """``noise_floor`` holds the direction errors that refinement should have come down to.
-
-    Any of the earlier stages' ``doubts`` rules out a verified result.
-    """
-    model, dim = profiles.model, target.domain.dim
+    """Any of the earlier stages' ``doubts`` rules out a verified result."""
+    model, (m, dim) = profiles.model, profiles.model.directions.shape
     with run.stage("verdict"):
         evidence = fresh_queries.gather_evidence(run, target, probe, model)
         predicted = model.predict(evidence.points)
-        changes = _slope_changes(model, evidence)
+        inner, outer = np.split(evidence.observed - predicted, [N_UNIFORM])
+        misfit = float(rms(inner))
+        changes = _slope_changes(model, evidence, probe.noise)
         errors = _direction_errors(evidence, changes, dim, probe.noise)
         errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
-        uniform = evidence.points[:N_UNIFORM]
-        bends, swings = _bends(model, uniform)
-
-    noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
-    residuals = evidence.observed - predicted
-    misfit, mixed = float(rms(residuals[:N_UNIFORM])), float(rms(evidence.mixed))
-    nonlinear = float(np.linalg.norm(bends))
-    outer_nonlinear = float(rms(_bends(model, evidence.points[N_UNIFORM:])[0])) * len(bends) ** 0.5
-    causes = list(doubts)
-
-    unexplained = False
-    if noise_floor is not None and profiles.errors is not None:
-        floor = noise_floor * noise / probe.noise
-        leak = floor[:, None] * changes * evidence.across / np.sqrt(dim)
-        expected_mixed = np.sqrt(4 * noise**2 + 2 * np.mean(leak**2))
-        drift = np.linalg.norm(floor * swings) * rms(uniform)
-        parts = [noise, drift, np.linalg.norm(profiles.errors), 10 * TOLERANCE * nonlinear]
-        DEBUG(mixed / expected_mixed, misfit, parts)
-        unexplained = max(mixed / expected_mixed, misfit / np.linalg.norm(parts)) > _UNEXPLAINED
-    poor = (
-        misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
-        or rms(residuals[N_UNIFORM:]) > _LARGEST_MISFIT * outer_nonlinear + 2 * noise
-    )
-    share = max(misfit, mixed / 2) / max(nonlinear, 1e-300)
-    if unexplained:
-        causes.append(
-            f"Not a sum of these ridges: fresh queries leave {max(misfit, mixed / 2):.1e} "
-            f"({share:.1e} of f's nonlinear part), more than its noise of {probe.noise:.1e} "
-            "explains. A ridge is missing or not smooth, or f is of another kind, such as a "
-            "deeper network."
+        nonlinear, outer_nonlinear = (
+            float(np.linalg.norm(_bends(model, points)[0]))
+            for points in np.split(evidence.points, [N_UNIFORM])
         )
-    elif poor:
+        noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, rms(evidence.observed)))
+        excess = 0.0
+        if refined.floor is not None:
+            floor = refined.floor * noise / probe.noise
+            excess = _excess(evidence, profiles, changes, floor, noise, misfit)
+            if m < dim:
+                bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
+                excess = max(excess, bend)
+
+    causes = list(doubts)
+    if excess > _UNEXPLAINED:
         causes.append(
-            f"The model misses f by {float(rms(residuals)):.1e} on fresh queries, against a "
+            f"Not a sum of these ridges: fresh queries leave {excess:.2g} times what f's noise of "
+            f"{probe.noise:.1e} explains. A ridge is missing or not smooth, or f is of another "
+            f"kind, such as a deeper network. The model misses f by {misfit:.1e}, against a "
+            f"nonlinear part of {nonlinear:.1e}."
+        )
+    elif (
+        misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
+        or rms(outer) > _LARGEST_MISFIT * outer_nonlinear + 2 * noise
+    ):
+        causes.append(
+            f"The model misses f by {max(misfit, rms(outer)):.1e} on fresh queries, against a "
             f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
         )
-    if errors.max() > LARGEST_ERROR and not unexplained:
-        causes.append(
-            f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
-            f"(estimated error up to {errors.max():.1e}): "
-            + (
-                "the directions are not unique, as with quadratic profiles, or were not resolved."
-                if probe.noise < 1e-9 * nonlinear
-                else f"too much noise ({probe.noise:.1e}) for ridges this weak, this close to "
-                "each other or this close to quadratic. A larger domain would help."
-            )
-        )
+    if errors.max() > LARGEST_ERROR:
+        causes.append(_not_pinned_down(errors, probe.noise, nonlinear))
     passed = (
-        f"Fresh queries agree with the model to {share:.1e} of f's nonlinear part, and no "
-        f"direction is estimated to be off by more than {errors.max():.1e}."
+        f"Fresh queries agree with the model to {misfit / (nonlinear or 1):.1e} of f's nonlinear "
+        f"part, and no direction is estimated to be off by more than {errors.max():.1e}."
     )
-    reason = " ".join([*(causes or [passed]), note]).strip()
-    floor_stated = max(10 * noise, 4 * misfit)
-    observed = evidence.observed
     return Verdict(
-        not causes, reason, errors, probe.noise, misfit, floor_stated, observed, predicted
+        verified=not causes,
+        reason=" ".join([*(causes or [passed]), refined.note]).strip(),
+        direction_errors=errors,
+        noise=probe.noise,
+        misfit=misfit,
+        detection_floor=float(max(10 * noise, 4 * misfit)),
+        observed=evidence.observed,
+        predicted=predicted,
     )
 
 
@@ -163,7 +186,3 @@ def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Ve
     probe = run.recall("probe", Probe)
     noise = probe.noise if probe else 0.0
     return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)
-
-
-def DEBUG(*a):
-    pass

@@ -1,12 +1,18 @@
-"""Find a positive definite matrix in the Hessian space (FVD §8.3)."""
+"""Find a positive definite matrix in the Hessian space, and whiten by it (FVD §8.3, §8.4)."""
+
+import numpy as np
 
 from ridgedask._engine.run import Run
 from ridgedask._numerics import Array
+from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.whitening import Definite, most_definite
+from ridgedask._stages.hessians import Hessians
 from ridgedask._stages.space import HessianSpace
 
 # Each step is two passes over Y. The projection of the identity, the first step, usually does.
 _MAX_STEPS = 15
+# Whitening is worth new samples if it changes the steps' proportions by this factor.
+_SKEWED = 3.0
 
 
 def whiten(run: Run, name: str, space: HessianSpace) -> Definite:
@@ -21,3 +27,15 @@ def whiten(run: Run, name: str, space: HessianSpace) -> Definite:
             Definite,
             lambda: most_definite(project, space.k, _MAX_STEPS, accuracy=1),
         )
+
+
+def bootstrap(run: Run, hessians: Hessians, shape: Frame, metric: Array) -> Frame | None:
+    """The step of Algorithm 8.1: the shape of a frame that whitens ``metric``, to sample in next.
+
+    None if it is too much like ``shape``, in which ``hessians`` were taken, to do any better.
+    """
+    whitened = run.remember(
+        f"{hessians.label}-frame", Frame, lambda: hessians.frame.whitening(metric)
+    )
+    change = np.sort(whitened.lengths) / np.sort(shape.lengths)
+    return whitened if change.max() > _SKEWED * change.min() else None

@@ -69,4 +69,6 @@ def find_wide_profiles(
             for reach, coefficients in zip(reaches, curves.c.T, strict=True)
         )
         model = RidgeSum(directions, profiles, np.zeros(domain.dim), 0.0)
-        return Profiles(add_affine_part(run, target, model, np.eye(domain.dim)), None)
+        return Profiles(
+            add_affine_part(run, target, model, np.eye(domain.dim)), np.full(len(profiles), np.inf)
+        )

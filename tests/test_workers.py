@@ -1,0 +1,87 @@
+"""Real `distributed` workers give the answer of the caller's threads, even when they die."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from distributed import Client, WorkerPlugin, get_task_stream
+from dask.utils import key_split
+
+from ridgedask import RidgeDaskError, identify, random_network
+
+pytestmark = pytest.mark.xdist_group("workers")
+
+NET = random_network(14, 18)
+STAGES = [
+    "probe",
+    "gradients",
+    "hessians",
+    "pca",
+    "whitening",
+    "search",
+    "refine",
+    "profiles",
+    "verdict",
+]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
+    with Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("network", "options"),
+    [
+        (NET, {"refine": False}),
+        (NET, {"refine": False, "starts": "random", "svd": "compressed"}),
+        (NET, {"method": "pencil", "gradient": NET.gradient}),
+        (random_network(14, 9), {"radius": 3}),
+    ],
+)
+def test_the_same_directions_for_any_workers_and_chunks(client, network, options):
+    dim = network.weights.shape[1]
+    alone = identify(network, dim, threads=1, **options)
+    spread = identify(network, dim, client=client, chunk_size=4000, **options)
+    assert spread.verified
+    assert spread.n_queries == alone.n_queries
+    np.testing.assert_allclose(spread.directions, alone.directions, atol=1e-8)
+    assert (
+        spread.stages["hessians"]["worker_memory"] > alone.stages["hessians"]["worker_memory"] == 0
+    )
+
+
+def test_tasks_carry_their_stages_name(client):
+    with get_task_stream(client) as stream:
+        identify(NET, 18, client=client)
+    assert {key_split(task["key"]).split("_")[0] for task in stream.data} >= set(STAGES)
+
+
+def test_errors_cross_from_the_workers(client):
+    with pytest.raises(RidgeDaskError, match=r"returned nan at x = \["):
+        identify(lambda x: np.full(len(x), np.nan), 3, client=client)
+    lock = threading.Lock()
+    with pytest.raises(RidgeDaskError, match="cannot be sent to workers"):
+        identify(lambda x: lock and NET(x), 18, client=client)
+
+
+def test_a_worker_killed_in_each_stage_changes_nothing(client, tmp_path):
+    class Killer(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            stage = key_split(key).split("_")[0]
+            if finish == "executing" and stage in STAGES:
+                try:
+                    (tmp_path / stage).touch(exist_ok=False)
+                except FileExistsError:
+                    return
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    client.register_plugin(Killer(), name="killer")
+    result = identify(NET, 18, client=client, chunk_size=4000)
+    assert {path.name for path in tmp_path.iterdir()} == set(STAGES)
+    assert result.verified
+    np.testing.assert_allclose(result.directions, identify(NET, 18).directions, atol=1e-10)

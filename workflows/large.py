@@ -1,0 +1,135 @@
+"""One large run, with its time in units that carry over to other machines."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import ridgedask
+from workflows._common import (
+    Row,
+    Table,
+    cluster_options,
+    dgemm_gflops,
+    new_figure,
+    show,
+    workers_client,
+    workflow,
+)
+from workflows._timing import ORACLES, scratch_option, timed_identify, warm_up
+
+_BATCH, _CALLS = 1024, 40
+
+
+def points_a_second(network: Any, client: Any) -> float:
+    """f by itself on large batches, on all the workers at once or else in this process."""
+
+    def rate() -> float:
+        x = np.random.default_rng(0).standard_normal((_BATCH, network.weights.shape[1]))
+        network(x)
+        start = time.perf_counter()
+        for _ in range(_CALLS):
+            network(x)
+        return _CALLS * _BATCH / (time.perf_counter() - start)
+
+    if client is None:
+        return rate()
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return sum(client.gather([client.submit(rate, workers=[w], pure=False) for w in workers]))
+
+
+def measure(
+    network: Any, oracle: str, scratch: Path, client: Any, quick: bool, **options: Any
+) -> list[Row]:
+    """A row for each stage, and the total. The yardsticks are taken before and after the run."""
+
+    def yardsticks() -> tuple[float, float]:
+        return dgemm_gflops(client, size=300 if quick else 2000), points_a_second(network, client)
+
+    if not quick:
+        warm_up(scratch, client=client)
+    before = yardsticks()
+    result, seconds = timed_identify(network, oracle, scratch, client=client, **options)
+    gflops, points = np.mean([before, yardsticks()], axis=0)
+    errors = ridgedask.direction_errors(result.directions, network.directions)
+    rows = [
+        {
+            "stage": name,
+            "seconds": stage["seconds"],
+            "driver_mib": stage["driver_memory"] / 2**20,
+            "worker_mib": stage["worker_memory"] / 2**20,
+        }
+        for name, stage in result.stages.items()
+    ]
+    total = {
+        "stage": "total",
+        "seconds": seconds,
+        "driver_mib": max(row["driver_mib"] for row in rows),
+        "worker_mib": max(row["worker_mib"] for row in rows),
+        "dgemm_gflops": gflops,
+        "dgemm_tflop": seconds * gflops / 1000,
+        "over_f_alone": seconds * points / result.n_queries if oracle == "values" else None,
+        "queries_per_md": result.n_queries / network.weights.size,
+        "gradient_queries": result.n_gradient_queries,
+        "found": len(result.directions),
+        "within_1e-3": int(np.sum(errors <= 1e-3)),
+        "worst_error": errors.max(),
+        "verified": result.verified,
+        "reason": result.reason,
+    }
+    return [*rows, total]
+
+
+def report(table: Table, frame: pd.DataFrame) -> None:
+    stages = frame[frame.stage != "total"].set_index("stage")
+    show(stages[["seconds", "driver_mib", "worker_mib"]])
+    show(frame[frame.stage == "total"].set_index("stage").T)
+    table.save_plot(_plot(stages))
+
+
+def _plot(stages: pd.DataFrame) -> Figure:
+    figure, (times, memory) = new_figure(2)
+    stages.seconds[::-1].plot.barh(ax=times, xlabel="seconds")
+    stages[["driver_mib", "worker_mib"]][::-1].plot.barh(ax=memory, xlabel="peak MiB")
+    return figure
+
+
+@workflow
+@click.option("--size", type=click.IntRange(min=2), help="m = d.  [default: 1000]")
+@click.option("--method", type=click.Choice(["subspace", "pencil"]), default="subspace")
+@click.option("--oracle", type=ORACLES, default="gradient")
+@click.option("--svd", type=click.Choice(["tsqr", "compressed"]), default="tsqr")
+@click.option("--starts", type=click.Choice(["auto", "deflated", "random"]), default="auto")
+@click.option("--radius", type=float, default=1.0)
+@scratch_option
+@cluster_options
+def main(
+    quick: bool,
+    out: Path,
+    size: int | None,
+    oracle: str,
+    scratch: Path | None,
+    workers: int | None,
+    memory_limit: str | None,
+    cluster: str | None,
+    **options: Any,
+) -> None:
+    """Time and memory by stage for a network of the paper, against DGEMM and against f alone."""
+    m = size or (12 if quick else 1000)
+    key = {"m": m, "oracle": oracle, "workers": workers or 0, "cluster": cluster or "local"}
+    key |= options | {"memory_limit": f"limit {memory_limit or 'default'}"}
+    table = Table(out, "large", quick, [*key, "stage"])
+    if not table.has(**key):
+        network = ridgedask.random_network(m)
+        with workers_client(workers, memory_limit, cluster, scratch or out) as client:
+            rows = measure(network, oracle, scratch or out, client, quick, **options)
+        table.add(*(key | row for row in rows))
+    report(table, table.frame(**key))
+
+
+if __name__ == "__main__":
+    main()
