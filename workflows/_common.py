@@ -200,6 +200,12 @@ def new_figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
+def mark_sizes(axes: Axes, sizes: pd.Series) -> None:
+    """Tick a logarithmic x axis at the sizes measured, in place of powers of ten."""
+    axes.set_xticks(sizes.unique(), [f"{size:g}" for size in sizes.unique()])
+    axes.set_xticks([], minor=True)
+
+
 def show(frame: pd.DataFrame) -> None:
     """Print a summary to standard output."""
     click.echo(frame.to_string(float_format="{:.3g}".format))

@@ -11,7 +11,7 @@ import ridgedask
 from ridgedask._numerics.bernoulli import Bernoulli, unpack_signs
 from ridgedask._numerics.dantzig import dantzig_selector, lemma_1_threshold
 from workflows import baseline
-from workflows._common import Row, Table, new_figure, show, workflow
+from workflows._common import Row, Table, mark_sizes, new_figure, show, workflow
 from workflows._trials import trial_rng
 from workflows.baseline import Array
 
@@ -72,6 +72,7 @@ def _plot(summary: pd.DataFrame) -> Figure:
             slope = np.polyfit(np.log(rows.d), np.log(rows.queries), 1)[0]
             axes.loglog(rows.d, rows.queries, "o-", label=f"{method}: slope {slope:.2f}")
         axes.set(xlabel="d", ylabel="median queries", title=case)
+        mark_sizes(axes, panel.d)
         axes.legend()
     return figure
 
@@ -79,7 +80,7 @@ def _plot(summary: pd.DataFrame) -> Figure:
 @workflow
 def main(quick: bool, out: Path) -> None:
     """Queries of the Dantzig selector against d, where g'(0) is zero and where it is not."""
-    dims, n_trials = ([8, 24], 1) if quick else ([25, 50, 100, 200, 400, 800], 5)
+    dims, n_trials = ([8, 24], 1) if quick else ([25, 50, 100, 200, 400], 5)
     table = Table(out, "dantzig_queries", quick, ["case", "method", "d", "trial"])
     for case in CASES:
         for d in dims:

@@ -12,6 +12,7 @@ from workflows._common import (
     Row,
     Table,
     cluster_options,
+    mark_sizes,
     new_figure,
     show,
     workflow,
@@ -51,6 +52,8 @@ def _plot(frame: pd.DataFrame) -> Figure:
         time_axes.set(xlabel="m", ylabel="seconds", title=f"Time, svd = {svd}")
         memory_axes.set(xlabel="m", ylabel="MiB", title=f"Largest process, svd = {svd}")
         memory_axes.set_ylim(bottom=0)
+        mark_sizes(time_axes, panel.m)
+        mark_sizes(memory_axes, panel.m)
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
 
