@@ -28,7 +28,6 @@ def test_three_ridges_are_counted_found_and_verified():
     misfit = result.predict(x[800:]) - y[800:]
     assert np.std(misfit) < 0.012
     assert 1 - result.r2 == pytest.approx(np.mean(misfit**2) / y.var(), rel=0.3)
-    assert {"gradients", "hessians", "pca", "whitening", "search"} < result.stages.keys()
 
 
 def test_units_names_constants_and_a_linear_term():
@@ -75,6 +74,7 @@ def test_the_plain_estimate_is_kept_and_judged():
     assert 1e-3 < worst(result, directions) < 0.1
     assert result.error_estimates.max() == pytest.approx(worst(result, directions), rel=0.3)
     assert np.std(result.predict(x) - y) < 0.1 * np.std(y)
+    assert {"gradients", "hessians", "pca", "whitening", "search"} < result.stages.keys()
 
 
 def test_a_store_resumes_and_refuses_other_data(tmp_path, monkeypatch):

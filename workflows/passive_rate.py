@@ -23,6 +23,8 @@ from workflows.baseline import Array
 
 DIM = 10
 _PAIRS, _BLOCK_ROWS, _SEARCH_ROWS = 24, 4096, 500
+# A whole fit costs far more than the weak derivatives alone.
+_FITTED_TRIALS = 3
 _LABELS = {
     "active_subspace": "active subspace (Theorem 2.3)",
     "matrix_space": "matrix space (Theorem 4.3)",
@@ -71,6 +73,11 @@ def measure(n: int, trial: int, directions_too: bool) -> Row:
     return {"n": n, "trial": trial} | row
 
 
+def _slope(errors: pd.Series) -> float:
+    logs = np.log(errors.dropna())
+    return np.polyfit(np.log(logs.index), logs, 1)[0] if logs.index.nunique() > 1 else np.nan
+
+
 def _plot(medians: pd.DataFrame) -> Figure:
     figure, (axes,) = new_figure()
     for name in medians:
@@ -88,15 +95,14 @@ def main(quick: bool, out: Path) -> None:
     sizes = (8_000, 128_000) if quick else (8_000, 32_000, 128_000, 512_000)
     table = Table(out, "passive_rate", quick, ["n", "trial"])
     for n in sizes:
-        for trial in range(4 if quick else 6):
+        for trial in range(4 if quick else 12):
+            fitted = (n, trial) == (sizes[-1], 0) if quick else trial < _FITTED_TRIALS
             if not table.has(n=n, trial=trial):
-                table.add(measure(n, trial, not quick or (n, trial) == (sizes[-1], 0)))
+                table.add(measure(n, trial, fitted))
 
     errors = table.frame().set_index("n")[list(_LABELS)]
     medians = errors.groupby("n").median()
-    complete = np.log(errors.dropna(axis=1))
-    slopes = pd.Series(np.polyfit(np.log(complete.index), complete, 1)[0], complete.columns)
-    show(pd.concat([medians, slopes.to_frame("slope").T]))
+    show(pd.concat([medians, errors.apply(_slope).to_frame("slope").T]))
     table.save_plot(_plot(medians))
 
 

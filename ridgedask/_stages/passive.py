@@ -34,8 +34,9 @@ LogDensity = Callable[[Array], Array]
 
 # Enough to tell the families of densities apart, and to fit a small mixture.
 _DENSITY_ROWS = 4000
-# Pairs of test functions: for each dimension, and at least.
-_PAIRS_PER_DIMENSION, _FEWEST_PAIRS = 2, 24
+# Pairs of test functions: for each dimension, at least, and at most. Each is a pass's work over
+# again, and they need only outnumber the ridges.
+_PAIRS_PER_DIMENSION, _FEWEST_PAIRS, _MOST_PAIRS = 2, 24, 128
 # The error's norm comes from a single draw, which may fall short by this factor.
 _SLACK = 1.5
 # A supplied density counts as cut off if it is zero this many deviations beyond the samples.
@@ -97,7 +98,8 @@ def _weak_means(
 
 
 def _shifts(run: Run, name: str, k: int) -> Array:
-    return draw_shifts(run.rng(name), max(_FEWEST_PAIRS, _PAIRS_PER_DIMENSION * k), k)
+    pairs = min(max(_FEWEST_PAIRS, _PAIRS_PER_DIMENSION * k), _MOST_PAIRS)
+    return draw_shifts(run.rng(name), pairs, k)
 
 
 def weak_gradients(run: Run, rows: Rows, survey: Survey, density: Density) -> WeakGradients:
