@@ -51,7 +51,7 @@ def _plot(frame: pd.DataFrame) -> Figure:
             memory_axes.semilogx(rows.m, rows[["driver_mib", "worker_mib"]].max(axis=1), **style)
         time_axes.set(xlabel="m", ylabel="seconds", title=f"Time, svd = {svd}")
         memory_axes.set(xlabel="m", ylabel="MiB", title=f"Largest process, svd = {svd}")
-        memory_axes.set_ylim(bottom=0)
+        memory_axes.set_ylim(0, 1.1 * frame[["driver_mib", "worker_mib"]].max(axis=None))
         mark_sizes(time_axes, panel.m)
         mark_sizes(memory_axes, panel.m)
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside right upper")
