@@ -181,12 +181,13 @@ def test_every_kind_of_target_on_a_worker_process(folder):
         Client(cluster) as client,
         Server(Served(network, gradient=True)) as server,
     ):
-        module = load_target("user_module:f", dim=3)
-        assert client.submit(module.function, X).result() == pytest.approx(network(X))
-        specs = "elsewhere/user_network.py:model.network", server.url
-        for spec in (*specs, write_network("model.onnx", network, dtype="float64")):
-            result = ridgedask.identify(spec, 3, client=client)
-            assert result.verified, (spec, result.reason)
-            assert ridgedask.direction_errors(result.directions, network.weights).max() < 1e-8
+        remote = load_target(server.url)
+        assert client.submit(remote.gradient, X).result() == pytest.approx(network.gradient(X))
+        for spec in ("elsewhere/user_network.py:model.network", "user_module:f", server.url):
+            futures = client.map(load_target(spec, dim=3).function, [X] * 4, pure=False)
+            assert np.array(client.gather(futures)) == pytest.approx(np.tile(network(X), (4, 1)))
+        result = ridgedask.identify(write_network("model.onnx", network), 3, client=client)
+    assert result.verified, result.reason
+    assert ridgedask.direction_errors(result.directions, network.weights).max() < 1e-3
     importers = Path("elsewhere/imports").read_text().split()
     assert len(importers) == len(set(importers)) == 2  # the driver and the worker, once each

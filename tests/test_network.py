@@ -150,6 +150,12 @@ def test_error_estimates_cover_the_errors(activation, error):
     assert np.median(found.error_estimates / actual) < 100
 
 
+def test_a_skip_connection_hidden_in_the_errors_gives_no_false_confidence():
+    true = varied_network(1, 4, "tanh", seed=11)
+    found = recover(true, ends=(-0.764, 0.764), error=1.56e-4, skip=0.3)
+    assert not found.verified or errors(found, true) < 3 * found.error_estimates
+
+
 def test_an_arc_too_short_to_tell_is_not_verified():
     found = recover(varied_network(5, 5, "tanh"), ends=(-0.05, 0.05), error=1e-7)
     assert not found.verified
@@ -181,6 +187,15 @@ def test_the_scale_of_f_does_not_matter(factor):
     )
     assert found.verified
     assert errors(replace(found, outer=found.outer / factor), true).max() < 1e-6
+
+
+def test_from_noisy_samples_the_weights_are_close_and_a_wrong_activation_shows():
+    true, rng = varied_network(1, 3, "tanh"), np.random.default_rng(0)
+    x = rng.standard_normal((1000, 3))
+    result = ridgedask.fit(x, true(x) + 0.01 * rng.standard_normal(1000), n_ridges=1)
+    found = result.to_network("tanh")
+    assert errors(found, true) < min(0.05, found.error_estimates[0])
+    assert "no arcs of this activation" in result.to_network("softplus").reason
 
 
 def test_doubts_about_the_ridges_carry_over():

@@ -270,7 +270,7 @@ def test_pooling_keeps_a_lone_entry_of_either_sign():
 def test_what_cannot_be_read_or_written(store, tmp_path):
     for arguments, code, message in (
         ((tmp_path, "-o", tmp_path.parent / "never.html"), 1, "not a ridgedask store"),
-        ((store, "-o", tmp_path / "absent" / "page.html"), 1, "Cannot write"),
+        ((store, "-o", tmp_path / "absent" / "page.html"), 2, "no folder"),
         ((store, "-o", store / "zarr.json"), 2, "inside the store"),
     ):
         outcome = invoke("report", *arguments)

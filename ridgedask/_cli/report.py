@@ -31,6 +31,8 @@ def command(store: str, output: str) -> None:
     source = Store.at(store)
     if output != "-" and Path(output).resolve().is_relative_to(source.path):
         raise UsageError(f"{output} is inside the store. Write the report elsewhere, with -o.")
+    if not (folder := Path(output).absolute().parent).is_dir():
+        raise UsageError(f"Cannot write {output}: there is no folder {folder}.")
     # The state first, so that a run seen as done has its outcome. SLURM knows of queued runs.
     status = run_state(source)
     snapshot = replace(Snapshot.read(source.path), status=status)

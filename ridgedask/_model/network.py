@@ -132,12 +132,13 @@ def _doubts(layer: Layer, verdict: Verdict) -> list[str]:
         doubts.append(
             f"{np.sum(~layer.fits)} of {m} profiles are no arcs of this activation (neuron {worst} "
             f"misses by {layer.misfit[worst]:.1e} of its nonlinear part). The activation may be "
-            "another, or several neurons may share a direction."
+            "another, several neurons may share a direction, or noise may blur a weak ridge."
         )
     elif (vague := layer.error_estimates > _DETERMINED).any():
         doubts.append(
-            f"The profiles do not determine {vague.sum()} of {m} neurons: other weights fit as "
-            "well. A larger domain shows more of the activation."
+            f"The profiles do not determine {vague.sum()} of {m} neurons to within {_DETERMINED} "
+            f"(largest error estimate {layer.error_estimates.max():.2g}). Less noise would help, "
+            "or a larger domain, which shows more of the activation."
         )
     elif not layer.oriented:
         doubts.append(

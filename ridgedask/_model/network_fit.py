@@ -157,12 +157,12 @@ def fit_arcs(g: Activation, curves: Array, signs: tuple[int, ...]) -> Arcs:
     return Arcs(*np.concatenate([list(vars(part).values()) for part in parts], axis=1))
 
 
-def sensitivity(g: Activation, basis: Array, arcs: Arcs, origin: Array) -> Array:
+def sensitivity(g: Activation, arcs: Arcs, origin: Array) -> Array:
     """How far an error of RMS 1 in a curve can move its neuron: the largest change of log scale,
     of log gain, and of the argument at s = ``origin`` (m,)."""
     u = arcs.arguments()
     slopes = slope(g, u)
     by_scale = slopes * arcs.scale[:, None] * (NODES - origin[:, None])
-    jacobians = without(basis, np.stack([by_scale, slopes, g(u)], axis=1))
+    jacobians = without(AFFINE, np.stack([by_scale, slopes, g(u)], axis=1))
     jacobians = np.nan_to_num(jacobians * arcs.gain[:, None, None], posinf=0, neginf=0)
     return np.sqrt(len(NODES)) / np.linalg.svd(jacobians, compute_uv=False)[:, -1]

@@ -30,7 +30,9 @@ from ridgedask._numerics import Array
 _MARGIN = 10.0
 # The splines' own approximation error, as a share of a profile's nonlinear part, stays below this.
 _SPLINE_ERROR = 1e-7
-_ROUNDING = 1e-14
+# However noisy a profile is, a neuron that misses this share of its nonlinear part does not fit.
+_WORST_FIT = 0.1
+_ROUNDING = 1e-14  # the least error of a curve whose values reach 1
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def fit_layer(model: RidgeSum, g: Activation, verdict: Verdict) -> Layer:
 
     reflection = reflection_slope(g)
     arcs = fit_arcs(g, profiles.curves, (1, -1) if reflection is None else (1,))
-    fits = arcs.residual <= _MARGIN * expected
+    fits = arcs.residual <= np.minimum(_MARGIN * expected, _WORST_FIT * bend)
     if reflection:
         gains = (reflection * arcs.gain * arcs.scale)[:, None] * profiles.axes
         signs = np.where(choose_subset(gains, -profiles.leftover(g, arcs)), -1, 1)
@@ -105,16 +107,17 @@ def fit_layer(model: RidgeSum, g: Activation, verdict: Verdict) -> Layer:
 
     # Errors that a neuron can mimic leave no residual, so a lucky fit does not count as exact.
     errors = np.maximum(arcs.residual, max(np.median(arcs.residual), _ROUNDING))
+    # With free slopes, even if they are then fixed: a skip connection may hide in the errors.
+    leverage = sensitivity(g, arcs, profiles.origin)
     tied = False
     if fits.all():
-        candidate = _cancel_slopes(g, profiles, arcs, errors)
+        candidate = _cancel_slopes(g, profiles, arcs, errors, leverage)
         # The second fit has one unknown fewer. It must stay near the first, and at f's own error.
         near = _MARGIN * errors + _SPLINE_ERROR * bend
         tied = bool(np.all(candidate.residual <= np.minimum(near, 2 * (errors + expected))))
         arcs = candidate if tied else arcs
     constants, slopes = profiles.remainders(g, arcs)
     errors = np.maximum(np.maximum(errors, arcs.residual), measured / np.sqrt(len(curves)))
-    spread = errors * sensitivity(g, CONSTANT if tied else AFFINE, arcs, profiles.origin)
     weights, linear = arcs.scale[:, None] * profiles.axes, profiles.leftover(g, arcs)
     # What the errors of the neurons' own slopes can add up to.
     blur = np.linalg.norm((expected + errors)[:, None] * profiles.axes)
@@ -125,21 +128,22 @@ def fit_layer(model: RidgeSum, g: Activation, verdict: Verdict) -> Layer:
         offset=model.offset + unit * float(constants.sum() + slopes @ profiles.origin),
         linear=linear * unit,
         misfit=arcs.residual / np.maximum(bend, _ROUNDING),
-        error_estimates=spread + verdict.direction_errors,
+        error_estimates=errors * leverage + verdict.direction_errors,
         fits=fits,
         skips=bool(np.linalg.norm(linear) > _MARGIN * blur),
         oriented=tied or not reflection,
     )
 
 
-def _cancel_slopes(g: Activation, profiles: _Profiles, arcs: Arcs, errors: Array) -> Arcs:
+def _cancel_slopes(
+    g: Activation, profiles: _Profiles, arcs: Arcs, errors: Array, leverage: Array
+) -> Arcs:
     """The neurons fitted again, with slopes that leave no linear term along the directions."""
     basis, wanted = row_equations(profiles.axes, -profiles.leftover(g, arcs))
     if basis.shape[1] == len(basis):
         change = basis @ wanted
     else:  # of the many changes that would do, the smallest against each slope's uncertainty
-        share = np.minimum(1, errors * sensitivity(g, AFFINE, arcs, profiles.origin))
-        doubt = errors + share * np.abs(arcs.gain * arcs.scale)
+        doubt = errors + np.minimum(1, errors * leverage) * np.abs(arcs.gain * arcs.scale)
         change = doubt * np.linalg.lstsq(basis.T * doubt, wanted)[0]
     slopes = profiles.remainders(g, arcs)[1] + change
     return polish(g, CONSTANT, profiles.curves - slopes[:, None] * NODES, arcs.scale, arcs.shift)
