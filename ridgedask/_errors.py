@@ -33,5 +33,5 @@ class ClusterError(RidgeDaskError):
     """Workers could not be started, or were lost for good."""
 
 
-class Unidentifiable(Exception):  # noqa: N818
+class Unidentifiable(Exception):
     """Ends a method early. Never reaches the user: it becomes an unverified result's reason."""

@@ -208,7 +208,8 @@ def test_algorithm_6_2_reaches_a_direction_for_any_gamma(rng, gamma):
 def test_whitened_any_matrix_of_the_space_shows_a_direction(rng):
     a = unit_rows(rng.standard_normal((6, 8))[:, :6] + 2 * np.eye(6))
     packed = exact_basis(a) @ rng.standard_normal((6, 4))
-    vectors = leading_vectors(packed, 6, whitening_matrix(a.T @ a))
+    whitening = whitening_matrix(a.T @ a)
+    vectors = unit_rows(leading_vectors(packed, 6, whitening) @ np.linalg.inv(whitening).T)
     assert np.abs(vectors @ a.T).max(axis=1).min() > 1 - 1e-9
 
 
@@ -227,7 +228,7 @@ def test_a_profile_follows_from_its_increments_out_to_its_ends(rng, noise):
     start = 3 * crowd_ends(np.linspace(-1, 1, 177))
     end = start - np.sign(start + 0.01) * rng.uniform(0.5, 3, 177)
     increments = np.tanh(end) - np.tanh(start) + noise * rng.standard_normal(177)
-    fit, t = fit_increments(start, end, increments, 3, 1e-10), np.linspace(-3, 3, 500)
+    fit, t = fit_increments(np.c_[start, end, increments], 3, 1e-10), np.linspace(-3, 3, 500)
     assert np.abs(fit.profile(t) - np.tanh(t)).max() < 1e-9 + 6 * noise
 
 

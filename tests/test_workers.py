@@ -6,8 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from distributed import Client, WorkerPlugin, get_task_stream
 from dask.utils import key_split
+from distributed import Client, WorkerPlugin, get_task_stream
 
 from ridgedask import RidgeDaskError, identify, random_network
 

@@ -42,5 +42,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Recover the directions and profiles of f(x) = sum of g_i(a_i . x).
 
-    Exit codes: 0 done, 1 failed, 2 wrong usage, 3 identified but not verified.
+    Exit codes: 0 done, 1 failed, 2 wrong usage, 3 identified but not verified,
+    128 + n stopped by signal n.
     """

@@ -12,8 +12,6 @@ Kernel = Callable[[slice, slice], Array]
 
 # With at least this many blocks, a crash loses about a twentieth of a job's queries or less.
 MIN_TILES = 24
-# If a call on a few points takes this long, f is slow, and any query is worth a block's overhead.
-_SLOW_SECONDS = 5e-4
 # A block costs milliseconds to schedule and write, and must end well within a worker's lifetime.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.1, 20.0
 _FLOPS_PER_SECOND = 2e10
@@ -21,10 +19,10 @@ _FLOPS_PER_SECOND = 2e10
 
 @dataclass(frozen=True)
 class Pace:
-    """Seconds that f takes. Overheads only add to a timing, so the least one seen is kept."""
+    """How long f takes."""
 
-    per_call: float = 0.0  # on a few points
-    per_query: float = 0.0
+    slow: bool = False  # then any query is worth a block's overhead
+    per_query: float = 0.0  # seconds; overheads only add to a timing, so the least seen is kept
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Job:
         wanted = max(
             min(plenty, seconds / _SHORTEST_BLOCK_SECONDS), seconds / _LONGEST_BLOCK_SECONDS
         )
-        if self.cost and pace.per_call >= _SLOW_SECONDS:
+        if self.cost and pace.slow:
             wanted = max(wanted, plenty)
         down, across = (math.ceil(n / size) for n, size in zip(self.shape, self.tile, strict=True))
         tile_bytes = math.prod(self.tile) * np.dtype(self.dtype).itemsize

@@ -4,8 +4,8 @@ import functools
 import pickle
 import sys
 import time
-from contextlib import suppress
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from ridgedask._engine.memory import PeakMemory, keep_freed_memory
 from ridgedask._errors import RidgeDaskError, TargetError
 from ridgedask._numerics import Array
 from ridgedask._store.blocks import Blocks, Index
-
 
 # A Dask array's blocks carry values alone, so their cost waits here until they are stored.
 _unreported: list[tuple[float, int]] = []

@@ -11,7 +11,8 @@ def cluster(vectors: Array, scores: Array, radius: float) -> tuple[Array, Array]
     Returns the index of each cluster's best member, and the cluster of every row of ``vectors``
     (n, k). Unlike k-means it needs no count, and cannot average two directions into a false one.
     """
-    labels, leaders = np.full(len(vectors), -1), []
+    labels = np.full(len(vectors), -1)
+    leaders: list[int] = []
     for candidate in np.argsort(-scores, kind="stable"):
         if labels[candidate] < 0:
             near = np.abs(vectors @ vectors[candidate]) >= 1 - radius**2 / 2

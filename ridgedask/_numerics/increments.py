@@ -60,14 +60,13 @@ def _fit(start: Array, end: Array, increments: Array, reach: float, size: int) -
     return ProfileFit(profile, residual, residual * response, residual / np.sqrt(spare))
 
 
-def fit_increments(
-    start: Array, end: Array, increments: Array, reach: float, good_enough: float
-) -> ProfileFit:
-    """g on [−reach, reach] with g(0) = 0.
+def fit_increments(table: Array, reach: float, good_enough: float) -> ProfileFit:
+    """From rows (start, end, increment), g on [−reach, reach] with g(0) = 0.
 
     Unless the finest spline is ``good_enough``, coarser ones are tried for as long as
     cross-validation prefers them. That is all the smoothing there is.
     """
+    start, end, increments = table.T
     size = int(len(start) / OVERSAMPLING)
     best = _fit(start, end, increments, reach, size)
     while best.residual > good_enough and (size := int(size / 1.4)) >= 3:

@@ -48,7 +48,7 @@ def read_rank(values: Array, floor: float, expected: int = 0, spare: int = SPARE
     floor = max(floor, values[0] * math.sqrt(len(values)) / _NO_TAIL)
     ranks = np.arange(1, len(values) - spare + 1)
     ranks = ranks[(values[ranks] <= _SLACK * floor) & (values[ranks - 1] >= floor / _SLACK)]
-    gaps = {int(rank): gap_at(values, rank) for rank in ranks}
+    gaps = {rank: gap_at(values, rank) for rank in ranks.tolist()}
     if gaps.get(expected, 1.0) >= CLEAR_GAP:
         return Spectrum(values, expected, floor, gaps[expected])
     if gaps and max(gaps.values()) >= CLEAR_GAP:

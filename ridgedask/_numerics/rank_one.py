@@ -35,14 +35,13 @@ def _dominant(matrix: Array) -> tuple[float, Array]:
 def leading_vectors(packed: Array, k: int, whitening: Array | None = None) -> Array:
     """Algorithm 6.1 for each packed matrix X: (packed_length, n) -> (n, k).
 
-    With a whitening W it is applied to W X Wᵀ. The directions are orthogonal there, so the
-    leading eigenvector of any matrix of the space is one of them.
+    With a whitening W (r, k) it is applied to W X Wᵀ, and gives (n, r). The directions are
+    orthogonal there, so the leading eigenvector of any matrix of the space is one of them.
     """
-    vectors = np.empty((packed.shape[1], k))
-    for n in range(len(vectors)):
-        (matrix,) = packing.unpack(packed[:, n : n + 1], k)
-        vectors[n] = _dominant(matrix if whitening is None else whitening @ matrix @ whitening.T)[1]
-    return vectors if whitening is None else unit_rows(np.linalg.solve(whitening, vectors.T).T)
+    matrices = (packing.unpack(column[:, None], k)[0] for column in packed.T)
+    if whitening is not None:
+        matrices = (whitening @ matrix @ whitening.T for matrix in matrices)
+    return np.array([_dominant(matrix)[1] for matrix in matrices])
 
 
 def exalt(

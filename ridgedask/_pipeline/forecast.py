@@ -13,7 +13,7 @@ from ridgedask._numerics import packing
 from ridgedask._numerics.rank import SPARE
 from ridgedask._numerics.steps import Probe
 from ridgedask._pipeline import sizes
-from ridgedask._pipeline.pencil import _MOST_HESSIANS, _ROUGH_HESSIANS
+from ridgedask._pipeline.sizes import MOST_HESSIANS, ROUGH_HESSIANS
 from ridgedask._settings import Settings
 from ridgedask._stages import dantzig, dantzig_pilot, fresh_queries, identity, probe, profiles
 from ridgedask._stages.gradients import most_gradients
@@ -73,7 +73,7 @@ class Forecast:
             return 0, 0
         count = sizes.n_hessians(self.m, self.rough)
         if self.settings.method == "pencil":
-            count = _ROUGH_HESSIANS if self.rough else sizes.PENCIL_HESSIANS
+            count = ROUGH_HESSIANS if self.rough else sizes.PENCIL_HESSIANS
         return packing.packed_length(self.k), count
 
     @property
@@ -87,7 +87,7 @@ class Forecast:
         """Bytes for a task and for the driver, if the run has to take the most samples it can."""
         dim, method = self.settings.dim, self.settings.method
         # Refinement works on d×d matrices as a pencil does, whatever the method.
-        count = _MOST_HESSIANS if method == "pencil" else sizes.PENCIL_HESSIANS
+        count = MOST_HESSIANS if method == "pencil" else sizes.PENCIL_HESSIANS
         task, driver = sizes.pencil_memory(self.k, dim, count)
         if method == "dantzig":  # it has no refinement, and Φ takes less than one d×d matrix
             return sizes.subspace_memory(1, dim, dantzig_pilot.N_POINTS)[0], 8 * dim * dim

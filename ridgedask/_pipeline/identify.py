@@ -78,9 +78,9 @@ def check_limits(settings: Settings) -> None:
     given, dim = settings.n_ridges, settings.dim
     if given is not None and given > (limit := most_ridges(dim, given)):
         raise UsageError(
-            f"n_ridges = {given} is beyond the limit of {limit} for dim = {dim}. The matrices aᵢ⊗aᵢ "
-            "may span at most half of the symmetric matrices; in a larger space, searches cannot "
-            "tell them from other matrices of nearly rank 1."
+            f"n_ridges = {given} is beyond the limit of {limit} for dim = {dim}. The matrices "
+            "aᵢ⊗aᵢ may span at most half of the symmetric matrices; in a larger space, searches "
+            "cannot tell them from other matrices of nearly rank 1."
         )
     if given is not None and given > dim and settings.method == "pencil":
         raise UsageError(

@@ -7,7 +7,7 @@ from ridgedask._errors import Unidentifiable
 from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.steps import Probe
 from ridgedask._pipeline.candidates import Candidates, check_count
-from ridgedask._pipeline.sizes import PENCIL_HESSIANS, pencil_memory
+from ridgedask._pipeline.sizes import MOST_HESSIANS, PENCIL_HESSIANS, ROUGH_HESSIANS, pencil_memory
 from ridgedask._settings import Settings
 from ridgedask._stages.gradients import ActiveSubspace
 from ridgedask._stages.hessians import Hessians
@@ -17,7 +17,6 @@ from ridgedask._targets.target import Target
 
 # From an error below this, refinement converges.
 _SEPARATED = 0.02
-_ROUGH_HESSIANS, _MOST_HESSIANS = 8, 32
 _ATTEMPTS = 4
 # A misfit this many times the stencil's error is not the stencil's doing.
 _UNEXPLAINED = 100.0
@@ -34,7 +33,7 @@ def _sample_until_separated(
     most: int,
     pencil: Pencil | None,
 ) -> tuple[Hessians, Pencil]:
-    count = _ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
+    count = ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
     while True:
         with run.stage("hessians"):
             run.require_memory(*pencil_memory(hessians.frame.size, target.domain.dim, count))
@@ -55,7 +54,7 @@ def pencil_directions(
     """If a few Hessians do not separate the directions, take more; then central differences; then
     steps in a frame that whitens the directions so far (FVD Algorithm 8.1)."""
     k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
-    central, most = probe.within(k, target.domain.dim).rough, 2 * _ROUGH_HESSIANS
+    central, most = probe.within(k, target.domain.dim).rough, 2 * ROUGH_HESSIANS
     tried: list[Pencil] = []
     pencil: Pencil | None = None
     for attempt in range(_ATTEMPTS):
@@ -71,9 +70,9 @@ def pencil_directions(
             break
         if central:
             whitened = bootstrap(run, hessians, shape, pencil.metric)
-            if whitened is None and most == _MOST_HESSIANS:
+            if whitened is None and most == MOST_HESSIANS:
                 break
-            shape, most = whitened or shape, _MOST_HESSIANS
+            shape, most = whitened or shape, MOST_HESSIANS
         central = True
 
     if not (fitting := [pencil for pencil in tried if pencil.excess <= _UNEXPLAINED]):

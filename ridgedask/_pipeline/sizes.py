@@ -5,7 +5,8 @@ import math
 from ridgedask._numerics import packing
 from ridgedask._stages import pencil, search
 
-PENCIL_HESSIANS = 5
+# Hessians of the pencil method: the first forward ones, the first central ones, and the most.
+PENCIL_HESSIANS, ROUGH_HESSIANS, MOST_HESSIANS = 5, 8, 32
 # Without n_ridges, sampling gives up at this many ridges for each active input.
 _WIDEST_UNASKED = 8
 _MIB = 2**20

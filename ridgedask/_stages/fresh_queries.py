@@ -19,7 +19,7 @@ from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target, batch_size
 
-N_UNIFORM, _N_OUTSIDE = 160, 40
+N_UNIFORM, _N_OUTSIDE = 160, 64
 # Gauges of a base point, of the step along a ridge, and of the step across it.
 _BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
 

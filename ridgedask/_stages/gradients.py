@@ -21,8 +21,9 @@ from ridgedask._stages.stencil import axis_job, base_points, fitted, room_left
 from ridgedask._targets.target import Target, batch_size
 
 _FIRST_BATCH, _GROWTH = 12, 1.4
-# A narrower gap may hide a weak ridge or a weak combination of ridges, and gets a second look.
-_DECISIVE_GAP = 1e3
+# A narrower gap, or noise beyond rounding, may hide a weak ridge or a weak combination of ridges,
+# and gets a second look.
+_DECISIVE_GAP, _EXACT = 1e3, 1e-14
 # A singular value this far above the noise floor is signal.
 _SIGNAL = 2.5
 
@@ -143,7 +144,7 @@ def find_active_subspace(run: Run, target: Target, probe: Probe) -> ActiveSubspa
     def compute() -> ActiveSubspace:
         centred, spectrum, look = _first_look(run, target, probe)
         settled = spectrum.rank == dim and spectrum.values[-1] > _SIGNAL * spectrum.floor
-        decisive = spectrum.gap >= _DECISIVE_GAP and not look.central
+        decisive = spectrum.gap >= _DECISIVE_GAP and probe.noise < _EXACT * probe.magnitude
         if not (settled or decisive or target.gradient is not None):
             centred, spectrum, look = _second_look(run, target, probe, centred, spectrum)
         basis = None

@@ -16,6 +16,8 @@ from ridgedask._targets.target import Target
 
 # Several calls, which are timed too: the first may have to wake f up.
 _CALLS, N_POINTS = 3, 9
+# f is slow if a call takes this long, beyond the time to read a dense layer of d² weights.
+_SLOW_SECONDS, _LAYER_SECONDS = 5e-4, 1e-8
 # Two draws of the noise differ by √2 deviations; this leaves room for a poor estimate of it.
 _DEVIATIONS = 10.0
 # Another machine's BLAS rounds differently.
@@ -37,14 +39,15 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
         return np.concatenate(values), min(seconds)
 
     values, seconds = run.scheduler.call(timed, "probe")
-    if seconds > run.pace.per_call:
-        run.pace = Pace(seconds, seconds * _CALLS / N_POINTS)
+    slow = seconds > _SLOW_SECONDS + _LAYER_SECONDS * points.shape[1] ** 2
+    run.pace = Pace(slow or run.pace.slow, max(seconds * _CALLS / N_POINTS, run.pace.per_query))
     return values
 
 
 def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:
-    with_gradient = {"gradient": target.gradients} if target.gradient is not None else {}
-    return {"function": target.values} | with_gradient
+    if target.gradient is None:
+        return {"function": target.values}
+    return {"function": target.values, "gradient": target.gradients}
 
 
 def _points(run: Run, target: Target) -> Array:
@@ -80,8 +83,9 @@ def check(run: Run, target: Target) -> None:
         if (stored := run.recall(f"{what}-fingerprint", Fingerprint)) is None:
             continue
         values = _take(run, query, points)
-        noise = probe and (probe.noise if what == "function" else probe.gradient_noise)
-        if noise is None:
+        if probe is not None:
+            noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
+        else:
             noise = float(rms(values - _take(run, query, points)))
         difference = float(rms(values - stored.values))
         if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(stored.values))):

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import dask
 import dask.array as da
-import numpy as np
 
 from ridgedask._engine.job import Job
 from ridgedask._engine.run import Run

@@ -46,7 +46,7 @@ class Profiles:
 
 def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
     """Queries for profiles as wiggly as the probe suggests, and for the affine part."""
-    pieces = 2.5 * probe.spread * math.sqrt(domain.dim) / probe.length_scale
+    pieces = 1.3 * probe.spread * math.sqrt(domain.dim) / probe.length_scale
     doublings = math.ceil(math.log2(OVERSAMPLING * (pieces + DEGREE) / _FIRST_LEVEL))
     return (
         2 * m * (1 + _FIRST_LEVEL * 2 ** min(max(doublings, 0), _LEVELS - 1))
@@ -101,7 +101,7 @@ class _Level:
 
 def _fit_all(run: Run, tables: list[Array], reaches: Array, tolerance: float) -> list[ProfileFit]:
     def fit(group: range) -> list[ProfileFit]:
-        return [fit_increments(*tables[i].T, reaches[i], tolerance) for i in group]
+        return [fit_increments(tables[i], reaches[i], tolerance) for i in group]
 
     groups = [
         range(len(tables))[i : i + _RIDGES_A_TASK] for i in range(0, len(tables), _RIDGES_A_TASK)

@@ -6,7 +6,7 @@ far do not span, which ends the coupon collecting of FVD §9.2.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -44,18 +44,32 @@ class _Starts:
     vectors: Array
 
 
+def _complement(rows: Array) -> Array:
+    """Orthonormal rows that complete the span of these."""
+    return scipy.linalg.qr(rows.T)[0][:, len(rows) :].T
+
+
 @dataclass(frozen=True)
 class _Round:
     """The kernel of a round. A row is: direction, score, projections, converged, coefficients."""
 
     space: HessianSpace
     seed: int
-    number: int
     tolerance: float
     gamma: float | None
-    whitening: Array | None
+    whitening: Array | None = None  # (r, k)
+    colouring: Array | None = None  # (r, k), which takes whitened vectors back
+    number: int = 0
     starts: Array | None = None
     unexplored: Array | None = None  # (m, r) orthonormal coefficients
+
+    def deflated(self, directions: Array, coefficients: Array) -> "_Round":
+        """Start away from the directions found so far. Whitened, they are orthogonal to the
+        others and can be cut out exactly."""
+        if self.whitening is None or self.colouring is None:
+            return replace(self, unexplored=_complement(coefficients).T)
+        rest = _complement(directions @ self.whitening.T)
+        return replace(self, whitening=rest @ self.whitening, colouring=rest @ self.colouring)
 
     def _open(self, space: MatrixSpace, indices: range) -> tuple[Array, Array]:
         """Vectors from random matrices of the unexplored space, and the projections spent."""
@@ -66,7 +80,8 @@ class _Round:
         steps = np.zeros(len(indices))
         if self.gamma is not None:
             start, steps = exalt(space, start, self.gamma, _EXALTING_STEPS, self.tolerance)
-        return leading_vectors(space.elements(start), space.k, self.whitening), steps
+        vectors = leading_vectors(space.elements(start), space.k, self.whitening)
+        return vectors if self.colouring is None else vectors @ self.colouring, steps
 
     def __call__(self, rows: slice, _: slice) -> Array:
         space, indices = self.space.open(), range(rows.start, rows.stop)
@@ -78,7 +93,7 @@ class _Round:
                 self._open(space, indices[i : i + held]) for i in range(0, len(indices), held)
             ]
             vectors, spent = map(np.concatenate, zip(*opened, strict=True))
-            if self.unexplored is not None and self.whitening is None and self.gamma is None:
+            if self.unexplored is not None and self.gamma is None:
                 deflated = space.restricted(self.unexplored)
                 early = ascend(deflated, vectors, _DEFLATED_STEPS, _DEFLATED_TOLERANCE)
                 vectors, spent = early.vectors, early.projections
@@ -119,7 +134,10 @@ def find_directions(
     k, m = space.k, space.rank
     # Coefficients refer to this V, whose signs may differ if the PCA has to be repeated.
     name = f"{name}-{digest(space.right)}"
-    whitening = whitening_matrix(definite.matrix) if definite and definite.found else None
+    fresh = _Round(space, run.seed, tolerance, gamma)
+    if definite is not None and definite.found and m == k and gamma is None:
+        whitening = whitening_matrix(definite.matrix)
+        fresh = replace(fresh, whitening=whitening, colouring=whitening @ definite.matrix)
     # The sine of the angle between a⊗a and the space is about the space's own error.
     threshold = math.sqrt(1 - np.clip(5 * space.error, 1e-3, 0.7) ** 2)
     radius = max(20 * tolerance, 1e-4)
@@ -128,20 +146,17 @@ def find_directions(
 
     with run.stage("search"):
         for number in range(10 * m):
-            n_starts, vectors, unexplored = (
-                max(m - len(leaders), _FEWEST_STARTS << barren),
-                None,
-                None,
-            )
+            kernel = replace(fresh, number=number)
+            n_starts = max(m - len(leaders), _FEWEST_STARTS << barren)
             if number == 0 and starts == "auto" and gamma is None and m == k:
-                n_starts, vectors = m, _pencil_starts(run, name, space, definite)
+                kernel = replace(kernel, starts=_pencil_starts(run, name, space, definite))
+                n_starts = m
             elif starts == "random":
                 n_starts = max(m, _FEWEST_STARTS) << barren
             elif len(leaders):
-                unexplored = scipy.linalg.qr(ends[leaders, k + 3 :].T)[0][:, len(leaders) :]
-            kernel = _Round(
-                space, run.seed, number, tolerance, gamma, whitening, vectors, unexplored
-            )
+                if barren:  # under noise, a whitening may be too poor to start from
+                    kernel = replace(kernel, whitening=None, colouring=None)
+                kernel = kernel.deflated(ends[leaders, :k], ends[leaders, k + 3 :])
             ends = np.vstack([ends, _scatter(run, f"{name}-search{number}", kernel, n_starts)])
             rounds = np.append(rounds, np.full(n_starts, number))
 

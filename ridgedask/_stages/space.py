@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def read_band(parts: Sequence[Blocks], rows: slice) -> Array:
 def split(items: list[slice], n_groups: int) -> list[list[slice]]:
     n_groups = max(1, min(n_groups, len(items)))
     edges = [group * len(items) // n_groups for group in range(n_groups + 1)]
-    return [items[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    return [items[start:stop] for start, stop in pairwise(edges)]
 
 
 @dataclass(frozen=True)

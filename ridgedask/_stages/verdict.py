@@ -22,6 +22,8 @@ LARGEST_ERROR = 0.03
 _LARGEST_MISFIT = 0.05
 # After refinement, nothing may be left beyond this multiple of what the noise explains.
 _UNEXPLAINED = 2.5
+# The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
+_BENT = 1.85
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
 _LEAST_NOISE = 1e-13
 # Noise below this share of the nonlinear part is not what went wrong.
@@ -133,22 +135,21 @@ def judge(
             float(np.linalg.norm(_bends(model, points)[0]))
             for points in np.split(evidence.points, [N_UNIFORM])
         )
-        noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, rms(evidence.observed)))
-        excess = 0.0
+        noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
+        excess = bend = 0.0
         if refined.floor is not None:
             floor = refined.floor * noise / probe.noise
             excess = _excess(evidence, profiles, changes, floor, noise, misfit)
             if m < dim:
                 bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
-                excess = max(excess, bend)
 
     causes = list(doubts)
-    if excess > _UNEXPLAINED:
+    if excess > _UNEXPLAINED or bend > _BENT:
         causes.append(
-            f"Not a sum of these ridges: fresh queries leave {excess:.2g} times what f's noise of "
-            f"{probe.noise:.1e} explains. A ridge is missing or not smooth, or f is of another "
-            f"kind, such as a deeper network. The model misses f by {misfit:.1e}, against a "
-            f"nonlinear part of {nonlinear:.1e}."
+            f"Not a sum of these ridges: fresh queries leave {max(excess, bend):.2g} times what "
+            f"f's noise of {probe.noise:.1e} explains. A ridge is missing or not smooth, "
+            "or f is of another kind, such as a deeper network. The model misses f by "
+            f"{misfit:.1e}, against a nonlinear part of {nonlinear:.1e}."
         )
     elif (
         misfit > _LARGEST_MISFIT * nonlinear + 2 * noise

@@ -17,7 +17,7 @@ _HEARTBEAT_SECONDS = 30.0
 def current_status(store: Store) -> Fields:
     """The stored status, with a run that died without a word shown as interrupted."""
     store.header()
-    status = {"state": "interrupted", "stages": {}, "ledger": {}} | store.read_status()
+    status: Fields = {"state": "interrupted", "stages": {}, "ledger": {}} | store.read_status()
     if status["state"] == "running" and not store.is_locked():
         status |= store.read_status()  # it may have ended between the two looks
         elsewhere = status.get("host") != socket.gethostname()

@@ -54,6 +54,8 @@ def _nearly_orthonormal(rng: np.random.Generator, m: int, dim: int, epsilon: flo
     paper's additive noise often cannot reach epsilon = 3 at m = 20."""
     left, right, z = _haar_rows(rng, m, m), _haar_rows(rng, m, dim), rng.standard_normal(m)
 
+    z /= z.std() or 1
+
     def rows(spread: float) -> Array:
         return unit_rows(left * np.exp(spread * (z - z.max())))
 
