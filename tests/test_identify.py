@@ -140,7 +140,7 @@ def test_a_float32_gradient_oracle():
 
 @both_methods
 def test_noise_with_badly_conditioned_weights_is_whitened(method, tmp_path):
-    network = random_network(24, epsilon=3.2)
+    network = random_network(24, epsilon=3.5)
     assert np.linalg.cond(network.weights) > 50
     result = identify(with_noise(network, 1e-4), 24, radius=5, method=method, store=tmp_path)
     assert worst_error(result, network) < 0.02

@@ -60,7 +60,8 @@ def test_streamed_products_equal_dense_ones_for_any_bands(rng, k):
         k, lambda: [(range(cut), basis[: cut * w]), (range(cut, k), basis[cut * w :])]
     )
     u = rng.standard_normal((4, k))
-    coefficients, products = space.rank_one_products(u)
+    coefficients = space.rank_one_coefficients(u)
+    products = space.products(coefficients, u)
     assert_allclose(coefficients, packing.pack(rank_ones(u)).T @ basis, atol=1e-10)
     expected = [projection(basis, k)(np.outer(v, v)) @ v for v in u]
     assert_allclose(products, expected, atol=1e-10)
@@ -228,7 +229,8 @@ def test_a_profile_follows_from_its_increments_out_to_its_ends(rng, noise):
     start = 3 * crowd_ends(np.linspace(-1, 1, 177))
     end = start - np.sign(start + 0.01) * rng.uniform(0.5, 3, 177)
     increments = np.tanh(end) - np.tanh(start) + noise * rng.standard_normal(177)
-    fit, t = fit_increments(np.c_[start, end, increments], 3, 1e-10), np.linspace(-3, 3, 500)
+    (fit,) = fit_increments(np.c_[start, end, increments][None], np.array([3]), 1e-10)
+    t = np.linspace(-3, 3, 500)
     assert np.abs(fit.profile(t) - np.tanh(t)).max() < 1e-9 + 6 * noise
 
 

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -27,7 +28,8 @@ from ridgedask._errors import DamagedChunkError, ResourceError
 from ridgedask._numerics import Array
 from ridgedask._settings import Resources
 from ridgedask._store.blocks import Blocks, Index
-from ridgedask._store.records import Fields, read_record, write_record
+from ridgedask._store.records import Fields, read_memo, write_memo, write_record
+from ridgedask._store.snapshot import Snapshot
 from ridgedask._store.store import Store
 
 Record = TypeVar("Record")
@@ -61,6 +63,7 @@ class Run:
         self.scheduler = Scheduler(resources)
         self.journal = Journal(store, observer)
         self.pace = Pace()
+        self._outcome: dict[str, Fields] = {}
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.journal.stage(name)
@@ -76,18 +79,22 @@ class Run:
         """
         if (record := self.recall(name, kind)) is None:
             record = compute()
-            write_record(self.store.path / "work" / name, vars(record))
+            write_memo(self.store.path / "work" / name, vars(record))
         return record
 
     def recall(self, name: str, kind: type[Record]) -> Record | None:
         with suppress(DamagedChunkError):
-            if (fields := read_record(self.store.path / "work" / name)) is not None:
-                return kind(**fields)
+            return kind(**read_memo(self.store.path / "work" / name))
         return None
 
     def publish(self, name: str, fields: Fields) -> None:
         """Write one of the outcomes that `load`, `status` and `report` read."""
         write_record(self.store.path / "outcome" / name, fields)
+        self._outcome[name] = fields
+
+    def snapshot(self) -> Snapshot:
+        """What the store now says, without reading back the outcomes just written."""
+        return Snapshot.read(self.store.path, self._outcome)
 
     def can_afford(self, queries: int) -> bool:
         budget = self.resources.max_queries
@@ -130,7 +137,7 @@ class Run:
     def stored(self, name: str) -> Blocks | None:
         """The array of job ``name``, finished or not, if the job was begun."""
         with suppress(DamagedChunkError):
-            return Blocks.open(self.store.path / "samples" / name)
+            return Blocks.open(self.store.path / "samples" / name, writable=True)
         return None
 
     def chunks(self, job: Job) -> tuple[int, int]:
@@ -160,7 +167,24 @@ class Run:
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``function`` of each item, as Dask tasks. Nothing is stored: not for queries."""
-        return self.scheduler.map(function, items, self._label())
+        results = self.scheduler.map(partial(tasks.measured, function), items, self._label())
+        self._note_memory(max(peak for _, peak in results))
+        return [result for result, _ in results]
+
+    def _note_memory(self, peak: int, done: int = 0) -> None:
+        self.journal.advance(done=done, worker_memory=0 if self.scheduler.client is None else peak)
+
+    def compute(self, collections: Sequence[Any]) -> list[Any]:
+        """Dask's own collections. Their tasks report no memory, so the workers are watched."""
+        if (client := self.scheduler.client) is None:
+            return self.scheduler.compute(collections)
+        client.run(tasks.start_watching, on_error="ignore")
+        try:
+            return self.scheduler.compute(collections)
+        finally:
+            self._note_memory(
+                max(client.run(tasks.stop_watching, on_error="ignore").values(), default=0)
+            )
 
     def discard(self, job_name: str) -> None:
         """Delete samples that are known to be wrong. Their queries stay on the books."""
@@ -196,8 +220,7 @@ class Run:
         ).to_delayed()
 
         def arrived(report: Array) -> None:
-            on_worker = self.scheduler.client is not None
-            self.journal.advance(done=1, worker_memory=int(report[0, 1]) * on_worker)
+            self._note_memory(int(report[0, 1]), done=1)
 
         reports = self.scheduler.compute([stored[index] for index in missing], arrived)
         if job.cost:

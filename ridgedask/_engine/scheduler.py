@@ -131,5 +131,6 @@ class Scheduler:
                 "the workers have too little memory. Finished blocks stay in the store."
             ) from error
         finally:
-            if self.client.status == "running":
-                self.client.cancel(futures)
+            unfinished = [future for future in futures if not future.done()]
+            if unfinished and self.client.status == "running":
+                self.client.cancel(unfinished)

@@ -19,6 +19,7 @@ from ridgedask._store.blocks import Blocks, Index
 
 # A Dask array's blocks carry values alone, so their cost waits here until they are stored.
 _unreported: list[tuple[float, int]] = []
+_watchers: list[PeakMemory] = []
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,6 +43,24 @@ def unwrap(payload: Any) -> Any:
 
 def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
     return unwrap(payload)(*arguments)
+
+
+def measured(function: Callable[[Any], Any], item: Any) -> tuple[Any, int]:
+    with PeakMemory() as peak:
+        result = function(item)
+    return result, peak.bytes
+
+
+def start_watching() -> None:
+    _watchers.append(PeakMemory().__enter__())
+
+
+def stop_watching() -> int:
+    if not _watchers:  # this worker came after the start
+        return 0
+    peak = _watchers.pop()
+    peak.__exit__()
+    return peak.bytes
 
 
 def compute_block(

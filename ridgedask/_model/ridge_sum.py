@@ -20,7 +20,8 @@ def support(profile: BSpline) -> tuple[float, float]:
 
 def evaluate(profile: BSpline, t: Array) -> Array:
     """g(t), continued by its tangents: a spline's end pieces run wild outside its range."""
-    inside = np.clip(t, *support(profile))
+    lowest, highest = support(profile)
+    inside = t.clip(lowest, highest)
     values = profile(inside)
     beyond = inside != t
     if beyond.any():
@@ -32,7 +33,8 @@ def _substitute(profile: BSpline, factor: float, shift: float) -> BSpline:
     """The same curve as a function of s = factor·t + shift."""
     step = 1 if factor > 0 else -1
     n = len(profile.t) - profile.k - 1
-    return BSpline((factor * profile.t + shift)[::step], profile.c[:n][::step], profile.k)
+    knots, coefficients = (factor * profile.t + shift)[::step], profile.c[:n][::step]
+    return BSpline.construct_fast(knots.copy(), coefficients.copy(), profile.k)
 
 
 @dataclass(frozen=True)

@@ -53,14 +53,17 @@ class MatrixSpace:
         mix = self._mix(coefficients)
         return np.concatenate([band @ mix for _, band in self.bands()])
 
-    def rank_one_products(self, vectors: Array) -> tuple[Array, Array]:
-        """For each row u, the coefficients (m,) of X = P(u⊗u) and the product X u (k,).
+    # In the next two, no matrix is formed beyond one band, so a large batch needs little memory.
 
-        Neither u⊗u nor X is formed beyond one band, so a batch needs little memory.
-        """
+    def rank_one_coefficients(self, vectors: Array) -> Array:
+        """(n, k) -> (n, m), the coefficients of P(u⊗u) for each row u."""
         u = packing.wrapped(vectors)
-        coefficients = self._project(lambda rows: packing.outer_band(u, self.k, rows))
-        mix, products = self._mix(coefficients), np.zeros_like(u)
+        return self._project(lambda rows: packing.outer_band(u, self.k, rows)).T
+
+    def products(self, coefficients: Array, vectors: Array) -> Array:
+        """(n, m), (n, k) -> (n, k), each row's element of the space times that row's vector."""
+        u = packing.wrapped(vectors)
+        mix, products = self._mix(coefficients.T), np.zeros_like(u)
         for rows, band in self.bands():
             packing.add_products(band @ mix, u, self.k, rows, products)
-        return coefficients.T, packing.unwrapped(products, self.k)
+        return packing.unwrapped(products, self.k)

@@ -99,7 +99,7 @@ def ascend(space: MatrixSpace, starts: Array, max_steps: int, tolerance: float) 
     coefficients = np.empty((n, 0))
     for count in range(max_steps):
         trial = unit_rows(u[active] + step[active])
-        found, products = space.rank_one_products(trial)
+        found = space.rank_one_coefficients(trial)
         if count == 0:
             coefficients = np.empty_like(found)
         projections[active] += 1
@@ -108,7 +108,13 @@ def ascend(space: MatrixSpace, starts: Array, max_steps: int, tolerance: float) 
         step[active[~rose]] /= 2
 
         up, trial = active[rose], trial[rose]
-        new_slope = products[rose] / squares[rose] - trial
+        new_slope = np.zeros_like(trial)
+        # 1 − score² is the squared distance of u⊗u from the space. A start that is already close
+        # enough needs no slope, which is half of the work.
+        far = np.abs(1 - squares[rose, 0]) + _SCORE_ROUNDING > tolerance**2
+        if far.any():
+            products = space.products(found[rose][far], trial[far])
+            new_slope[far] = products / squares[rose][far] - trial[far]
         new_slope -= _dot(new_slope, trial) * trial
         if count > 0:
             moves[1:, up], changes[1:, up] = moves[:-1, up], changes[:-1, up]

@@ -7,7 +7,7 @@ from scipy.linalg.lapack import dtpqrt
 
 from ridgedask._numerics import Array
 
-_PANEL = 32
+_PANEL = 64
 
 
 def r_factor(bands: Iterable[Array], n: int) -> Array:

@@ -26,7 +26,6 @@ from ridgedask._stages.gradients import find_active_subspace
 from ridgedask._stages.probe import probe_target
 from ridgedask._stages.refine import Refinement, refine
 from ridgedask._stages.wide_profiles import find_wide_profiles
-from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.target import Function, Target
 
@@ -118,7 +117,7 @@ def execute(
             judged = replace(judged, direction_errors=judged.direction_errors[order])
             run.publish("model", model.to_fields())
             run.publish("verdict", vars(judged))
-        return Result(Snapshot.read(run.store.path))
+        return Result(run.snapshot())
 
 
 def identify(

@@ -20,7 +20,9 @@ from ridgedask._numerics.steps import Probe, Step
 from ridgedask._stages.stencil import axis_job, base_points, fitted, room_left
 from ridgedask._targets.target import Target, batch_size
 
-_FIRST_BATCH, _GROWTH = 12, 1.4
+_FIRST_BATCH = 12
+# A gradient from values costs d queries, and one from an oracle hardly more than its stage does.
+_GROWTH, _ORACLE_GROWTH = 1.4, 3.0
 # A narrower gap, or noise beyond rounding, may hide a weak ridge or a weak combination of ridges,
 # and gets a second look.
 _DECISIVE_GAP, _EXACT = 1e3, 1e-14
@@ -90,8 +92,8 @@ def _grow(
         wanted = 2 * spectrum.rank + 10 if rough else spectrum.rank + SPARE + 1
         if n >= min(wanted, most) or (spectrum.rank == dim and not rough):
             return centred, spectrum
-        n = min(most, math.ceil(_GROWTH * n))
-        if _GROWTH * n > 1.2 * most:
+        n = math.ceil(n * (_GROWTH if target.gradient is None else _ORACLE_GROWTH))
+        if n > 0.85 * most:
             n = most
 
 

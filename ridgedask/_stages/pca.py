@@ -85,7 +85,7 @@ def decompose(
             )
         else:
             _, values, rows = da.linalg.tsqr(stack, compute_svd=True)
-        values, rows = run.scheduler.compute([values, rows])
+        values, rows = run.compute([values, rows])
         return Decomposition(values, rows.T)
 
     with run.stage("pca"):

@@ -34,7 +34,7 @@ _FIRST_LEVEL, _LEVELS = 44, 6
 # Relative to a typical increment: more digits than this are not worth their queries.
 TOLERANCE = 2e-9
 _NEARLY_RESOLVED = 3e-3
-_RIDGES_A_TASK = 100
+_ENTRIES_A_TASK = 2**24
 N_OFFSET = 24
 
 
@@ -70,43 +70,36 @@ class _Level:
     def count(self) -> int:
         return _FIRST_LEVEL << self.number - 1 if self.number else _FIRST_LEVEL + 1
 
-    def _segments(self, ridge: int) -> tuple[Array, Array]:
-        domain, dual = self.target.domain, self.dual[ridge]
+    def __call__(self, rows: slice, columns: slice) -> Array:
+        domain, nodes = self.target.domain, slice(columns.start // 3, columns.stop // 3)
+        directions, dual = self.directions[self.ridges[rows]], self.dual[self.ridges[rows], None]
         if self.number == 0:
             even = np.linspace(-1, 1, self.count)
         else:  # halfway between the earlier ones
             even = np.linspace(-1, 1, 2 * self.count + 1)[1::2]
-        starts = np.outer(crowd_ends(even), domain.extreme(self.directions[ridge]))
+        starts = crowd_ends(even)[nodes, None] * domain.extreme(directions)[:, None]
         ahead, behind = domain.room(starts, dual), domain.room(starts, -dual)
         fractions = random_stream(self.seed, "profile", self.number).uniform(0.2, 1, self.count)
-        return starts, starts + np.outer(np.where(ahead > behind, ahead, -behind) * fractions, dual)
-
-    def __call__(self, rows: slice, columns: slice) -> Array:
-        ridges, nodes = self.ridges[rows], slice(columns.start // 3, columns.stop // 3)
-        points = np.array([self._segments(ridge) for ridge in ridges])[:, :, nodes]
-        t, values = (
-            np.einsum("rend,rd->ren", points, self.directions[ridges]),
-            self.target.values(points),
+        steps = np.where(ahead > behind, ahead, -behind) * fractions[nodes]
+        t = np.vecdot(starts, directions[:, None])
+        increments = self.target.values(starts + steps[..., None] * dual) - self.target.values(
+            starts
         )
-        table = np.stack([t[:, 0], t[:, 1], values[:, 1] - values[:, 0]], axis=-1)
-        return table.reshape(len(ridges), -1)
+        return np.stack([t, t + steps, increments], axis=-1).reshape(len(t), -1)
 
     def job(self) -> Job:
         n, dim = len(self.ridges), self.directions.shape[1]
-        height = tile_length(n, longest=batch_size(dim) // (2 * self.count))
+        height = tile_length(n, longest=batch_size(dim) // self.count)
         tile = (height, 3 * tile_length(self.count, n // height))
         name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
         return Job(name, (n, 3 * self.count), tile, self, 2 * n * self.count)
 
 
-def _fit_all(run: Run, tables: list[Array], reaches: Array, tolerance: float) -> list[ProfileFit]:
-    def fit(group: range) -> list[ProfileFit]:
-        return [fit_increments(tables[i], reaches[i], tolerance) for i in group]
-
-    groups = [
-        range(len(tables))[i : i + _RIDGES_A_TASK] for i in range(0, len(tables), _RIDGES_A_TASK)
-    ]
-    return [fit for fits in run.map(fit, groups) for fit in fits]
+def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[ProfileFit]:
+    n_tasks = min(len(tables), math.ceil(len(tables) * tables.shape[1] ** 2 / _ENTRIES_A_TASK))
+    shares = np.array_split(np.arange(len(tables)), n_tasks)
+    fitted = run.map(lambda i: fit_increments(tables[i], reaches[i], tolerance), shares)
+    return [fit for fits in fitted for fit in fits]
 
 
 def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
@@ -141,24 +134,24 @@ def find_profiles(
     the first are taken only if ``reserve`` queries remain after them."""
     (m, dim), domain = directions.shape, target.domain
     dual, reaches, noise = dual_basis(directions), domain.reach(directions), 2**0.5 * probe.noise
-    tables, ridges, residuals = [np.empty((0, 3))] * m, np.arange(m), np.full(m, np.inf)
+    tables, ridges, residuals = np.empty((m, 0, 3)), np.arange(m), np.full(m, np.inf)
     fits: dict[int, ProfileFit] = {}
     with run.stage("profiles"):
         for number in range(_LEVELS):
             job = _Level(target, directions, dual, ridges, run.seed, number).job()
             if number and not run.can_afford(run.unpaid(job) + reserve + 2 * (dim - m) + N_OFFSET):
                 break
-            for ridge, row in zip(ridges, run.fill(job).read(), strict=True):
-                tables[ridge] = np.vstack([tables[ridge], row.reshape(-1, 3)])
-            typical = float(rms(np.concatenate([table[:, 2] for table in tables])))
+            tables = np.hstack([tables, run.fill(job).read().reshape(len(ridges), -1, 3)])
+            if number == 0:
+                typical = float(rms(tables[:, :, 2]))
             before = residuals[ridges]
-            new = _fit_all(run, [tables[i] for i in ridges], reaches[ridges], TOLERANCE * typical)
+            new = _fit_all(run, tables, reaches[ridges], TOLERANCE * typical)
             fits |= zip(ridges.tolist(), new, strict=True)
             after = residuals[ridges] = np.array([fit.residual for fit in new])
             resolved = after <= max(2 * noise, max(TOLERANCE, accuracy) * typical)
             # A small residual that finer splines leave as it is comes from the other ridges.
             stuck = (after > before / 2) & (after < _NEARLY_RESOLVED * typical)
-            ridges = ridges[~(resolved | stuck)]
+            ridges, tables = ridges[~(resolved | stuck)], tables[~(resolved | stuck)]
             if not ridges.size:
                 break
         model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)

@@ -22,11 +22,12 @@ from ridgedask._numerics.whitening import Definite, whitening_matrix
 from ridgedask._stages.space import HessianSpace
 
 _PENCIL_MATRICES = 6
-_MAX_STEPS = 300
+# A step reads all of Y for however few searches, so the slowest are left to later rounds.
+_STEPS, _STEPS_WHEN_STUCK = 40, 200
 _EXALTING_STEPS = 100  # as in FVD §9.1
 _DEFLATED_STEPS, _DEFLATED_TOLERANCE = 10, 0.02
 # Rounds in a row without a new direction before the search gives up.
-_BARREN_ROUNDS = 3
+_BARREN_ROUNDS = 4
 _FEWEST_STARTS = 8
 LARGEST_BATCH = 512
 # Matrices that a task holds at once while it opens searches.
@@ -60,6 +61,7 @@ class _Round:
     whitening: Array | None = None  # (r, k)
     colouring: Array | None = None  # (r, k), which takes whitened vectors back
     number: int = 0
+    stuck: bool = False  # the last round found nothing new
     starts: Array | None = None
     unexplored: Array | None = None  # (m, r) orthonormal coefficients
 
@@ -97,7 +99,11 @@ class _Round:
                 deflated = space.restricted(self.unexplored)
                 early = ascend(deflated, vectors, _DEFLATED_STEPS, _DEFLATED_TOLERANCE)
                 vectors, spent = early.vectors, early.projections
-        end = ascend(space, vectors, _MAX_STEPS, self.tolerance)
+        if self.stuck and self.unexplored is not None:  # a small space gives few starts
+            streams = [random_stream(self.seed, "push", self.number, index) for index in indices]
+            pushes = [rng.uniform(0, 2) * rng.standard_normal(space.k) for rng in streams]
+            vectors = vectors + np.array(pushes) / math.sqrt(space.k)
+        end = ascend(space, vectors, _STEPS_WHEN_STUCK if self.stuck else _STEPS, self.tolerance)
         scores = np.linalg.norm(end.coefficients, axis=1)
         spent = spent + end.projections
         return np.column_stack([end.vectors, scores, spent, end.converged, end.coefficients])
@@ -135,7 +141,7 @@ def find_directions(
     # Coefficients refer to this V, whose signs may differ if the PCA has to be repeated.
     name = f"{name}-{digest(space.right)}"
     fresh = _Round(space, run.seed, tolerance, gamma)
-    if definite is not None and definite.found and m == k and gamma is None:
+    if definite is not None and definite.found and m == k and gamma is None and starts != "random":
         whitening = whitening_matrix(definite.matrix)
         fresh = replace(fresh, whitening=whitening, colouring=whitening @ definite.matrix)
     # The sine of the angle between a⊗a and the space is about the space's own error.
@@ -146,7 +152,7 @@ def find_directions(
 
     with run.stage("search"):
         for number in range(10 * m):
-            kernel = replace(fresh, number=number)
+            kernel = replace(fresh, number=number, stuck=barren > 0)
             n_starts = max(m - len(leaders), _FEWEST_STARTS << barren)
             if number == 0 and starts == "auto" and gamma is None and m == k:
                 kernel = replace(kernel, starts=_pencil_starts(run, name, space, definite))

@@ -1,11 +1,12 @@
 """Estimate each direction's error from the fresh queries, and say whether to trust the model."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ridgedask._engine.run import Run
-from ridgedask._model.ridge_sum import RidgeSum, evaluate
+from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._numerics import Array
 from ridgedask._numerics.noise import rms
@@ -38,7 +39,8 @@ def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
     curvature, and make the direction look well determined.
     """
     steps = zip(model.profiles, evidence.start, evidence.along, strict=True)
-    changes = np.array([g(start + along, nu=1) - g(start, nu=1) for g, start, along in steps])
+    slopes = np.array([g([start, start + along], nu=1) for g, start, along in steps])
+    changes = slopes[:, 1] - slopes[:, 0]
     # A second difference is about step · Δg′, and its noise has the variance 6σ².
     measured = np.sqrt(np.maximum(np.mean(evidence.second**2, axis=1) - 2 * 6 * noise**2, 0))
     claimed = np.maximum(rms(changes * evidence.along, axis=1), 1e-300)
@@ -66,14 +68,15 @@ def _direction_errors(evidence: Evidence, changes: Array, dim: int, noise: float
     return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
 
 
-def _bends(model: RidgeSum, points: Array) -> tuple[Array, Array]:
-    """For each ridge at these points, the RMS of its nonlinear part and of its slope's swing."""
-    bends, swings = [], []
-    for profile, t in zip(model.profiles, model.directions @ points.T, strict=True):
-        values, centred = evaluate(profile, t), t - t.mean()
-        bends.append(np.std(values - centred * (centred @ values) / (centred @ centred)))
-        swings.append(rms(profile(t, nu=1) - profile(0.0, nu=1)))
-    return np.array(bends), np.array(swings)
+def _bends(model: RidgeSum, points: Array) -> tuple[float, Array]:
+    """At these points, the RMS of the model's nonlinear part, and of each slope's swing (m,)."""
+    t = np.sort(model.directions @ points.T, axis=1)
+    values = np.array([g(row) for g, row in zip(model.profiles, t, strict=True)])
+    slopes = np.diff(values, axis=1) / np.maximum(np.diff(t, axis=1), 1e-12)
+    t, values = (table - table.mean(axis=1, keepdims=True) for table in (t, values))
+    bends = values - t * (np.vecdot(t, values) / np.vecdot(t, t))[:, None]
+    swings = rms(slopes - slopes[:, len(points) // 2, None], axis=1)
+    return float(np.linalg.norm(rms(bends, axis=1))), swings
 
 
 def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
@@ -81,23 +84,15 @@ def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Arra
     return np.minimum(errors * stretch, _WORST_ERROR)
 
 
-def _excess(
-    evidence: Evidence,
-    profiles: Profiles,
-    changes: Array,
-    floor: Array,
-    noise: float,
-    misfit: float,
-) -> float:
-    """What fresh queries leave, over what noise should: directly, through direction errors of
-    size ``floor``, and through the profiles."""
+def _expected(
+    evidence: Evidence, changes: Array, swings: Array, floor: Array, noise: float
+) -> tuple[float, float]:
+    """The mixed differences and the misfit that noise leaves, by itself and through direction
+    errors of size ``floor``."""
     uniform = evidence.points[:N_UNIFORM]
-    bends, swings = _bends(profiles.model, uniform)
     leak = floor[:, None] * changes * evidence.across / np.sqrt(uniform.shape[1])
-    mixed = np.sqrt(4 * noise**2 + 2 * np.mean(leak**2))
     drift = np.linalg.norm(floor * swings) * rms(uniform)
-    fitting = np.linalg.norm(profiles.errors) + 10 * TOLERANCE * np.linalg.norm(bends)
-    return float(max(rms(evidence.mixed) / mixed, misfit / np.linalg.norm([noise, drift, fitting])))
+    return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
 
 
 def _not_pinned_down(errors: Array, noise: float, nonlinear: float) -> str:
@@ -131,15 +126,15 @@ def judge(
         changes = _slope_changes(model, evidence, probe.noise)
         errors = _direction_errors(evidence, changes, dim, probe.noise)
         errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
-        nonlinear, outer_nonlinear = (
-            float(np.linalg.norm(_bends(model, points)[0]))
-            for points in np.split(evidence.points, [N_UNIFORM])
-        )
+        nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
+        outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
         noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
         excess = bend = 0.0
         if refined.floor is not None:
             floor = refined.floor * noise / probe.noise
-            excess = _excess(evidence, profiles, changes, floor, noise, misfit)
+            mixed, drift = _expected(evidence, changes, swings, floor, noise)
+            fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * nonlinear
+            excess = max(float(rms(evidence.mixed)) / mixed, misfit / math.hypot(drift, fitting))
             if m < dim:
                 bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
 

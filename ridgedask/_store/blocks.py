@@ -21,6 +21,9 @@ from ridgedask._numerics import Array
 
 Index = tuple[int, ...]
 
+# Spares Zarr a comparison of every chunk with the fill value.
+_WRITE_ALL: Any = {"write_empty_chunks": True}
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -44,28 +47,43 @@ class Blocks:
 
     @classmethod
     def create(
-        cls, path: Path, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str = "float64"
+        cls,
+        path: Path,
+        shape: tuple[int, ...],
+        chunks: tuple[int, ...],
+        dtype: str = "float64",
+        attributes: dict[str, Any] | None = None,
     ) -> Self:
         shape, chunks = tuple(map(int, shape)), tuple(max(1, int(n)) for n in chunks)
         with writing(path):
-            zarr.create_array(
+            array = zarr.create_array(
                 path,
                 shape=shape,
                 chunks=chunks,
                 dtype=dtype,
                 fill_value=np.nan,
                 compressors=Crc32cCodec(),
-                overwrite=True,
+                attributes=attributes,
+                overwrite=path.exists(),
+                config=_WRITE_ALL,
             )
-        return cls(path, shape, chunks, dtype)
+        return cls._of(path, array)
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def _of(cls, path: Path, array: Any) -> Self:
+        blocks = cls(path, array.shape, array.chunks, array.dtype.name)
+        vars(blocks)["_array"] = array
+        return blocks
+
+    @classmethod
+    def open(cls, path: Path, writable: bool = False) -> Self:
+        if not (path / "zarr.json").is_file():
+            raise DamagedChunkError(f"{path} is missing.")
         try:
-            array = zarr.open_array(path, mode="r", zarr_format=3)
+            array = zarr.open_array(path, mode="r+" if writable else "r", zarr_format=3)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DamagedChunkError(f"{path} is missing or damaged: {error}") from error
-        return cls(path, array.shape, array.chunks, array.dtype.name)
+            raise DamagedChunkError(f"{path} is damaged: {error}") from error
+        return cls._of(path, array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.shape, self.chunks, self.dtype)
@@ -77,7 +95,11 @@ class Blocks:
                 f"{self.path} cannot be seen from this process. The store must be on a file "
                 "system that the driver and every worker share."
             )
-        return zarr.open_array(self.path, mode="r+", zarr_format=3)
+        return zarr.open_array(self.path, mode="r+", zarr_format=3).with_config(_WRITE_ALL)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return dict(self._array.attrs)
 
     @property
     def nbytes(self) -> int:

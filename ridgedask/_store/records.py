@@ -1,5 +1,10 @@
-"""Records: small named results, as a Zarr group of arrays with the rest in its attributes."""
+"""Small named results: arrays, and plain values that go into Zarr's attributes.
 
+An outcome, which people read, is a group with an array for each field. A memo, which only a
+resumed run reads, is one flat array, because every array costs milliseconds to create.
+"""
+
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +12,7 @@ import numpy as np
 import zarr
 
 from ridgedask._errors import DamagedChunkError
+from ridgedask._numerics import Array
 from ridgedask._store.blocks import Blocks, writing
 
 Fields = dict[str, Any]
@@ -22,20 +28,46 @@ def read_attributes(path: Path) -> Fields:
         raise DamagedChunkError(f"{path / 'zarr.json'} is damaged: {error}") from error
 
 
-def write_record(path: Path, fields: Fields) -> None:
-    """Arrays first and attributes last, so that a record is either whole or absent."""
+def _split(fields: Fields) -> tuple[dict[str, Array], Fields]:
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     rest = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in fields.items()
         if name not in arrays
     }
+    return arrays, rest
+
+
+def _write_whole(path: Path, values: Array, attributes: Fields | None = None) -> None:
+    blocks = Blocks.create(path, values.shape, values.shape, attributes=attributes)
+    for index in blocks.indices():
+        blocks.write(index, values)
+
+
+def write_memo(path: Path, fields: Fields) -> None:
+    arrays, rest = _split(fields)
+    shapes = [[name, values.shape] for name, values in arrays.items()]
+    flat = np.concatenate([[], *(values.ravel() for values in arrays.values())])
+    _write_whole(path, flat, {"shapes": shapes, "fields": rest})
+
+
+def read_memo(path: Path) -> Fields:
+    """Raises DamagedChunkError unless the memo is there and whole."""
+    blocks = Blocks.open(path)
+    fields, flat = dict(blocks.attributes["fields"]), blocks.read()
+    for name, shape in blocks.attributes["shapes"]:
+        values, flat = np.split(flat, [math.prod(shape)])
+        fields[name] = values.reshape(shape)
+    return fields
+
+
+def write_record(path: Path, fields: Fields) -> None:
+    """Arrays first and attributes last, so that a record is either whole or absent."""
+    arrays, rest = _split(fields)
     with writing(path):
         (path / "zarr.json").unlink(missing_ok=True)
         for name, values in arrays.items():
-            blocks = Blocks.create(path / name, values.shape, values.shape)
-            for index in blocks.indices():
-                blocks.write(index, values)
+            _write_whole(path / name, values)
         zarr.open_group(path, mode="a", attributes={"arrays": list(arrays), "fields": rest})
 
 

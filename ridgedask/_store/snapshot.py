@@ -35,10 +35,15 @@ class Snapshot:
     outcome: dict[str, Fields]  # those of OUTCOMES that the run has reached
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Snapshot":
+    def read(
+        cls, path: str | os.PathLike[str], known: dict[str, Fields] | None = None
+    ) -> "Snapshot":
         store = Store.at(path)
         header = store.header()
-        records = {name: read_record(store.path / "outcome" / name) for name in OUTCOMES}
+        records = {
+            name: (known or {}).get(name) or read_record(store.path / "outcome" / name)
+            for name in OUTCOMES
+        }
         outcome = {name: fields for name, fields in records.items() if fields is not None}
         return cls(header["settings"], header["versions"], current_status(store), outcome)
 

@@ -65,7 +65,7 @@ class Ball(Domain):
         return z * self.scale[0]
 
     def gauge(self, z: Array) -> Array:
-        return np.linalg.norm(z, axis=-1)
+        return np.sqrt(np.vecdot(z, z))
 
     def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
         k = self.dim if span is None else len(span)
@@ -80,8 +80,8 @@ class Ball(Domain):
         return directions
 
     def room(self, z: Array, step: Array) -> Array:
-        along, squared = np.sum(z * step, axis=-1), np.sum(step * step, axis=-1)
-        slack = np.maximum(1 - np.sum(z * z, axis=-1), 0)
+        along, squared = np.vecdot(z, step), np.vecdot(step, step)
+        slack = np.maximum(1 - np.vecdot(z, z), 0)
         return (np.sqrt(along**2 + squared * slack) - along) / squared
 
 
