@@ -26,6 +26,7 @@ def finished(tmp_path_factory):
     [
         ({"dim": 0}, "dim must be a whole number"),
         ({"dim": 8.5}, "dim must be a whole number"),
+        ({"dim": 10**6}, "TiB of memory"),
         ({"n_ridges": -1}, "n_ridges must be"),
         ({"n_ridges": 19}, "limit of 18"),
         ({"n_ridges": 9, "method": "pencil"}, 'Use method="subspace"'),
@@ -180,7 +181,10 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, monkeypatch, finishe
 def test_a_stage_that_cannot_fit_stops_before_its_queries(lacking, tmp_path, monkeypatch):
     network = random_network(40)
     f = Spy(network)
-    options = {"memory": {"memory_limit": "261MiB"}, "queries": {"max_queries": 10_000}}
+    options = {
+        "memory": {"memory_limit": "262MiB", "threads": 2},
+        "queries": {"max_queries": 10_000},
+    }
     with monkeypatch.context() as patch:
         if lacking == "disk":
             patch.setattr(Store, "free_bytes", lambda _: 100_000)

@@ -127,7 +127,8 @@ def test_noise_is_measured_and_the_estimates_hold(method, noise, accuracy):
     assert (
         direction_errors(network.directions, result.directions) < 10 * result.error_estimates
     ).all()
-    assert 0.5 < result.noise / (2e-7 if noise == "float32" else noise) < 2
+    x = rim_points(network, 2)
+    assert 0.5 < result.noise / np.std(f(x) - network(x)) < 2
 
 
 def test_a_float32_gradient_oracle():

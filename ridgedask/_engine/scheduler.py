@@ -1,7 +1,6 @@
 """One Dask graph, on threads in this process or on a ``distributed`` cluster."""
 
 import threading
-import time
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -37,6 +36,7 @@ class Scheduler:
     def __init__(self, resources: Resources) -> None:
         self.client = resources.client
         self._threads = resources.threads or CPU_COUNT
+        self._workers: dict[str, Any] = {}
         self._blas = ThreadpoolController()
         self._memory = resources.memory_limit or psutil.virtual_memory().total
 
@@ -44,8 +44,9 @@ class Scheduler:
         spare = self._memory - BASE_MEMORY
         if self.client is None:
             return Capacity(self._threads, spare // self._threads, spare)
-        while not (workers := self.client.scheduler_info(n_workers=-1)["workers"].values()):
-            time.sleep(0.2)  # between one worker's end and its replacement's start
+        # Workers come and go, and an adaptive cluster has none until there are tasks.
+        self._workers = self.client.scheduler_info(n_workers=-1)["workers"] or self._workers
+        workers = self._workers.values() or [{"memory_limit": None, "nthreads": 1}]
         task_memory = min(
             ((worker["memory_limit"] or self._memory) - BASE_MEMORY) // worker["nthreads"]
             for worker in workers

@@ -13,7 +13,6 @@ from ridgedask._numerics import packing
 from ridgedask._numerics.rank import SPARE
 from ridgedask._numerics.steps import Probe
 from ridgedask._pipeline import sizes
-from ridgedask._pipeline.sizes import MOST_HESSIANS, ROUGH_HESSIANS
 from ridgedask._settings import Settings
 from ridgedask._stages import dantzig, dantzig_pilot, fresh_queries, identity, probe, profiles
 from ridgedask._stages.gradients import most_gradients
@@ -24,8 +23,9 @@ from ridgedask._stages.search import LARGEST_BATCH
 # Gradients are taken in growing batches, which overshoot by this much on average.
 _OVERSHOOT = 1.2
 _REFINE_ROUNDS, _ROUGH_REFINE_ROUNDS = 2, 3
-# Projections for each direction, by how searches start. Random ones also collect coupons.
-_PROJECTIONS = {"auto": 1, "deflated": 6, "random": 4, "wide": 35}
+# Projections for each direction, by how searches start. Random ones also collect coupons,
+# and a pencil's need only the first of a projection's two passes.
+_PROJECTIONS = {"auto": 0.5, "deflated": 6, "random": 4, "wide": 35}
 _EXALTING_STEPS = 30
 # DGEMM flops that take as long as: a flop of QR; an SVD, a symmetric eigendecomposition and a
 # joint diagonalisation, for each n³; the spline fit of one profile.
@@ -73,7 +73,7 @@ class Forecast:
             return 0, 0
         count = sizes.n_hessians(self.m, self.rough)
         if self.settings.method == "pencil":
-            count = ROUGH_HESSIANS if self.rough else sizes.PENCIL_HESSIANS
+            count = sizes.ROUGH_HESSIANS if self.rough else sizes.PENCIL_HESSIANS
         return packing.packed_length(self.k), count
 
     @property
@@ -87,10 +87,8 @@ class Forecast:
         """Bytes for a task and for the driver, if the run has to take the most samples it can."""
         dim, method = self.settings.dim, self.settings.method
         # Refinement works on d×d matrices as a pencil does, whatever the method.
-        count = MOST_HESSIANS if method == "pencil" else sizes.PENCIL_HESSIANS
+        count = sizes.MOST_HESSIANS if method == "pencil" else sizes.PENCIL_HESSIANS
         task, driver = sizes.pencil_memory(self.k, dim, count)
-        if method == "dantzig":  # it has no refinement, and Φ takes less than one d×d matrix
-            return sizes.subspace_memory(1, dim, dantzig_pilot.N_POINTS)[0], 8 * dim * dim
         if method == "subspace":
             most = sizes.subspace_memory(self.k, dim, sizes.n_hessians(self.m, rough=True))
             return max(task, most[0]), max(driver, most[1])
@@ -110,9 +108,9 @@ class Forecast:
 
     def _hessians(self) -> Work:
         oracle, (rows, n) = self.settings.gradient, self.y_shape
-        count = n * hessian_cost(self.k, oracle, self.rough or (self.wide and not oracle))
-        if self.wide and not (oracle or self.rough):  # forward differences show that it is wide
-            count += sizes.n_hessians(self.k, False) * hessian_cost(self.k, False, False)
+        count = n * hessian_cost(self.k, oracle, self.rough or self.wide)
+        if self.wide and not self.rough:  # forward differences show that it is wide
+            count += sizes.n_hessians(self.k, False) * hessian_cost(self.k, oracle, False)
         reduction = oracle and self.k < self.settings.dim
         return self._queries(
             count,

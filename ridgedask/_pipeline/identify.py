@@ -16,7 +16,7 @@ from ridgedask._numerics.directions import are_independent
 from ridgedask._numerics.steps import Probe
 from ridgedask._pipeline.candidates import Candidates, check_count
 from ridgedask._pipeline.pencil import pencil_directions
-from ridgedask._pipeline.sizes import most_ridges
+from ridgedask._pipeline.sizes import least_memory, most_ridges
 from ridgedask._pipeline.subspace import subspace_directions
 from ridgedask._result import Result
 from ridgedask._settings import Resources, Settings, checked_names
@@ -48,6 +48,8 @@ def _directions(run: Run, target: Target, settings: Settings, probe: Probe) -> C
 
 def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
     """The stages in order, in the domain's scaled coordinates."""
+    with run.stage("probe"):
+        run.require_memory(*least_memory(settings.dim))
     try:
         probe = probe_target(run, target)
         found = _directions(run, target, settings, probe)

@@ -23,6 +23,12 @@ def most_ridges(k: int, given: int | None = None) -> int:
     return max(k, min(k * (k + 1) // 4, max(_WIDEST_UNASKED * k, given or 0)))
 
 
+def least_memory(dim: int) -> tuple[int, int]:
+    """Bytes for a task and for the driver in any run: refinement and the affine part step along
+    a full basis of ℝᵈ."""
+    return 8 * 4 * dim * dim, 8 * 6 * dim * dim
+
+
 def subspace_memory(k: int, dim: int, n: int) -> tuple[int, int]:
     """Bytes for a task and for the driver with n Hessians, beside Python's own and f's."""
     band = max(30 * _MIB, 8 * packing.width(k) * n) * math.ceil(n / n_hessians(k, rough=True))
@@ -38,4 +44,5 @@ def subspace_memory(k: int, dim: int, n: int) -> tuple[int, int]:
 def pencil_memory(k: int, dim: int, n: int) -> tuple[int, int]:
     """Likewise for the pencil method."""
     batches = min(64 * _MIB, 8 * 64 * k * dim)
-    return 8 * 6 * dim * dim + batches, pencil.driver_memory(k, n) + 8 * 6 * dim * dim
+    task, driver = least_memory(dim)
+    return task + 16 * k * dim + batches, driver + pencil.driver_memory(k, n)

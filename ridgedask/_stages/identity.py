@@ -1,7 +1,7 @@
 """Tie a store to its function, by the function's values at a few fixed points."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
@@ -42,6 +42,12 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
     slow = seconds > _SLOW_SECONDS + _LAYER_SECONDS * points.shape[1] ** 2
     run.pace = Pace(slow or run.pace.slow, max(seconds * _CALLS / N_POINTS, run.pace.per_query))
     return values
+
+
+def reconsider_pace(run: Run, dim: int) -> None:
+    """After a job, f also counts as slow by its cost for each point."""
+    if run.pace.per_query > (_SLOW_SECONDS + _LAYER_SECONDS * dim**2) / 10:
+        run.pace = replace(run.pace, slow=True)
 
 
 def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:

@@ -120,4 +120,6 @@ def probe_target(run: Run, target: Target) -> Probe:
 
     with run.stage("probe"):
         identity.record(run, target, "function")
-        return run.remember("probe", Probe, compute)
+        probe = run.remember("probe", Probe, compute)
+    identity.reconsider_pace(run, target.domain.dim)
+    return probe

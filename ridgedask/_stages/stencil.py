@@ -41,6 +41,7 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
         steps = frame.steps(np.arange(columns.start, columns.stop) % k)
         return target.values_at_sums(points[rows], signs[columns, None] * steps)
 
-    height = tile_length(len(points), longest=batch_size(target.domain.dim) // len(signs))
-    tile = (height, tile_length(len(signs), len(points) // height))
+    batch = batch_size(target.domain.dim)
+    height = tile_length(len(points), longest=batch // len(signs))
+    tile = (height, tile_length(len(signs), len(points) // height, longest=batch))
     return Job(name, (len(points), len(signs)), tile, kernel, queries=len(points) * len(signs))
