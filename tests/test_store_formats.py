@@ -1,6 +1,6 @@
 """Stores of every released format keep opening, whole.
 
-tests/stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
+stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
 as first released. Never write it again: add an archive for each new format.
 """
 

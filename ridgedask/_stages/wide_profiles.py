@@ -15,11 +15,25 @@ from ridgedask._numerics.noise import rms
 from ridgedask._numerics.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._numerics.steps import Probe
 from ridgedask._stages.profiles import N_OFFSET, TOLERANCE, Profiles, add_affine_part
-from ridgedask._targets.domain import Ball
+from ridgedask._targets.domain import Ball, Domain
 from ridgedask._targets.target import Target, batch_size
 
 _FIRST_DEGREE, _LAST_DEGREE = 32, 512
 _TAIL = 4
+
+
+def _line_ends(domain: Domain, directions: Array) -> Array:
+    """Where each ridge's argument is largest, and in a box three more points for each.
+
+    Ridges may share a corner. Only lines that reach nearly as far tell their tails apart: those to
+    the two next corners, across the direction's smallest entries.
+    """
+    ends = domain.extreme(directions)
+    if isinstance(domain, Ball):
+        return ends
+    ranks = np.abs(directions).argsort(axis=1).argsort(axis=1)
+    neighbours = [np.where(ranks == rank, -ends, ends) for rank in (0, 1)]
+    return np.vstack([ends, *neighbours, directions / domain.gauge(directions)[:, None]])
 
 
 def _line_job(name: str, target: Target, ends: Array, nodes: Array) -> Job:
@@ -53,9 +67,7 @@ def find_wide_profiles(
     run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
 ) -> Profiles:
     domain = target.domain
-    ends, reaches = domain.extreme(directions), domain.reach(directions)
-    if not isinstance(domain, Ball):  # several directions may share a corner
-        ends = np.vstack([ends, directions / domain.gauge(directions)[:, None]])
+    ends, reaches = _line_ends(domain, directions), domain.reach(directions)
     with run.stage("profiles"):
         series = _line_series(
             run, target, probe, ends, accuracy, reserve + 2 * domain.dim + N_OFFSET
