@@ -10,6 +10,9 @@ from dask.utils import key_split
 from distributed import Client, WorkerPlugin, get_task_stream
 
 from ridgedask import RidgeDaskError, identify, random_network
+from ridgedask._engine.job import Job
+from ridgedask._engine.run import open_run
+from ridgedask._settings import Resources
 
 pytestmark = pytest.mark.xdist_group("workers")
 
@@ -59,6 +62,13 @@ def test_tasks_carry_their_stages_name(client):
     with get_task_stream(client) as stream:
         identify(NET, 18, client=client)
     assert {key_split(task["key"]).split("_")[0] for task in stream.data} >= set(STAGES)
+
+
+def test_a_job_of_two_blocks_uses_both_workers(client):
+    job = Job("pids", (2, 1), (1, 1), lambda *_: np.full((1, 1), os.getpid()))
+    with open_run(None, {"seed": 0}, Resources(client=client)) as run, run.stage("pids"):
+        pids = run.fill(job, chunks=(1, 1)).read()
+    assert set(pids.flat) == set(client.run(os.getpid).values())
 
 
 def test_errors_cross_from_the_workers(client):

@@ -204,7 +204,7 @@ class Run:
         label, token = self._label(), uuid.uuid4().hex
         samples = da.map_blocks(
             tasks.compute_block,
-            self.scheduler.share(job.kernel, label),
+            self.scheduler.share(job.kernel, label, len(missing)),
             blocks,
             job.tile,
             chunks=da.core.normalize_chunks(blocks.chunks, blocks.shape),

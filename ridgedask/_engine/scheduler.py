@@ -53,9 +53,13 @@ class Scheduler:
         )
         return Capacity(sum(worker["nthreads"] for worker in workers), int(task_memory), spare)
 
-    def share(self, function: Callable[..., Any], label: str) -> Delayed:
+    def share(self, function: Callable[..., Any], label: str, n_tasks: int) -> Delayed | bytes:
         """A graph node that carries ``function`` to each worker once. Unlike scattered data, it
-        outlives the workers that hold it."""
+        outlives the workers that hold it.
+
+        Dask spreads tasks evenly only if there are more than two for each thread. It would send
+        fewer all to the worker that has the node, so those carry the function themselves.
+        """
         payload: Any = function
         if self.client is not None:
             try:
@@ -65,16 +69,18 @@ class Scheduler:
                     f"The target cannot be sent to workers: {type(error).__name__}: {error}. "
                     "Make it a function of an importable module, or run without workers."
                 ) from error
+            if n_tasks <= 2 * self.capacity().slots:
+                return payload
         return dask.delayed(payload, name=f"{label}_inputs-{uuid.uuid4().hex}", traverse=False)
 
     def call(self, function: Callable[[], Any], label: str) -> Any:
         """``function()``, run where tasks run."""
         key = f"{label}-{uuid.uuid4().hex}"
-        task = dask.delayed(tasks.call)(self.share(function, label), dask_key_name=key)
+        task = dask.delayed(tasks.call)(self.share(function, label, 1), dask_key_name=key)
         return self.compute([task])[0]
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
-        shared, token = self.share(function, label), uuid.uuid4().hex
+        shared, token = self.share(function, label, len(items)), uuid.uuid4().hex
         call = dask.delayed(tasks.call, name=f"call-{token}")
         return self.compute(
             [

@@ -96,7 +96,7 @@ def partial_sums(
     """Tasks whose results add up to Σ function(first row's index, *blocks of ``arrays``)."""
     n_rows, dim = arrays[0].shape
     starts = range(0, n_rows, max(_TILE_ROWS, _BLOCK_ENTRIES // dim))
-    shared, token = scheduler.share(function, label), uuid.uuid4().hex
+    shared, token = scheduler.share(function, label, len(starts)), uuid.uuid4().hex
     apply, add = dask.delayed(_apply), dask.delayed(operator.add)
     parts = [
         apply(shared, start, *blocks, dask_key_name=(f"{label}-{token}", start))
