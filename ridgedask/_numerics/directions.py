@@ -62,6 +62,8 @@ def are_independent(directions: Array) -> bool:
 
 def dual_basis(directions: Array) -> Array:
     """Rows bⱼ in the span of ``directions`` (m, d), m ≤ d, with aᵢ·bⱼ = δᵢⱼ."""
+    if directions.shape[0] == directions.shape[1]:
+        return np.linalg.inv(directions.T)
     q, r = np.linalg.qr(directions.T)
     return np.linalg.solve(r, q.T)
 

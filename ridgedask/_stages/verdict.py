@@ -84,14 +84,18 @@ def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Arra
     return np.minimum(errors * stretch, _WORST_ERROR)
 
 
+def _drift(evidence: Evidence, swings: Array, errors: Array) -> float:
+    """The RMS by which f changes if its directions turn by ``errors``."""
+    return float(np.linalg.norm(errors * swings) * rms(evidence.points[:N_UNIFORM]))
+
+
 def _expected(
     evidence: Evidence, changes: Array, swings: Array, floor: Array, noise: float
 ) -> tuple[float, float]:
     """The mixed differences and the misfit that noise leaves, by itself and through direction
     errors of size ``floor``."""
-    uniform = evidence.points[:N_UNIFORM]
-    leak = floor[:, None] * changes * evidence.across / np.sqrt(uniform.shape[1])
-    drift = np.linalg.norm(floor * swings) * rms(uniform)
+    leak = floor[:, None] * changes * evidence.across / np.sqrt(evidence.points.shape[1])
+    drift = _drift(evidence, swings, floor)
     return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
 
 
@@ -125,8 +129,10 @@ def judge(
         misfit = float(rms(inner))
         changes = _slope_changes(model, evidence, probe.noise)
         errors = _direction_errors(evidence, changes, dim, probe.noise)
-        errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
         nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
+        # A weak ridge near the span of the others can hide in such turns, and leave no misfit.
+        hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
+        errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
         outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
         noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
         excess = bend = 0.0
@@ -166,7 +172,7 @@ def judge(
         direction_errors=errors,
         noise=probe.noise,
         misfit=misfit,
-        detection_floor=float(max(10 * noise, 4 * misfit)),
+        detection_floor=float(max(10 * noise, 4 * misfit, 2 * hidden)),
         observed=evidence.observed,
         predicted=predicted,
     )
