@@ -27,7 +27,7 @@ def test_sweep(tmp_path):
 def test_large(tmp_path):
     total = table(large, tmp_path, "--oracle", "values").iloc[-1]
     assert total.worst_error < 1e-9
-    assert total.over_f_alone > 1
+    assert total.searches >= total.found == 12
 
 
 @pytest.mark.skipif("not os.environ.get('CI')", reason="downloads a model; set CI=true")

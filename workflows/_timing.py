@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import zarr
 
 import ridgedask
 from workflows._common import Command, Row, dgemm_gflops, workers_client
@@ -24,17 +25,22 @@ def scratch_option(function: Command) -> Command:
     )(function)
 
 
+def count_searches(store: str) -> int:
+    scores = Path(store, "outcome/searches/scores")
+    return zarr.open_array(scores, mode="r").shape[0] if scores.exists() else 0
+
+
 def timed_identify(
     network: Any, oracle: str, scratch: Path, **options: Any
-) -> tuple[ridgedask.Result, float]:
-    """A run into a new store, and its seconds. A resumed run would look faster than it is."""
+) -> tuple[ridgedask.Result, float, int]:
+    """A run, its seconds and its searches. The store is new: a resumed run would look faster."""
     gradient = network.gradient if oracle == "gradient" else None
     with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as store:
         start = time.perf_counter()
         result = ridgedask.identify(
             network, network.directions.shape[1], gradient=gradient, store=store, **options
         )
-        return result, time.perf_counter() - start
+        return result, time.perf_counter() - start, count_searches(store)
 
 
 def warm_up(scratch: Path, **options: Any) -> None:
@@ -63,7 +69,7 @@ class Case:
                 warm_up(self.scratch, client=client)
             rate = dgemm_gflops(client, size=300 if self.quick else 2000)
             limit = self.memory_limit if client is None else None
-            result, seconds = timed_identify(
+            result, seconds, _ = timed_identify(
                 network, self.oracle, self.scratch, client=client, svd=self.svd, memory_limit=limit
             )
         errors = ridgedask.direction_errors(result.directions, network.directions)

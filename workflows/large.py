@@ -53,7 +53,7 @@ def measure(
     if not quick:
         warm_up(scratch, client=client)
     before = yardsticks()
-    result, seconds = timed_identify(network, oracle, scratch, client=client, **options)
+    result, seconds, searches = timed_identify(network, oracle, scratch, client=client, **options)
     gflops, points = np.mean([before, yardsticks()], axis=0)
     errors = ridgedask.direction_errors(result.directions, network.directions)
     rows = [
@@ -75,6 +75,7 @@ def measure(
         "over_f_alone": seconds * points / result.n_queries if oracle == "values" else None,
         "queries_per_md": result.n_queries / network.weights.size,
         "gradient_queries": result.n_gradient_queries,
+        "searches": searches,
         "found": len(result.directions),
         "within_1e-3": int(np.sum(errors <= 1e-3)),
         "worst_error": errors.max(),

@@ -84,7 +84,7 @@ def race(
 
     where = {"threads": threads} if client is None else {"client": client}
     for name in (name for name in _OURS if name in contenders):
-        result, seconds = timed_identify(network, oracle, scratch, method=name, **where)
+        result, seconds, _ = timed_identify(network, oracle, scratch, method=name, **where)
         queries = result.n_queries + result.n_gradient_queries
         note = "verified" if result.verified else "not verified"
         yield row(name, seconds, queries, result.directions, note)

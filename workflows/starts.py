@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-import zarr
 from matplotlib.figure import Figure
 
 import ridgedask
 from workflows import baseline
 from workflows._common import Row, Table, new_figure, show, workflow
+from workflows._timing import count_searches
 from workflows._trials import sampled_space, settled_search, trial_network, trial_rng
 
 # A trial of the paper's method is given up after this many times the starts of (9.1).
@@ -38,7 +38,7 @@ def ridgedask_trial(m: int, epsilon: float, trial: int, starts: str) -> Row:
         result = ridgedask.identify(
             network, m, starts=starts, refine=False, seed=trial, store=store, threads=1
         )
-        n_searches = zarr.open_array(Path(store, "outcome/searches/scores"), mode="r").shape[0]
+        n_searches = count_searches(store)
     errors = ridgedask.direction_errors(result.directions, network.directions)
     return {"starts": n_searches, "found": bool(errors.max() <= baseline.DELTA)}
 
