@@ -5,7 +5,7 @@ operation is one pass over the bands of Y, with one GEMM a band for the whole ba
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -67,3 +67,30 @@ class MatrixSpace:
         for rows, band in self.bands():
             packing.add_products(band @ mix, u, self.k, rows, products)
         return packing.unwrapped(products, self.k)
+
+
+@dataclass(frozen=True)
+class WarpedSpace(MatrixSpace):
+    """The matrices W X W for a symmetric W, whose directions are W a. The bands still hold the X,
+    so a pass costs no more, and ``transform`` has to make the warped matrices orthonormal."""
+
+    warp: Array = field(kw_only=True)
+
+    def _warped(self, packed: Array) -> Array:
+        warped = np.empty_like(packed)
+        for old, new in zip(packed.T, warped.T, strict=True):
+            matrix = self.warp @ packing.unpack(old[:, None], self.k) @ self.warp
+            new[:] = packing.pack(matrix)[:, 0]
+        return warped
+
+    def coefficients(self, packed: Array) -> Array:
+        return super().coefficients(self._warped(packed))
+
+    def elements(self, coefficients: Array) -> Array:
+        return self._warped(super().elements(coefficients))
+
+    def rank_one_coefficients(self, vectors: Array) -> Array:
+        return super().rank_one_coefficients(vectors @ self.warp)
+
+    def products(self, coefficients: Array, vectors: Array) -> Array:
+        return super().products(coefficients, vectors @ self.warp) @ self.warp

@@ -3,7 +3,7 @@
 import math
 
 from ridgedask._numerics import packing
-from ridgedask._stages import pencil, search
+from ridgedask._stages import pencil, search, space
 
 # Hessians of the pencil method: the first forward ones, the first central ones, and the most.
 PENCIL_HESSIANS, ROUGH_HESSIANS, MOST_HESSIANS = 5, 8, 32
@@ -36,7 +36,7 @@ def subspace_memory(k: int, dim: int, n: int) -> tuple[int, int]:
     sampling = 8 * 10 * n * dim + 4 * band
     svd = 8 * 18 * n * n
     batch = min(n, search.LARGEST_BATCH)
-    searching = 8 * (6 * n * n + 32 * batch * k) + 3 * band + min(search.HELD_BYTES, 8 * n * k * k)
+    searching = 8 * (6 * n * n + 32 * batch * k) + 3 * band + min(space.MATRIX_BYTES, 8 * n * k * k)
     driver = pencil.driver_memory(k, 6) + 8 * (4 * n * n + 6 * n * dim)
     return max(sampling, svd, searching), driver
 

@@ -13,13 +13,14 @@ import scipy.linalg
 
 from ridgedask._engine.job import Job
 from ridgedask._engine.run import Run, digest, random_stream
-from ridgedask._numerics import Array, packing
+from ridgedask._numerics import Array
 from ridgedask._numerics.clustering import cluster
 from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
 from ridgedask._numerics.matrix_space import MatrixSpace
 from ridgedask._numerics.rank_one import ascend, exalt, leading_vectors
 from ridgedask._numerics.whitening import Definite, whitening_matrix
 from ridgedask._stages.space import HessianSpace
+from ridgedask._stages.wide_whitening import Warp, spread
 
 _PENCIL_MATRICES = 6
 # A step reads all of Y for however few searches, so the slowest are left to later rounds.
@@ -30,8 +31,6 @@ _DEFLATED_STEPS, _DEFLATED_TOLERANCE = 10, 0.02
 _BARREN_ROUNDS = 4
 _FEWEST_STARTS = 8
 LARGEST_BATCH = 512
-# Matrices that a task holds at once while it opens searches.
-HELD_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ class _Round:
     seed: int
     tolerance: float
     gamma: float | None
+    warp: Warp | None  # searches and their results are then in the warped space
     whitening: Array | None = None  # (r, k)
     colouring: Array | None = None  # (r, k), which takes whitened vectors back
     number: int = 0
@@ -87,10 +87,12 @@ class _Round:
 
     def __call__(self, rows: slice, _: slice) -> Array:
         space, indices = self.space.open(), range(rows.start, rows.stop)
+        if self.warp is not None:
+            space = self.warp.apply(space)
         if self.starts is not None:
             vectors, spent = self.starts[rows], np.zeros(len(indices))
         else:
-            held = max(1, HELD_BYTES // (16 * packing.packed_length(space.k)))
+            held = self.space.matrices_held
             opened = [
                 self._open(space, indices[i : i + held]) for i in range(0, len(indices), held)
             ]
@@ -140,12 +142,13 @@ def find_directions(
     k, m = space.k, space.rank
     # Coefficients refer to this V, whose signs may differ if the PCA has to be repeated.
     name = f"{name}-{digest(space.right)}"
-    fresh = _Round(space, run.seed, tolerance, gamma)
+    warp = spread(run, name, space) if m > k else None
+    fresh = _Round(space, run.seed, tolerance, gamma, warp)
     if definite is not None and definite.found and m == k and gamma is None and starts != "random":
         whitening = whitening_matrix(definite.matrix)
         fresh = replace(fresh, whitening=whitening, colouring=whitening @ definite.matrix)
     # The sine of the angle between a⊗a and the space is about the space's own error.
-    threshold = math.sqrt(1 - np.clip(5 * space.error, 1e-3, 0.7) ** 2)
+    threshold = math.sqrt(1 - np.clip(5 * (warp or space).error, 1e-3, 0.7) ** 2)
     radius = max(20 * tolerance, 1e-4)
     ends, rounds = np.empty((0, k + 3 + m)), np.empty(0)
     leaders, labels, barren = np.empty(0, dtype=int), np.empty(0), 0
@@ -177,4 +180,5 @@ def find_directions(
         searches = {"scores": ends[:, k], "clusters": labels, "rounds": rounds}
         totals = {"threshold": threshold, "projections": int(ends[:, k + 1].sum())}
         run.publish("searches", searches | totals)
-    return Found(ends[leaders, :k], len(leaders) == m)
+    directions = ends[leaders, :k]
+    return Found(warp.undo(directions) if warp else directions, len(leaders) == m)

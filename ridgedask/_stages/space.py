@@ -14,6 +14,8 @@ from ridgedask._store.blocks import Blocks
 
 # A basis this small is read once by a task and then held.
 _HELD_BYTES = 32 * 2**20
+# For the whole matrices that a task works on at once.
+MATRIX_BYTES = 128 * 2**20
 
 
 def band_slices(blocks: Blocks) -> list[slice]:
@@ -46,6 +48,10 @@ class HessianSpace:
     @property
     def rank(self) -> int:
         return self.right.shape[1]
+
+    @property
+    def matrices_held(self) -> int:
+        return max(1, MATRIX_BYTES // (16 * packing.packed_length(self.k)))
 
     def _bands(self, slices: list[slice]) -> Iterator[tuple[range, Array]]:
         w = packing.width(self.k)
