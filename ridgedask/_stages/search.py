@@ -30,6 +30,8 @@ _DEFLATED_STEPS, _DEFLATED_TOLERANCE = 10, 0.02
 # Rounds in a row without a new direction before the search gives up.
 _BARREN_ROUNDS = 4
 _FEWEST_STARTS = 8
+# Up to this many, the searches of a wide network cost less than reading the samples for them.
+_CHEAP_STARTS = 128
 LARGEST_BATCH = 512
 
 
@@ -156,7 +158,9 @@ def find_directions(
     with run.stage("search"):
         for number in range(10 * m):
             kernel = replace(fresh, number=number, stuck=barren > 0)
-            n_starts = max(m - len(leaders), _FEWEST_STARTS << barren)
+            missing = m - len(leaders)
+            ample = min(4 * missing, _CHEAP_STARTS) if m > k else 0
+            n_starts = max(missing, ample, _FEWEST_STARTS << barren)
             if number == 0 and starts == "auto" and gamma is None and m == k:
                 kernel = replace(kernel, starts=_pencil_starts(run, name, space, definite))
                 n_starts = m
