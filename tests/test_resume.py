@@ -13,6 +13,8 @@ from support import Spy
 
 import ridgedask
 from ridgedask import RidgeDaskError, identify, random_network
+from ridgedask._stages.space import band_slices
+from ridgedask._store.blocks import Blocks
 from ridgedask._store.snapshot import Snapshot
 
 NET = random_network(10, 12)
@@ -92,6 +94,23 @@ def test_a_damaged_chunk_is_sampled_again(how, tmp_path, whole):
     assert f.count == CHECK + np.prod(before.chunks) < values.size
     assert (zarr.open_array(y)[:] == values).all()
     assert (result.directions == whole[1].directions).all()
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("float64", 3), ("float32", 3), ("float64", 2)])
+@pytest.mark.parametrize("how", ["missing", "cut", "flipped"])
+def test_bands_read_again_are_the_same_and_the_first_read_is_checked(how, dtype, width, tmp_path):
+    values, blocks = (
+        np.arange(39.0).reshape(13, 3),
+        Blocks.create(tmp_path, (13, 3), (5, width), dtype),
+    )
+    for index in blocks.indices():
+        blocks.write(index, values[blocks.region(index)])
+    read, bands = blocks.band_reader(), band_slices(blocks)
+    for _ in range(2):
+        assert (np.vstack([read(rows) for rows in bands]) == values).all()
+    damage(tmp_path / "c/1/0", how)
+    with pytest.raises(RidgeDaskError, match="A chunk of"):
+        blocks.band_reader()(bands[1])
 
 
 def test_a_chunk_lost_while_the_run_goes_on_is_sampled_again(tmp_path, whole):

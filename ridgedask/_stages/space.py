@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -53,14 +52,14 @@ class HessianSpace:
     def matrices_held(self) -> int:
         return max(1, MATRIX_BYTES // (16 * packing.packed_length(self.k)))
 
-    def _bands(self, slices: list[slice]) -> Iterator[tuple[range, Array]]:
-        w = packing.width(self.k)
-        for rows in slices:
-            yield range(rows.start // w, rows.stop // w), self.blocks.read(rows)
-
     def open(self, slices: list[slice] | None = None) -> MatrixSpace:
         """The space for use inside a task, or the share of it in some bands."""
-        bands = partial(self._bands, slices or band_slices(self.blocks))
+        read, w = self.blocks.band_reader(), packing.width(self.k)
+
+        def bands() -> Iterator[tuple[range, Array]]:
+            for rows in slices or band_slices(self.blocks):
+                yield range(rows.start // w, rows.stop // w), read(rows)
+
         space = MatrixSpace(self.k, bands, self.transform)
         if slices is None and self.blocks.nbytes <= _HELD_BYTES:
             held = list(bands())

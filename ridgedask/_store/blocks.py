@@ -5,7 +5,7 @@ CRC-32C on each chunk catches a damaged one.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -133,6 +133,28 @@ class Blocks:
         if values.size and np.isnan(values[np.ix_(*one_a_chunk)]).any():
             raise DamagedChunkError(f"A chunk of {self.path} is missing.")
         return values.astype(float, copy=False)
+
+    def band_reader(self) -> Callable[[slice], Array]:
+        """Reads the rows of one chunk at a time, for a task that passes over a matrix many times.
+
+        Zarr copies and checks a chunk on every read, which takes longer than a product with a few
+        dozen vectors. So a band is checked once, and from then on its file is mapped, read-only.
+        """
+        checked: set[int] = set()
+
+        def read(rows: slice) -> Array:
+            if rows.start not in checked or self.chunks[1] != self.shape[1]:
+                band = self.read(rows)
+                checked.add(rows.start)
+                return band
+            key = self._array.metadata.encode_chunk_key((rows.start // self.chunks[0], 0))
+            shape = (rows.stop - rows.start, self.shape[1])
+            try:
+                return np.asarray(np.memmap(self.path / key, self.dtype, "r", shape=shape), float)
+            except (ValueError, OSError) as error:
+                raise DamagedChunkError(f"A chunk of {self.path} is damaged: {error}") from error
+
+        return read
 
     def is_intact(self, index: Index) -> bool:
         try:
