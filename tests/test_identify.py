@@ -1,5 +1,7 @@
 """`identify` from end to end, against planted and trained networks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import zarr
@@ -9,6 +11,7 @@ from support import Spy, rim_points, worst_error
 import ridgedask
 from ridgedask import direction_errors, identify, random_network
 from workflows._targets import in_float32, trained, with_noise
+from workflows._timing import count_searches
 
 both_methods = pytest.mark.parametrize("method", ["subspace", "pencil"])
 
@@ -74,6 +77,16 @@ def test_a_trained_network_with_more_neurons_than_inputs():
     assert result.verified
     assert len(result.directions) == 100
     assert direction_errors(result.directions, model.coefs_[0].T).max() < 1e-3
+
+
+def test_wide_weights_that_share_strong_components_take_few_searches(tmp_path):
+    network = random_network(60, 20)
+    weights = network.weights * np.geomspace(4, 0.3, 20)
+    network = replace(network, weights=weights / np.linalg.norm(weights, axis=1, keepdims=True))
+    result = identify(network, 20, radius=4, gradient=network.gradient, store=tmp_path)
+    assert result.verified
+    assert worst_error(result, network) < 1e-5
+    assert count_searches(tmp_path) <= 5 * 60
 
 
 @pytest.mark.parametrize(

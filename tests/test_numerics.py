@@ -22,7 +22,7 @@ from ridgedask._numerics.directions import (
 from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.increments import crowd_ends, fit_increments
 from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
-from ridgedask._numerics.matrix_space import MatrixSpace
+from ridgedask._numerics.matrix_space import MatrixSpace, WarpedSpace
 from ridgedask._numerics.noise import HALF_LENGTHS, NODES, LineFits
 from ridgedask._numerics.rank import read_rank
 from ridgedask._numerics.rank_one import ascend, exalt, leading_vectors
@@ -65,6 +65,19 @@ def test_streamed_products_equal_dense_ones_for_any_bands(rng, k):
     assert_allclose(coefficients, packing.pack(rank_ones(u)).T @ basis, atol=1e-10)
     expected = [projection(basis, k)(np.outer(v, v)) @ v for v in u]
     assert_allclose(products, expected, atol=1e-10)
+
+
+@given(rngs, st.integers(4, 9))
+def test_a_warped_space_is_the_space_of_the_warped_directions(rng, k):
+    a, skew = unit_rows(rng.standard_normal((k + 1, k))), rng.standard_normal((k, k))
+    warp, basis = np.eye(k) + skew @ skew.T / k, exact_basis(a)
+    columns = packing.pack(warp @ packing.unpack(basis, k) @ warp)
+    orthonormalising = np.linalg.inv(np.linalg.qr(columns)[1])
+    space = WarpedSpace(k, lambda: [(range(k), basis)], orthonormalising, warp=warp)
+    u = rng.standard_normal((4, k))
+    expected = [projection(exact_basis(a @ warp), k)(np.outer(v, v)) @ v for v in u]
+    assert_allclose(space.products(space.rank_one_coefficients(u), u), expected, atol=1e-8)
+    assert_allclose(space.coefficients(space.elements(np.eye(k + 1))), np.eye(k + 1), atol=1e-8)
 
 
 @given(rngs, sizes)
