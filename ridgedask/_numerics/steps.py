@@ -60,6 +60,11 @@ class Probe:
     def _balance(self, noise: float, derivative: float, order: int) -> float:
         return min(LONGEST_STEP, (noise / max(derivative, 1e-300)) ** (1 / order))
 
+    @property
+    def jitter(self) -> float:
+        """The gauge of a random step that draws f's noise afresh, yet is too short to bend f."""
+        return self._balance(self.noise, self.second, 2) / (4 * self.spread)
+
     def gradient_step(self, central: bool) -> Step:
         """For differences of values; the entries are h·∂f."""
         if central:

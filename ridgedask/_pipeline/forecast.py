@@ -152,8 +152,10 @@ class Forecast:
             return stages | {"pencil": Work(driver_flops=_JOINT * self.k**3)}
         qr = _QR * 2.0 * rows * n * n
         stages["pca"] = Work(flops=qr, read=self.y_bytes, driver_flops=_SVD * n**3)
-        if not self.wide:
-            stages["whitening"] = Work(read=2 * self.y_bytes, driver_flops=_EIGH * self.k**3)
+        warping = self.m * (4.0 * rows * n + 8.0 * self.k**3) * self.wide
+        stages["whitening"] = Work(
+            flops=warping, read=2 * self.y_bytes, driver_flops=_EIGH * self.m**3
+        )
         return stages | {"search": self._search(slots)}
 
     def stages(self, slots: int) -> dict[str, Work]:
@@ -166,5 +168,7 @@ class Forecast:
             stages["refine"] = self._queries(count, driver_flops=rounds * _SVD * m * dim * dim)
         count = profiles.expected_cost(settings.domain, self.probe, m)
         stages["profiles"] = Work(count, flops=_PROFILE_FIT * m)
-        stages["verdict"] = Work(fresh_queries.cost(m), driver_flops=_SVD * self.k**2 * dim)
+        stages["verdict"] = Work(
+            fresh_queries.cost(m, self.probe), driver_flops=_SVD * self.k**2 * dim
+        )
         return stages

@@ -60,7 +60,7 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
         return model, verdict.without_ridges(run, target, model, str(reason))
 
     m, dim = found.directions.shape
-    last, refined = fresh_queries.cost(m), Refinement(found.directions, None)
+    last, refined = fresh_queries.cost(m, probe), Refinement(found.directions, None)
     if settings.refine and found.refinable and dim > 1 and are_independent(found.directions):
         reserve = profiles.expected_cost(target.domain, probe, m) + last
         refined = refine(run, target, probe, found.directions, reserve)

@@ -19,7 +19,11 @@ from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target, batch_size
 
-N_UNIFORM, _N_OUTSIDE = 160, 64
+N_UNIFORM, _N_OUTSIDE, _N_NOISE = 160, 64, 32
+# Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
+LEAST_NOISE = 1e-13
+# Noise that is this many times the probe's is no accident of either estimate; more is not noise.
+_NOISIER, _NOISIEST = 1.5, 4.0
 # Gauges of a base point, of the step along a ridge, and of the step across it.
 _BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
 
@@ -43,8 +47,13 @@ def _n_outer(m: int) -> int:
     return max(48, 2 * m)
 
 
-def cost(m: int) -> int:
-    return N_UNIFORM + 5 * _N_OUTSIDE + _n_outer(m) + _n_tests(m) * (4 * m + 1)
+def _is_noisy(probe: Probe) -> bool:
+    return probe.noise > LEAST_NOISE * probe.magnitude
+
+
+def cost(m: int, probe: Probe) -> int:
+    noise = 3 * _N_NOISE if _is_noisy(probe) else 0
+    return N_UNIFORM + 5 * _N_OUTSIDE + noise + _n_outer(m) + _n_tests(m) * (4 * m + 1)
 
 
 def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
@@ -53,6 +62,17 @@ def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
         name, (len(points), 1), tile, lambda i, _: target.values(points[i, None]), len(points)
     )
     return run.fill(job).read()[:, 0]
+
+
+def noise_far_out(run: Run, target: Target, probe: Probe) -> float:
+    """The probe's lines pass near the centre, and rounding errors grow with the inputs."""
+    if not _is_noisy(probe):
+        return probe.noise
+    centers, steps = np.vsplit(target.domain.sample(run.rng("noise"), 2 * _N_NOISE), 2)
+    points = 0.9 * centers + np.multiply.outer([-1, 0, 1], probe.jitter * steps)
+    values = values_at(run, "verdict-noise", target, np.vstack(points)).reshape(3, -1)
+    noise = float(rms(np.diff(values, 2, axis=0))) / 6**0.5
+    return min(noise, _NOISIEST * probe.noise) if noise > _NOISIER * probe.noise else probe.noise
 
 
 def bend_outside(run: Run, target: Target, directions: Array, noise: float) -> float:

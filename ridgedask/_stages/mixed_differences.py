@@ -22,8 +22,8 @@ from ridgedask._targets.target import Target
 
 # Gauge of the base points. The rest of the domain is left to the steps.
 _BASE = 0.5
-# Points on each line: both ends of the step, and a central difference around each.
-_LINE_POINTS = 5
+# A central difference around each end of a step.
+_SLOPE_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,17 @@ def _n_bases(rough: bool) -> int:
     return 16 if rough else 8
 
 
+def _n_draws(m: int, rough: bool) -> int:
+    """Values to average at each base and after each single step. One of those enters m equations,
+    so its noise would turn all the directions the same way, which the predictions feel m-fold."""
+    return 1 + 2 * (m // 16) if rough else 1
+
+
 def values_cost(m: int, dim: int, rough: bool) -> int:
     pairs = m * (m // 2 + dim - m)
     n = _n_bases(rough)
-    return n * (_LINE_POINTS * m + dim - m + 1) + pairs * (n if rough else 2)
+    lines = _SLOPE_POINTS * m + _n_draws(m, rough) * (dim + 1)
+    return n * lines + pairs * (n if rough else 2)
 
 
 def _lines(
@@ -106,6 +113,20 @@ def _lines(
     changes = np.zeros((n, dim))
     changes[:, :m] = ((far_ahead - far_behind) - (ahead - behind)) / (2 * eta)
     return table[:, -1], table[:, :dim], changes
+
+
+def _jittered(run: Run, name: str, target: Target, steps: LongSteps, jitters: Array) -> Array:
+    """(n, d + 1) the sums of f over ± ``jitters`` (r, d), after each step and then at the bases."""
+    n, dim = steps.sizes.shape
+    sizes = np.hstack([steps.sizes, np.zeros((n, 1))])
+    axis, shifts = np.append(np.arange(dim), 0), np.vstack([jitters, -jitters])
+
+    def kernel(rows: slice, columns: slice) -> Array:
+        points = steps.bases[rows, None] + sizes[rows, columns, None] * steps.axes[axis[columns]]
+        return target.values(points[:, :, None] + shifts).sum(axis=2)
+
+    tile = (1, tile_length(dim + 1, n, longest=2**20 // shifts.size))
+    return run.fill(Job(name, sizes.shape, tile, kernel, sizes.size * len(shifts))).read()
 
 
 def _best_two(steps: LongSteps, changes: Array, partners: Array) -> Array:
@@ -136,6 +157,10 @@ def correct_from_values(
     steps = LongSteps.draw(rng, target, probe, directions, n)
     short = 2 * probe.gradient_step(central=True).length / math.sqrt(dim)
     at_base, after_step, changes = _lines(run, f"{name}-lines", target, steps, short)
+    if (draws := _n_draws(m, rough)) > 1:
+        jitters = probe.jitter * target.domain.sample(rng, draws // 2)
+        sums = _jittered(run, f"{name}-jittered", target, steps, jitters)
+        at_base, after_step = (at_base + sums[:, -1]) / draws, (after_step + sums[:, :-1]) / draws
     partners = _partners(m, dim)
     if rough:
         chosen = np.broadcast_to(np.arange(n, dtype=np.int8), (*partners.shape, n))
@@ -158,7 +183,8 @@ def correct_from_values(
     tile = (1, tile_length(base_of.shape[1], m, longest=2**21 // dim))
     mixed = run.fill(Job(name, base_of.shape, tile, kernel, base_of.size)).read()
 
-    noise, rows, inside = 2 * probe.noise, np.arange(m)[:, None], slice(m // 2)
+    noise = probe.noise * math.sqrt(1 + 3 / draws)
+    rows, inside = np.arange(m)[:, None], slice(m // 2)
     equations = PairEquations(m)
     weight, right = np.zeros((2, m, dim - m))
     for repeat in range(repeats):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ridgedask._numerics import Array
 from ridgedask._numerics.noise import rms
 from ridgedask._numerics.steps import Probe
 from ridgedask._stages import fresh_queries
-from ridgedask._stages.fresh_queries import N_UNIFORM, Evidence
+from ridgedask._stages.fresh_queries import LEAST_NOISE, N_UNIFORM, Evidence
 from ridgedask._stages.profiles import TOLERANCE, Profiles
 from ridgedask._stages.refine import Refinement
 from ridgedask._targets.target import Target
@@ -25,8 +26,6 @@ _LARGEST_MISFIT = 0.05
 _UNEXPLAINED = 2.5
 # The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
 _BENT = 1.85
-# Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
-_LEAST_NOISE = 1e-13
 # Noise below this share of the nonlinear part is not what went wrong.
 _NOISELESS = 1e-9
 _WORST_ERROR = float(np.sqrt(2))
@@ -123,6 +122,7 @@ def judge(
     """Any of the earlier stages' ``doubts`` rules out a verified result."""
     model, (m, dim) = profiles.model, profiles.model.directions.shape
     with run.stage("verdict"):
+        probe = replace(probe, noise=fresh_queries.noise_far_out(run, target, probe))
         evidence = fresh_queries.gather_evidence(run, target, probe, model)
         predicted = model.predict(evidence.points)
         inner, outer = np.split(evidence.observed - predicted, [N_UNIFORM])
@@ -134,7 +134,7 @@ def judge(
         hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
         errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
         outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
-        noise = max(probe.noise, _LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
+        noise = max(probe.noise, LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
         excess = bend = 0.0
         if refined.floor is not None:
             floor = refined.floor * noise / probe.noise
