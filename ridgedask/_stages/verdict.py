@@ -98,13 +98,19 @@ def _expected(
     return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
 
 
-def _not_pinned_down(errors: Array, noise: float, nonlinear: float) -> str:
-    cause = (
-        "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
-        if noise < _NOISELESS * nonlinear
-        else f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
-        "this close to quadratic. A larger domain would help"
-    )
+def _not_pinned_down(errors: Array, noise: float, nonlinear: float, wide: bool) -> str:
+    if noise >= _NOISELESS * nonlinear:
+        cause = (
+            f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
+            "this close to quadratic. A larger domain would help"
+        )
+    elif wide:
+        cause = (
+            "their ridges are too weak to be checked beside the misfit of all the other profiles. "
+            "They may still be right"
+        )
+    else:
+        cause = "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
     return (
         f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
         f"(estimated error up to {errors.max():.1e}): {cause}."
@@ -161,7 +167,7 @@ def judge(
             f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
         )
     if errors.max() > LARGEST_ERROR:
-        causes.append(_not_pinned_down(errors, probe.noise, nonlinear))
+        causes.append(_not_pinned_down(errors, probe.noise, nonlinear, m > dim))
     passed = (
         f"Fresh queries agree with the model to {misfit / (nonlinear or 1):.1e} of f's nonlinear "
         f"part, and no direction is estimated to be off by more than {errors.max():.1e}."

@@ -48,18 +48,23 @@ def _line_job(name: str, target: Target, ends: Array, nodes: Array) -> Job:
 def _line_series(
     run: Run, target: Target, probe: Probe, ends: Array, accuracy: float, reserve: int
 ) -> Array:
-    """Chebyshev coefficients of f on each line, doubling the degree until they have decayed."""
+    """Chebyshev coefficients of f on each line, doubling the degree until they have decayed.
+
+    ``accuracy`` only limits the queries. Every coefficient that was paid for is kept, because
+    separating the lines amplifies what is cut off, and the weakest ridges would drown in it.
+    """
     tag, degree = digest(ends), _FIRST_DEGREE
     values = run.fill(_line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree))).read()
     while True:
         series = chebyshev_series(values)
         sizes = rms(series, axis=0)
-        enough = max(3 * probe.noise / np.sqrt(degree), max(TOLERANCE, accuracy) * sizes[2:].max())
+        floor = max(3 * probe.noise / np.sqrt(degree), TOLERANCE * sizes[2:].max())
+        enough = max(floor, accuracy * sizes[2:].max())
         degree *= 2
         job = _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree)[1::2])
         resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
         if resolved or not run.can_afford(run.unpaid(job) + reserve):
-            return series[:, : 1 + np.flatnonzero(sizes > enough).max(initial=2)]
+            return series[:, : 1 + np.flatnonzero(sizes > floor).max(initial=2)]
         values = np.insert(values, np.arange(1, values.shape[1]), run.fill(job).read(), axis=1)
 
 
