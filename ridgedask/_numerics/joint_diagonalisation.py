@@ -18,6 +18,7 @@ _MAX_STEPS = 150
 _PATIENCE = 20
 # A step this far below the statistical error of its own entries changes nothing that matters.
 _NEGLIGIBLE = 0.1
+_WEIGHTED_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -47,21 +48,36 @@ def pencil_start(matrices: Array, rng: np.random.Generator, definite: Array | No
     return unit_rows(np.where(values.imag < 0, vectors.imag, vectors.real).T)
 
 
+def _split(matrices: Array, dual: Array) -> tuple[Array, Array]:
+    """The diagonals (n, k) of the B Hₙ Bᵀ, and the rest of them."""
+    rotated = dual @ matrices @ dual.T
+    diagonals = np.einsum("nii->ni", rotated).copy()
+    np.einsum("nii->ni", rotated)[:] = 0
+    return diagonals, rotated
+
+
+def _newton_step(diagonals: Array, rest: Array, misfit: float) -> tuple[Array, Array]:
+    n, k = diagonals.shape
+    equations = PairEquations(k)
+    equations.own = np.repeat(np.sum(diagonals**2, axis=0)[:, None], k, axis=1)
+    equations.cross = diagonals.T @ diagonals
+    equations.right = np.einsum("ni,nij->ij", diagonals, rest)
+    return equations.solve(misfit * np.sqrt(n / (n - 2)))
+
+
+def _corrected(dual: Array, correction: Array) -> Array:
+    return unit_rows(np.linalg.solve(np.eye(len(dual)) + trusted(correction).T, dual))
+
+
 def diagonalise(matrices: Array, dual: Array) -> Diagonalisation:
     """Drive the off-diagonal entries of every B Hₙ Bᵀ to zero, from the rows B of ``dual``."""
     n, k, _ = matrices.shape
     best = (np.inf, dual, np.zeros((k, k)), 0.0, 0)
     converged = False
     for step in range(1, _MAX_STEPS + 1):
-        rotated = dual @ matrices @ dual.T
-        diagonals = np.einsum("nii->ni", rotated).copy()
-        np.einsum("nii->ni", rotated)[:] = 0
-        equations = PairEquations(k)
-        equations.own = np.repeat(np.sum(diagonals**2, axis=0)[:, None], k, axis=1)
-        equations.cross = diagonals.T @ diagonals
-        equations.right = np.einsum("ni,nij->ij", diagonals, rotated)
-        misfit = float(np.linalg.norm(rotated) / np.sqrt(n * max(1, k * (k - 1))))
-        correction, variances = equations.solve(misfit * np.sqrt(n / (n - 2)))
+        diagonals, rest = _split(matrices, dual)
+        misfit = float(np.linalg.norm(rest) / np.sqrt(n * max(1, k * (k - 1))))
+        correction, variances = _newton_step(diagonals, rest, misfit)
         moves, errors = np.sum(correction**2, axis=1), variances.sum(axis=1)
         converged = bool(np.all(moves <= _NEGLIGIBLE**2 * errors + 1e-26))
         # Shrinking the matrices by a nearly singular B must not pass for progress.
@@ -70,9 +86,30 @@ def diagonalise(matrices: Array, dual: Array) -> Diagonalisation:
             best = (relative, dual, variances, misfit, step)
         if converged or step - best[4] >= _PATIENCE:
             break
-        dual = unit_rows(np.linalg.solve(np.eye(k) + trusted(correction).T, dual))
+        dual = _corrected(dual, correction)
     _, dual, variances, misfit, _ = best
     directions = np.linalg.pinv(dual).T if not converged else np.linalg.inv(dual).T
     lengths = np.linalg.norm(directions, axis=1)
     variances = variances * (lengths / lengths[:, None]) ** 2
     return Diagonalisation(directions / lengths[:, None], variances, misfit, converged, step)
+
+
+def reweighted(matrices: Array, solution: Diagonalisation) -> Array:
+    """(k, k) better directions, if the matrices' entries have independent errors of one size.
+
+    Nearly parallel dual vectors share their noise, and `diagonalise` takes it for signal. These
+    steps weigh the residuals by (BBᵀ)⁻¹ on both sides, capped at 1 so that they stay stable.
+    """
+    dual = unit_rows(np.linalg.inv(solution.directions).T)
+    for _ in range(_WEIGHTED_STEPS):
+        lengths = np.linalg.norm(np.linalg.inv(dual), axis=0)
+        scaled = dual * lengths[:, None]
+        sizes, axes = np.linalg.eigh(scaled @ scaled.T)
+        weight = (axes / np.maximum(sizes, 1)) @ axes.T
+        diagonals, rest = _split(matrices, scaled)
+        on_diagonal = np.vecdot(weight @ rest, weight)
+        shared = np.linalg.lstsq(weight**2, on_diagonal.T, rcond=1e-10)[0].T
+        np.einsum("nii->ni", rest)[:] = -shared
+        correction, _ = _newton_step(diagonals + shared, weight @ rest @ weight, solution.misfit)
+        dual = _corrected(scaled, correction)
+    return unit_rows(np.linalg.inv(dual).T)

@@ -11,6 +11,8 @@ from ridgedask._numerics import Array
 
 # The linearisation holds while ‖E‖ stays below this; it is also the prior deviation of an entry.
 TRUST = 0.5
+# The median of the square of a standard normal variable.
+_MEDIAN_SQUARE = 0.455
 
 
 class PairEquations:
@@ -67,3 +69,24 @@ def trusted(correction: Array) -> Array:
     for _ in range(8):  # power steps: the norm is needed only roughly
         v = correction.T @ (correction @ (v / np.linalg.norm(v)))
     return correction / max(1, np.sqrt(np.linalg.norm(v)) / TRUST)
+
+
+def signal_share(ratios: Array) -> Array:
+    """Wiener's factor for corrections whose squares are ``ratios`` times those of their noise.
+
+    It is 0 below 2: the noise is known only roughly, and may be far larger than the error.
+    """
+    return np.where(ratios > 2, 1 - 1 / np.maximum(ratios, 1), 0.0)
+
+
+def clear_part(correction: Array, variances: Array, directions: Array) -> Array:
+    """(m, d) what stands clear of the noise in E·Â, judged along each singular vector of Â.
+
+    Noise in E moves every row mostly along the leading singular vectors, and can swamp it there.
+    Along the trailing ones, which the dual basis magnifies, the same row is measured well.
+    """
+    left, sizes, axes = np.linalg.svd(directions, full_matrices=False)
+    stretch = np.vecdot(correction @ directions, directions)  # changes no direction
+    moves = (correction - np.diag(stretch)) @ left
+    squares = moves**2 / np.maximum(variances @ left**2, 1e-300)
+    return moves * (sizes * signal_share(np.median(squares, axis=0) / _MEDIAN_SQUARE)) @ axes

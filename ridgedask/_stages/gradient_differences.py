@@ -65,4 +65,4 @@ def correct_from_gradients(
         equations.add(changes / lengths, coupling / lengths, products[:, :m] / lengths)
         weight += changes**2
         right += changes * products[:, m:]
-    return steps.correction(equations, weight, right)
+    return steps.correction(equations, weight, right, rough)

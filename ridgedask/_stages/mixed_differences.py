@@ -16,7 +16,7 @@ from ridgedask._engine.job import Job, tile_length
 from ridgedask._engine.run import Run
 from ridgedask._numerics import Array
 from ridgedask._numerics.directions import dual_basis
-from ridgedask._numerics.pairs import PairEquations, trusted
+from ridgedask._numerics.pairs import PairEquations, clear_part, trusted
 from ridgedask._numerics.steps import Probe
 from ridgedask._targets.target import Target
 
@@ -29,7 +29,8 @@ _SLOPE_POINTS = 4
 @dataclass(frozen=True)
 class Correction:
     delta: Array  # (m, d), to add to the directions
-    noise: Array  # (m,) the length that noise alone would give each row of it
+    clear: Array  # (m, d) a part of it that is known to be no noise
+    noise: Array  # (m,) the length that noise alone would give each row of delta
     excess: float  # the equations' residual over that noise, or 1 if it is no larger or unknown
 
 
@@ -60,14 +61,18 @@ class LongSteps:
         sizes[:, :m] *= shrink
         return cls(directions, axes, bases, sizes)
 
-    def correction(self, equations: PairEquations, weight: Array, right: Array) -> Correction:
+    def correction(
+        self, equations: PairEquations, weight: Array, right: Array, rough: bool
+    ) -> Correction:
         """Solve equations that are scaled to unit noise. Outside the span, each component of the
         correction (m, d − m) has the normal equation weight · component = right."""
         mixing, variances = equations.solve(1.0)
         outside = right / (weight + 1)  # the 1 is the prior: no direction is off by more
-        delta = trusted(mixing) @ self.directions + outside @ self.axes[len(mixing) :]
+        excess, step = max(1.0, equations.residual(mixing) or 1.0), trusted(mixing)
+        delta = step @ self.directions + outside @ self.axes[len(mixing) :]
+        clear = clear_part(step, excess**2 * variances, self.directions) if rough else 0 * delta
         noise = np.sqrt(variances.sum(axis=1) + np.sum(1 / (weight + 1), axis=1))
-        return Correction(delta, noise, max(1.0, equations.residual(mixing) or 1.0))
+        return Correction(delta, clear, noise, excess)
 
 
 def _partners(m: int, dim: int) -> Array:
@@ -196,4 +201,4 @@ def correct_from_values(
         equations.add(*square)
         weight += p[:, m // 2 :] ** 2
         right += (p * measured)[:, m // 2 :]
-    return steps.correction(equations, weight, right)
+    return steps.correction(equations, weight, right, rough)

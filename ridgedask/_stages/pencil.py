@@ -7,7 +7,7 @@ import numpy as np
 from ridgedask._engine.run import Run
 from ridgedask._numerics import Array
 from ridgedask._numerics.directions import unit_rows
-from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
+from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start, reweighted
 from ridgedask._numerics.noise import rms
 from ridgedask._stages.hessians import Hessians
 
@@ -53,7 +53,8 @@ def solve_pencil(run: Run, hessians: Hessians, earlier: Pencil | None) -> Pencil
         scaled = best.directions / lengths[:, None]
         excess = float(best.misfit * size / hessians.step.error)
         variation = float(rms(matrices - matrices.mean(axis=0)) * size / hessians.step.error)
-        directions = hessians.frame.lift(best.directions)
+        noisy = hessians.central and best.converged and excess < _PLAUSIBLE
+        directions = hessians.frame.lift(reweighted(matrices, best) if noisy else best.directions)
         return Pencil(directions, errors, scaled.T @ scaled, excess, variation, best.converged)
 
     with run.stage("pencil"):

@@ -9,6 +9,7 @@ from ridgedask._engine.run import Run, digest
 from ridgedask._numerics import Array
 from ridgedask._numerics.directions import unit_rows
 from ridgedask._numerics.noise import rms
+from ridgedask._numerics.pairs import signal_share
 from ridgedask._numerics.steps import Probe
 from ridgedask._stages.gradient_differences import correct_from_gradients, gradients_cost
 from ridgedask._stages.mixed_differences import Correction, correct_from_values, values_cost
@@ -34,16 +35,21 @@ def round_cost(m: int, dim: int, oracle: bool, rough: bool) -> int:
     return gradients_cost(m, rough) if oracle else values_cost(m, dim, rough)
 
 
-def _signal_share(sizes: Array, noise: Array) -> Array:
-    """Wiener's factor for each correction, so that one that is all noise is not made.
+def _across(delta: Array, directions: Array) -> Array:
+    return delta - np.vecdot(delta, directions)[:, None] * directions
 
-    Near the noise, a single size says little; those directions share one estimate.
+
+def _signal(correction: Correction, directions: Array) -> Array:
+    """The clear part, and of the rest the share in each row that is no noise.
+
+    Near the noise, a single row says little; those rows share one estimate.
     """
-    ratios = (sizes / noise) ** 2
+    rest = _across(correction.delta - correction.clear, directions)
+    ratios = np.vecdot(rest, rest) / (np.maximum(correction.noise, 1e-16) * correction.excess) ** 2
     near = ratios < 10
     if near.any():
         ratios[near] = ratios[near].mean()
-    return 1 - 1 / np.maximum(ratios, 1)
+    return _across(correction.clear, directions) + signal_share(ratios)[:, None] * rest
 
 
 def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: int) -> Refinement:
@@ -70,15 +76,16 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
                 correct, run, name, run.rng("refine", number), target, probe, directions, rough
             )
             correction = run.remember(name, Correction, compute)
-            delta = correction.delta
-            delta = delta - np.sum(delta * directions, axis=1, keepdims=True) * directions
+            delta = _across(correction.delta, directions)
             sizes, noise = np.linalg.norm(delta, axis=1), np.maximum(correction.noise, 1e-16)
             floor = noise * min(correction.excess, _AT_FLOOR)
             size, at_floor = float(rms(sizes)), rms(sizes / floor) <= _AT_FLOOR
             if size > _STALLED * previous_size and not at_floor:
                 return Refinement(previous if size > previous_size else directions, floor)
-            share = _signal_share(sizes, noise * correction.excess)
-            previous, directions = directions, unit_rows(directions + share[:, None] * delta)
+            previous, directions = (
+                directions,
+                unit_rows(directions + _signal(correction, directions)),
+            )
             left = sizes * (size / previous_size if number else 1.0)
             if at_floor or rms(left / np.maximum(floor, _EXACT)) <= 1:
                 break
