@@ -161,6 +161,21 @@ def test_noise_with_badly_conditioned_weights_is_whitened(method, tmp_path):
     assert any(tmp_path.glob("work/*-frame"))
 
 
+@both_methods
+def test_refinement_keeps_what_noisy_hessians_know_of_nearly_dependent_weights(method):
+    network = random_network(30, epsilon=None, seed=1)
+    weights = network.weights.copy()
+    weights[0] = weights[1:].sum(axis=0) / 5 + weights[0] / 50
+    network = replace(network, weights=weights)
+    assert np.linalg.cond(weights) > 500
+    plain, refined = (
+        identify(in_float32(network), 30, radius=5.5, method=method, refine=refine)
+        for refine in (False, True)
+    )
+    assert refined.verified
+    assert worst_error(refined, network) < min(2e-3, 1.5 * worst_error(plain, network))
+
+
 def test_the_scale_of_f_changes_nothing():
     network = random_network(5, 8)
     small, large = (identify(lambda x, c=c: c * network(x), 8) for c in (1e-6, 1e6))

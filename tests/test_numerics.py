@@ -21,9 +21,10 @@ from ridgedask._numerics.directions import (
 )
 from ridgedask._numerics.frame import Frame
 from ridgedask._numerics.increments import crowd_ends, fit_increments
-from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start
+from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start, reweighted
 from ridgedask._numerics.matrix_space import MatrixSpace, WarpedSpace
 from ridgedask._numerics.noise import HALF_LENGTHS, NODES, LineFits
+from ridgedask._numerics.pairs import clear_part
 from ridgedask._numerics.rank import read_rank
 from ridgedask._numerics.rank_one import ascend, exalt, leading_vectors
 from ridgedask._numerics.rays import chebyshev_series, lobatto_nodes, separate
@@ -262,3 +263,31 @@ def test_room_ends_on_the_boundary(rng, dim, ball):
     z, step = domain.sample(rng, 5), rng.standard_normal(dim)
     assert_allclose(domain.gauge(z + domain.room(z, step)[:, None] * step), 1)
     assert (z @ unit_rows(step) <= domain.reach(unit_rows(step))).all()
+
+
+def nearly_dependent(rng, k):
+    left, right = np.linalg.qr(rng.standard_normal((2, k, k)))[0]
+    return unit_rows(left * np.append(np.ones(k - 1), 3e-3) @ right)
+
+
+@given(rngs)
+def test_reweighting_removes_the_noise_that_dual_vectors_share(rng):
+    a = nearly_dependent(rng, 20)
+    matrices = np.tensordot(rng.standard_normal((8, 20)), rank_ones(a), 1)
+    matrices += 1e-8 * symmetric(rng, 8, 20)
+    found = diagonalise(matrices, dual_basis(a))
+    plain = direction_errors(found.directions, a).max()
+    assert direction_errors(reweighted(matrices, found), a).max() < plain / 10
+
+
+@given(rngs)
+def test_the_clear_part_of_a_noisy_correction_leaves_most_of_the_noise_out(rng):
+    a = nearly_dependent(rng, 40)
+    start = unit_rows(a + 1e-5 * rng.standard_normal(a.shape))
+    measured = a @ np.linalg.inv(start) + 1e-4 * rng.standard_normal(a.shape)
+    measured = measured / np.diag(measured)[:, None] - np.eye(40)
+    corrected = start + clear_part(measured, 1e-8 * (1 - np.eye(40)), start)
+    whole = direction_errors(start + measured @ start, a).max()
+    assert direction_errors(corrected, a).max() < whole / 3
+    weakest = np.linalg.svd(a)[2][-1]
+    assert np.linalg.norm((corrected - a) @ weakest) < np.linalg.norm((start - a) @ weakest) / 5

@@ -89,4 +89,6 @@ def clear_part(correction: Array, variances: Array, directions: Array) -> Array:
     stretch = np.vecdot(correction @ directions, directions)  # changes no direction
     moves = (correction - np.diag(stretch)) @ left
     squares = moves**2 / np.maximum(variances @ left**2, 1e-300)
-    return moves * (sizes * signal_share(np.median(squares, axis=0) / _MEDIAN_SQUARE)) @ axes
+    # A vector that stands out among later ones which do not has done so by chance.
+    ratios = np.minimum.accumulate(np.median(squares, axis=0)[::-1])[::-1] / _MEDIAN_SQUARE
+    return moves * (sizes * signal_share(ratios)) @ axes
