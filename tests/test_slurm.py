@@ -148,7 +148,8 @@ def test_a_driver_at_its_time_limit_queues_itself_again(project):
     assert "Stopped before the time limit" in Path(driver["log"]).read_text()
 
     project.release()
-    run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=30", "StartTime=now")
+    # Not at once: SLURM kills a job that starts within the second in which it was requeued.
+    run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=30", "StartTime=now+2")
     assert_same_answer(project)
 
 
