@@ -201,6 +201,18 @@ def test_small_networks_and_a_domain_far_wider_than_the_ridges(m, dim, radius):
     assert worst_error(result, network) < 1e-9
 
 
+@pytest.mark.parametrize(("m", "dim"), [(200, 200), (200, 100)])
+def test_the_truncation_error_of_a_sharp_sparse_neuron_is_no_ridge(m, dim):
+    network = random_network(m, dim)
+    weights = network.weights.copy()
+    weights[0] *= 1.2
+    weights[0, :3] += [2.8, -2, 1.6]
+    network = replace(network, weights=weights)
+    result = identify(network, dim, radius=dim**0.5 / 2, gradient=network.gradient)
+    assert result.verified, result.reason
+    assert worst_error(result, network) < 1e-8
+
+
 def test_ridges_along_the_axes():
     result = identify(lambda x: np.sin(2 * x[:, 0] + 1) + np.exp(x[:, 3]) + x[:, 4] ** 3, 6)
     assert result.verified

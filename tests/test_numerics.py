@@ -148,6 +148,17 @@ def test_the_rank_is_read_at_the_floor_and_not_at_a_gap_in_the_signal(rng, rank,
     assert not read_rank(np.geomspace(1, floor, 40), floor).has_gap
 
 
+@pytest.mark.parametrize(
+    ("last_signal", "outlier", "expected", "rank"),
+    [(1e6, 70, 3, 4), (1e4, 70, 3, 5), (1e8, 1e3, 3, 5), (1e6, 70, 5, 5)],
+)
+def test_a_component_is_an_error_only_far_below_the_signal_and_near_the_ceiling(
+    last_signal, outlier, expected, rank
+):
+    values = np.r_[np.geomspace(1e9, last_signal, 4), outlier, np.linspace(1, 0.5, 6)]
+    assert read_rank(values, 1.0, expected, ceiling=20).rank == rank
+
+
 @given(rngs, st.floats(-13, -4))
 def test_noise_and_curvature_are_measured_on_lines(rng, log_noise):
     t = rng.uniform(-0.5, 0.5, (4, 1, 1)) + HALF_LENGTHS[:, None] * NODES

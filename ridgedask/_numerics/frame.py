@@ -43,6 +43,16 @@ class Frame:
         directions = reduced / self.lengths
         return unit_rows(directions if self.basis is None else directions @ self.basis)
 
+    def turned(self, rng: np.random.Generator) -> "Frame":
+        """A random frame of the same span, for one whose steps are equally long.
+
+        Step lengths are chosen for random directions. Along an axis, a sharp ridge with few large
+        weights leaves a truncation error so much larger that it passes for another ridge.
+        """
+        q, r = np.linalg.qr(rng.standard_normal((self.size, self.size)))
+        q *= np.sign(np.diag(r))
+        return Frame(q if self.basis is None else q @ self.basis, self.lengths)
+
     def whitening(self, metric: Array) -> "Frame":
         """The frame in which ``metric`` = Σ λᵢ ãᵢ⊗ãᵢ becomes a multiple of the identity.
 

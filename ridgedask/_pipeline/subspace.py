@@ -38,7 +38,8 @@ def _read(hessians: Hessians, pca: Decomposition, storage: str) -> Spectrum:
     values = pca.values[: k * (k + 1) // 2]
     floor = hessians.step.floor(2 * packing.packed_length(k), hessians.count)
     floor += float(np.finfo(storage).eps * np.linalg.norm(values)) / math.sqrt(hessians.count)
-    return read_rank(values, floor, expected=k, spare=min(SPARE, k * (k - 1) // 2))
+    ceiling = hessians.step.error * k * math.sqrt(hessians.count)
+    return read_rank(values, floor, k, min(SPARE, k * (k - 1) // 2), ceiling)
 
 
 def _sample_to_gap(
@@ -130,6 +131,8 @@ def subspace_directions(
             if whitened is None and central:
                 break
             shape = whitened or shape
+        elif spectrum.rank > k:
+            shape = shape.turned(run.rng("turn"))
         central = True
     return min(tried, key=lambda candidates: (-len(candidates.directions), candidates.error))
 
