@@ -1,7 +1,6 @@
 """A few seconds of measurement: f's cost, noise and memory, and this machine's rates."""
 
 import math
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -26,7 +25,8 @@ from ridgedask._targets.target import Target, batch_size
 
 Query = Callable[[Array], Array]
 
-_REPEATS = 3
+# Of a timing of f, whose queries count, and of the machine.
+_REPEATS, _MACHINE_REPEATS = 3, 10
 # A call this long is dominated by its points and not by its overhead, and the clock resolves it.
 _LONG_CALL_SECONDS = 0.1
 _BATCH_GROWTH = 8
@@ -58,8 +58,9 @@ def _seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _typical(action: Callable[[], object]) -> float:
-    return statistics.median(_seconds(action) for _ in range(_REPEATS))
+def _fastest(action: Callable[[], object]) -> float:
+    """A moment's disturbance would otherwise be carried over to the whole run."""
+    return min(_seconds(action) for _ in range(_MACHINE_REPEATS))
 
 
 def _allocated(query: Query, points: Array) -> int:
@@ -99,7 +100,7 @@ def query_cost(query: Query, domain: Domain, allowance: int) -> QueryCost:
         one, several = _allocated(query, points[:1]), _allocated(query, points[:few])
         memory = max(memory, several + (several - one) * full // (few - 1))
         spent += 1 + few
-    return QueryCost(statistics.median(times) / size, memory, spent)
+    return QueryCost(min(times) / size, memory, spent)
 
 
 def measured_probe(target: Target, settings: Settings) -> Probe:
@@ -119,16 +120,16 @@ def machine_rates(cores: int, folder: Path | None) -> Rates:
     """``folder`` is on the store's file system. Nothing stays in it."""
     a = random_stream(0, "rates").standard_normal((_SIDE, _SIDE))
     with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(cores) as pool:
-        alone = _typical(lambda: a @ a)
+        alone = _fastest(lambda: a @ a)
         together = alone
         if cores > 1:
-            together = _typical(lambda: list(pool.map(lambda _: (a @ a).size, range(cores))))
+            together = _fastest(lambda: list(pool.map(lambda _: (a @ a).size, range(cores))))
     with tempfile.TemporaryDirectory(prefix=".ridgedask-plan-", dir=folder) as scratch:
         blocks = Blocks.create(Path(scratch, "trial"), a.shape, a.shape)
-        written, read = _typical(lambda: blocks.write((0, 0), a)), _typical(blocks.read)
+        written, read = _fastest(lambda: blocks.write((0, 0), a)), _fastest(blocks.read)
     return Rates(
         flop=alone / (2 * _SIDE**3),
-        entry=_typical(lambda: (a + 1) * a) / (2 * a.size),
+        entry=_fastest(lambda: (a + 1) * a) / (2 * a.size),
         written=written / a.nbytes,
         read=read / a.nbytes,
         crowding=max(1.0, together / alone),
