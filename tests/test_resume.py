@@ -22,6 +22,8 @@ CHECK = 9  # queries that a resumed run spends on recognising f
 
 SCRIPT = """
 import os, signal, sys, time, ridgedask
+from ridgedask._engine import journal
+journal._FLUSH_SECONDS = 60  # the kill comes between two heartbeats
 network, count = ridgedask.random_network(10, 12), 0
 def f(x):
     global count

@@ -79,6 +79,7 @@ class Run:
         """
         if (record := self.recall(name, kind)) is None:
             record = compute()
+            self.journal.flush()  # a resumed run skips `compute`, and would not book its queries
             write_memo(self.store.path / "work" / name, vars(record))
         return record
 
