@@ -10,9 +10,11 @@ from dask.utils import key_split
 from distributed import Client, WorkerPlugin, get_task_stream
 
 from ridgedask import RidgeDaskError, identify, random_network
+from ridgedask._cluster.local import local_client
 from ridgedask._engine.job import Job
 from ridgedask._engine.run import open_run
 from ridgedask._settings import Resources
+from tests.cli_support import wait_for
 
 pytestmark = pytest.mark.xdist_group("workers")
 
@@ -79,7 +81,16 @@ def test_errors_cross_from_the_workers(client):
         identify(lambda x: lock and NET(x), 18, client=client)
 
 
-def test_a_worker_killed_in_each_stage_changes_nothing(client, tmp_path):
+def test_workers_whose_nannies_gave_up_are_replaced():
+    with local_client(2, None) as client:
+        before = set(client.nthreads())
+        client.sync(client.cluster.workers[0].close)
+        client.sync(client.cluster.workers.pop(1).close)  # as after Dask's lost-worker-timeout
+        wait_for(lambda: len(set(client.nthreads()) - before) == 2, seconds=60)
+        assert client.submit(abs, -3).result(timeout=60) == 3
+
+
+def test_a_worker_killed_in_each_stage_changes_nothing(tmp_path):
     class Killer(WorkerPlugin):
         def transition(self, key, start, finish, **_):
             stage = key_split(key).split("_")[0]
@@ -90,8 +101,9 @@ def test_a_worker_killed_in_each_stage_changes_nothing(client, tmp_path):
                     return
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    client.register_plugin(Killer(), name="killer")
-    result = identify(NET, 18, client=client, chunk_size=4000)
+    with local_client(2, None) as client:
+        client.register_plugin(Killer(), name="killer")
+        result = identify(NET, 18, client=client, chunk_size=4000)
     assert {path.name for path in tmp_path.iterdir()} == set(STAGES)
     assert result.verified
     np.testing.assert_allclose(result.directions, identify(NET, 18).directions, atol=1e-10)

@@ -2,11 +2,12 @@
 
 import logging
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from ridgedask._cluster.dashboard import LOOPBACK
@@ -16,6 +17,8 @@ from ridgedask._errors import ClusterError
 # All workers import this as they start, and not one after another in their first tasks.
 _STAGES = "ridgedask._pipeline.identify"
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
+_ROUND_SECONDS = 0.5
+_GONE = (Status.closed, Status.failed)
 
 
 def memory_share(workers: int, memory_limit: int | None) -> int:
@@ -62,9 +65,37 @@ def _start(workers: int, memory_limit: int | None) -> LocalCluster:
 
 
 @contextmanager
+def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
+    """A nanny restarts its worker, but closes for good if that fails once. The cluster also drops
+    a nanny that has no worker 15 s after it lost one, even if that is a second, fresh loss. With
+    every nanny gone, a run would wait for ever."""
+    stop = threading.Event()
+
+    def replace_closed() -> None:
+        closed = [name for name, nanny in cluster.workers.items() if nanny.status in _GONE]
+        for name in closed:
+            cluster.worker_spec.pop(name, None)
+        if closed or len(cluster.workers) < workers:
+            cluster.scale(workers)
+
+    def tend() -> None:
+        while not stop.wait(_ROUND_SECONDS):
+            cluster.loop.add_callback(replace_closed)
+
+    thread = threading.Thread(target=tend, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextmanager
 def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
     with ExitStack() as stack:
         with _ctrl_c_deferred():
             cluster = stack.enter_context(_start(workers, memory_limit))
             client = stack.enter_context(Client(cluster))
+        stack.enter_context(_kept_at(cluster, workers))
         yield client
