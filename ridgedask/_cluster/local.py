@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
+from typing import Any, cast
 
 from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
@@ -69,7 +70,7 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
     """A nanny restarts its worker, but closes for good if that fails once. The cluster also drops
     a nanny that has no worker 15 s after it lost one, even if that is a second, fresh loss. With
     every nanny gone, a run would wait for ever."""
-    stop = threading.Event()
+    stop, loop = threading.Event(), cast(Any, cluster.loop)
 
     def replace_closed() -> None:
         closed = [name for name, nanny in cluster.workers.items() if nanny.status in _GONE]
@@ -80,7 +81,7 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
 
     def tend() -> None:
         while not stop.wait(_ROUND_SECONDS):
-            cluster.loop.add_callback(replace_closed)
+            loop.add_callback(replace_closed)
 
     thread = threading.Thread(target=tend, daemon=True)
     thread.start()
