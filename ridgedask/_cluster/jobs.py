@@ -11,6 +11,7 @@ from pathlib import Path
 from distributed import Client, Security
 
 from ridgedask._cluster import slurm
+from ridgedask._cluster.background import in_background
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
 from ridgedask._cluster.jobqueue import SLURMCluster
@@ -80,9 +81,7 @@ def _await_workers(fleet: Fleet) -> None:
 
 @contextmanager
 def _tended(fleet: Fleet) -> Iterator[None]:
-    stop = threading.Event()
-
-    def tend() -> None:
+    def tend(stop: threading.Event) -> None:
         try:
             while not stop.wait(_ROUND_SECONDS):
                 fleet.tend()
@@ -90,14 +89,8 @@ def _tended(fleet: Fleet) -> Iterator[None]:
             if not stop.is_set():
                 sound(error)
 
-    with alarm() as sound:
-        thread = threading.Thread(target=tend, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    with alarm() as sound, in_background(tend):
+        yield
 
 
 def _cancel(job_name: str, cancel: Callable[[str], None]) -> None:

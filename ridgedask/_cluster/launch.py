@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from ridgedask._cluster.background import in_background
 from ridgedask._errors import StoreError
 from ridgedask._store.blocks import writing
 from ridgedask._store.store import Store
@@ -76,22 +77,18 @@ class Launch:
     @contextmanager
     def kept(self, store: Store) -> Iterator[None]:
         """Rewrite the record as a heartbeat, and end it with the error, if there is one."""
-        stop = threading.Event()
 
-        def beat() -> None:
+        def beat(stop: threading.Event) -> None:
             while not stop.wait(_BEAT_SECONDS):
                 self.try_write(store)
 
-        heart = threading.Thread(target=beat, daemon=True)
-        heart.start()
         try:
-            yield
+            with in_background(beat):
+                yield
         except Exception as error:
             self.error = str(error) or type(error).__name__
             raise
         finally:
-            stop.set()
-            heart.join()
             self.waiting, self.ended = None, True
             self.try_write(store)
 

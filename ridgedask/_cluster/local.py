@@ -11,6 +11,7 @@ from typing import Any, cast
 from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
+from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.signals import handling
 from ridgedask._errors import ClusterError
@@ -70,7 +71,7 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
     """A nanny restarts its worker, but closes for good if that fails once. The cluster also drops
     a nanny that has no worker 15 s after it lost one, even if that is a second, fresh loss. With
     every nanny gone, a run would wait for ever."""
-    stop, loop = threading.Event(), cast(Any, cluster.loop)
+    loop = cast(Any, cluster.loop)
 
     def replace_closed() -> None:
         closed = [name for name, nanny in cluster.workers.items() if nanny.status in _GONE]
@@ -79,17 +80,12 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
         if closed or len(cluster.workers) < workers:
             cluster.scale(workers)
 
-    def tend() -> None:
+    def tend(stop: threading.Event) -> None:
         while not stop.wait(_ROUND_SECONDS):
             loop.add_callback(replace_closed)
 
-    thread = threading.Thread(target=tend, daemon=True)
-    thread.start()
-    try:
+    with in_background(tend):
         yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @contextmanager
