@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from ridgedask._errors import RidgeDaskError
 
 if TYPE_CHECKING:
-    from ridgedask._numerics.directions import direction_errors
-    from ridgedask._pipeline.active_subspace import active_subspace
-    from ridgedask._pipeline.fit import fit
-    from ridgedask._pipeline.identify import identify
-    from ridgedask._result import Result, load
+    from ridgedask._api.active_subspace import active_subspace
+    from ridgedask._api.fit import fit
+    from ridgedask._api.identify import identify
+    from ridgedask._api.result import Result, load
+    from ridgedask._linalg.directions import direction_errors
     from ridgedask._sklearn import RidgeSumRegressor as RidgeSumRegressor
     from ridgedask._targets.random_networks import random_network
 
@@ -31,13 +31,13 @@ __all__ = [
 
 # Dask and SciPy take seconds to import, which `ridgedask --help` should not pay.
 _HOMES = {
-    "Result": "_result",
+    "Result": "_api.result",
     "RidgeSumRegressor": "_sklearn",
-    "active_subspace": "_pipeline.active_subspace",
-    "direction_errors": "_numerics.directions",
-    "fit": "_pipeline.fit",
-    "identify": "_pipeline.identify",
-    "load": "_result",
+    "active_subspace": "_api.active_subspace",
+    "direction_errors": "_linalg.directions",
+    "fit": "_api.fit",
+    "identify": "_api.identify",
+    "load": "_api.result",
     "random_network": "_targets.random_networks",
 }
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ridgedask._numerics import Array
-from ridgedask._pipeline.fit import fit
+from ridgedask._api.fit import fit
+from ridgedask._linalg import Array
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgedask._numerics.directions import unit_rows
+from ridgedask._linalg.directions import unit_rows
 
 
 def planted(n, dim, m, noise=0.01, seed=0):

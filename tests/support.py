@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 import ridgedask
-from ridgedask._numerics import packing
+from ridgedask._linalg import packing
 
 
 class Spy:

@@ -5,8 +5,8 @@ import pytest
 
 import ridgedask
 from ridgedask import RidgeDaskError
-from ridgedask._stages.dantzig import MAX_DIM, measurement_count
-from ridgedask._stages.dantzig_pilot import N_POINTS, PILOT_QUERIES
+from ridgedask._methods.dantzig.pilot import N_POINTS, PILOT_QUERIES
+from ridgedask._methods.dantzig.recovery import MAX_DIM, measurement_count
 
 
 class Ridge:

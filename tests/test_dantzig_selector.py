@@ -4,8 +4,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from ridgedask._numerics.bernoulli import Bernoulli, unpack_signs
-from ridgedask._numerics.dantzig import dantzig_selector, lemma_1_threshold
+from ridgedask._methods.dantzig.bernoulli import Bernoulli, unpack_signs
+from ridgedask._methods.dantzig.selector import dantzig_selector, lemma_1_threshold
 
 
 def random_signs(rng, n_rows, n_columns):

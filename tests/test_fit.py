@@ -9,7 +9,8 @@ import zarr
 import ridgedask
 from ridgedask._cluster.connect import connect
 from ridgedask._errors import StoreError, UsageError
-from ridgedask._stages import ridge_count, rows
+from ridgedask._methods.fit import ridge_count
+from ridgedask._sampling import rows
 from tests.fit_support import planted
 
 

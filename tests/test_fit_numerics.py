@@ -4,15 +4,20 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from ridgedask._numerics.densities import Supplied, UniformBall, UniformBox
-from ridgedask._numerics.density_estimate import GaussianMixture, estimate_density
-from ridgedask._numerics.directions import direction_errors, unit_rows
-from ridgedask._numerics.penalised_splines import SplineBasis, contributions, smooth
-from ridgedask._numerics.residual_structure import residual_structure
-from ridgedask._numerics.sample_frame import Moments, SampleFrame
-from ridgedask._numerics.stability import dependent
-from ridgedask._numerics.variable_projection import Linearisation, normal_matrix, optimise
-from ridgedask._numerics.weak_derivatives import averages, draw_shifts, gradient_sums, hessian_sums
+from ridgedask._linalg.directions import direction_errors, unit_rows
+from ridgedask._methods.fit.densities import Supplied, UniformBall, UniformBox
+from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_density
+from ridgedask._methods.fit.penalised_splines import SplineBasis, contributions, smooth
+from ridgedask._methods.fit.residual_structure import residual_structure
+from ridgedask._methods.fit.sample_frame import Moments, SampleFrame
+from ridgedask._methods.fit.stability import dependent
+from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix, optimise
+from ridgedask._methods.fit.weak_derivatives import (
+    averages,
+    draw_shifts,
+    gradient_sums,
+    hessian_sums,
+)
 from tests.fit_support import planted
 
 K = 3

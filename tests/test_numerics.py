@@ -10,26 +10,26 @@ from numpy.testing import assert_allclose
 from support import exact_basis, rank_ones
 
 from ridgedask import RidgeDaskError, direction_errors, random_network
-from ridgedask._numerics import packing
-from ridgedask._numerics.activations import ACTIVATIONS
-from ridgedask._numerics.clustering import cluster
-from ridgedask._numerics.directions import (
+from ridgedask._decomposition.clustering import cluster
+from ridgedask._decomposition.definite import most_definite, whitening_matrix
+from ridgedask._decomposition.matrix_space import MatrixSpace, WarpedSpace
+from ridgedask._decomposition.rank_one import amplify_leading, ascend, leading_vectors
+from ridgedask._decomposition.triangular import r_factor
+from ridgedask._linalg import packing
+from ridgedask._linalg.directions import (
     canonical_form,
     dual_basis,
     near_orthonormality,
     unit_rows,
 )
-from ridgedask._numerics.frame import Frame
-from ridgedask._numerics.increments import crowd_ends, fit_increments
-from ridgedask._numerics.joint_diagonalisation import diagonalise, pencil_start, reweighted
-from ridgedask._numerics.matrix_space import MatrixSpace, WarpedSpace
-from ridgedask._numerics.noise import HALF_LENGTHS, NODES, LineFits
-from ridgedask._numerics.pairs import clear_part
-from ridgedask._numerics.rank import read_rank
-from ridgedask._numerics.rank_one import ascend, exalt, leading_vectors
-from ridgedask._numerics.rays import chebyshev_series, lobatto_nodes, separate
-from ridgedask._numerics.triangular import r_factor
-from ridgedask._numerics.whitening import most_definite, whitening_matrix
+from ridgedask._linalg.joint_diagonalisation import diagonalise, pencil_start, reweighted
+from ridgedask._linalg.pairs import clear_part
+from ridgedask._linalg.rank import read_rank
+from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._profiles.increments import crowd_ends, fit_increments
+from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
+from ridgedask._sampling.frame import Frame
+from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits
 from ridgedask._targets.domain import Ball, Box
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
@@ -226,7 +226,7 @@ def test_searches_end_at_true_directions_in_a_wide_space(rng):
 def test_algorithm_6_2_reaches_a_direction_for_any_gamma(rng, gamma):
     a = random_network(6, epsilon=0.5).directions
     space = MatrixSpace.spanned_by(exact_basis(a), 6)
-    coefficients, _ = exalt(space, rng.standard_normal((6, 3)), gamma, 500, 1e-10)
+    coefficients, _ = amplify_leading(space, rng.standard_normal((6, 3)), gamma, 500, 1e-10)
     assert np.abs(leading_vectors(space.elements(coefficients), 6) @ a.T).max(1).min() > 1 - 1e-9
 
 
@@ -272,7 +272,7 @@ def test_lines_through_the_centre_separate_more_ridges_than_dimensions(rng):
 def test_room_ends_on_the_boundary(rng, dim, ball):
     domain = Ball.around_origin(dim, 2) if ball else Box.between(np.ones(dim), np.full(dim, 4.0))
     z, step = domain.sample(rng, 5), rng.standard_normal(dim)
-    assert_allclose(domain.gauge(z + domain.room(z, step)[:, None] * step), 1)
+    assert_allclose(domain.norm(z + domain.room(z, step)[:, None] * step), 1)
     assert (z @ unit_rows(step) <= domain.reach(unit_rows(step))).all()
 
 

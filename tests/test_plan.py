@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ridgedask
-from ridgedask._pipeline.plan import Team, make_plan
+from ridgedask._api.plan import Team, make_plan
 from ridgedask._settings import Resources, Settings
 from ridgedask._targets.target import Target, batch_size
 from tests.cli_support import DIM, N_RIDGES, Project, invoke

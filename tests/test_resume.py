@@ -13,7 +13,7 @@ from support import Spy
 
 import ridgedask
 from ridgedask import RidgeDaskError, identify, random_network
-from ridgedask._stages.space import band_slices
+from ridgedask._decomposition.space import band_slices
 from ridgedask._store.blocks import Blocks
 from ridgedask._store.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ CHECK = 9  # queries that a resumed run spends on recognising f
 
 SCRIPT = """
 import os, signal, sys, time, ridgedask
-from ridgedask._engine import journal
+from ridgedask._runtime import journal
 journal._FLUSH_SECONDS = 60  # the kill comes between two heartbeats
 network, count = ridgedask.random_network(10, 12), 0
 def f(x):

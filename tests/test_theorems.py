@@ -9,16 +9,16 @@ import pytest
 from support import exact_basis, rank_ones, tanh_hessians
 
 from ridgedask import random_network
-from ridgedask._engine.run import open_run
-from ridgedask._numerics import packing
-from ridgedask._numerics.directions import near_orthonormality, unit_rows
-from ridgedask._numerics.frame import Frame
-from ridgedask._numerics.steps import Probe, Step
-from ridgedask._numerics.whitening import most_definite, whitening_matrix
+from ridgedask._decomposition.definite import most_definite, whitening_matrix
+from ridgedask._decomposition.pca import decompose, principal_space
+from ridgedask._linalg import packing
+from ridgedask._linalg.directions import near_orthonormality, unit_rows
+from ridgedask._runtime.run import open_run
+from ridgedask._sampling.frame import Frame
+from ridgedask._sampling.hessians import Hessians
+from ridgedask._sampling.stencil import axis_job, base_points
+from ridgedask._sampling.steps import Probe, Step
 from ridgedask._settings import Resources
-from ridgedask._stages.hessians import Hessians
-from ridgedask._stages.pca import decompose, principal_space
-from ridgedask._stages.stencil import axis_job, base_points
 from ridgedask._targets.domain import Ball
 from ridgedask._targets.target import Target
 
@@ -103,8 +103,10 @@ def test_every_stencil_gives_the_analytic_hessian(run, m, central, oracle):
 
 @pytest.mark.parametrize(("svd", "n_values"), [("tsqr", 40), ("compressed", 18)])
 def test_both_svds_agree_with_the_dense_one(run, monkeypatch, svd, n_values):
-    monkeypatch.setattr("ridgedask._stages.pca._FEWEST_FLOPS", 1.0)  # a tree of several factors
-    monkeypatch.setattr("ridgedask._stages.pca._MOST_FLOPS", 2e4)
+    monkeypatch.setattr(
+        "ridgedask._decomposition.pca._FEWEST_FLOPS", 1.0
+    )  # a tree of several factors
+    monkeypatch.setattr("ridgedask._decomposition.pca._MOST_FLOPS", 2e4)
     hessians, _ = sample(run, random_network(8), 40, 1e-4)
     assert len(hessians.parts[0].indices()) > 4
     pca = decompose(run, "h", hessians.parts, svd, rank=8)

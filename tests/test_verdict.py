@@ -7,7 +7,7 @@ import pytest
 from support import worst_error
 
 from ridgedask import direction_errors, identify, random_network
-from ridgedask._pipeline import identify as pipeline
+from ridgedask._api import identify as pipeline
 from workflows._targets import with_noise
 from workflows.sweep import WRONG, run_trial
 

@@ -11,8 +11,8 @@ from distributed import Client, WorkerPlugin, get_task_stream
 
 from ridgedask import RidgeDaskError, identify, random_network
 from ridgedask._cluster.local import local_client
-from ridgedask._engine.job import Job
-from ridgedask._engine.run import open_run
+from ridgedask._runtime.job import Job
+from ridgedask._runtime.run import open_run
 from ridgedask._settings import Resources
 from tests.cli_support import wait_for
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ridgedask._numerics.directions import near_orthonormality, unit_rows
-from ridgedask._numerics.whitening import most_definite
+from ridgedask._decomposition.definite import most_definite
+from ridgedask._linalg.directions import near_orthonormality, unit_rows
 from workflows._common import Row, Table, new_figure, show, workflow
 from workflows._trials import trial_network, trial_rng
 from workflows.baseline import Array

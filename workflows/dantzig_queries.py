@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import ridgedask
-from ridgedask._numerics.bernoulli import Bernoulli, unpack_signs
-from ridgedask._numerics.dantzig import dantzig_selector, lemma_1_threshold
+from ridgedask._methods.dantzig.bernoulli import Bernoulli, unpack_signs
+from ridgedask._methods.dantzig.selector import dantzig_selector, lemma_1_threshold
 from workflows import baseline
 from workflows._common import Row, Table, mark_sizes, new_figure, show, workflow
 from workflows._trials import trial_rng

@@ -14,8 +14,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import ridgedask
-from ridgedask._numerics.density_estimate import GaussianMixture
-from ridgedask._numerics.weak_derivatives import averages, draw_shifts, gradient_sums, hessian_sums
+from ridgedask._methods.fit.density_estimate import GaussianMixture
+from ridgedask._methods.fit.weak_derivatives import (
+    averages,
+    draw_shifts,
+    gradient_sums,
+    hessian_sums,
+)
 from workflows._common import Row, Table, new_figure, show, workflow
 from workflows._samples import N_RIDGES, TanhRidges
 from workflows._trials import trial_rng

@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ridgedask._api.identify import execute
+from ridgedask._api.result import Result
 from ridgedask._cli.request import Request
 from ridgedask._cluster import dashboard, slurm
 from ridgedask._cluster.connect import connect
 from ridgedask._cluster.launch import Launch
 from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
-from ridgedask._pipeline.identify import execute
 from ridgedask._report.progress import progress_bars, say
-from ridgedask._result import Result
 
 if TYPE_CHECKING:
     from ridgedask._cluster.config import ClusterConfig

@@ -10,7 +10,7 @@ from ridgedask._cli.summary import print_summary
 from ridgedask._report.progress import progress_bars
 
 if TYPE_CHECKING:
-    from ridgedask._result import Result
+    from ridgedask._api.result import Result
 
 TABLE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -88,10 +88,10 @@ def command(
     The exit code is 0 even if the directions are not verified: on real data, a useful model often
     is not.
     """
+    from ridgedask._api.fit import execute
     from ridgedask._cli.table import open_table, read_samples
     from ridgedask._cluster.connect import connect
-    from ridgedask._pipeline.fit import execute
-    from ridgedask._pipeline.fit_request import FitRequest
+    from ridgedask._methods.fit.request import FitRequest
     from ridgedask._settings import Resources
 
     x, y, names = read_samples(open_table(data, [output], encoding, decimal), output, inputs)

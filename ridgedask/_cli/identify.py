@@ -8,11 +8,11 @@ from ridgedask._cli.options import run_options
 from ridgedask._cli.stopping import NOT_VERIFIED, stopping_cleanly
 
 if TYPE_CHECKING:
-    from ridgedask._result import Result
+    from ridgedask._api.result import Result
 
 
 def _hint(result: "Result") -> str | None:
-    from ridgedask._pipeline.plan import pencil_hint
+    from ridgedask._api.plan import pencil_hint
 
     m, gradients = len(result.directions), result._snapshot.outcome.get("gradient_spectrum")
     independent = gradients is not None and m == gradients["rank"]

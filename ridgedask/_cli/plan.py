@@ -9,12 +9,12 @@ from ridgedask._cli.options import run_options
 from ridgedask._cli.stopping import stopping_cleanly
 
 if TYPE_CHECKING:
-    from ridgedask._pipeline.plan import Plan
+    from ridgedask._api.plan import Plan
 
 
 def _plan(options: dict[str, Any]) -> "Plan":
+    from ridgedask._api.plan import Team, make_plan
     from ridgedask._cli.request import read_request
-    from ridgedask._pipeline.plan import Team, make_plan
 
     request = read_request(options)
     resources, memory, team = request.resources, request.worker_memory, None

@@ -17,8 +17,8 @@ def command(store: str, points: Path, encoding: str, decimal: str | None) -> Non
     STORE comes from `fit` or `identify`. Columns are taken by name if both the model and the table
     have names, and else in order. The output is CSV with the one column `prediction`.
     """
+    from ridgedask._api.result import load
     from ridgedask._cli.table import open_table, read_points
-    from ridgedask._result import load
 
     result = load(store)
     table = open_table(points, result.input_names, encoding, decimal)

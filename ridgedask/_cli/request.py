@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes
 
-from ridgedask._engine.scheduler import BASE_MEMORY
+from ridgedask._api.identify import check_limits
 from ridgedask._errors import ResourceError, UsageError
-from ridgedask._pipeline.identify import check_limits
+from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names
 from ridgedask._store.store import Store
 from ridgedask._targets.loaders import load_target

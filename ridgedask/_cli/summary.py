@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from ridgedask._result import Result
+    from ridgedask._api.result import Result
 
 
 def duration(seconds: float) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from ridgedask._cli.table_csv import CsvTable
 from ridgedask._cli.table_npz import NpzTable
 from ridgedask._errors import UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._report.progress import say
 
 _INDEX_NAMES = {"#", "case", "id", "idx", "index", "no", "no.", "nr", "row", "run", "sample"}

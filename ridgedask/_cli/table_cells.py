@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ridgedask._errors import UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 _SHOWN_CELLS = 10
 # Fortran writes 1.5D+02, and typeset tables have a minus sign of their own.

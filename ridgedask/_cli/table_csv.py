@@ -12,7 +12,7 @@ import pandas as pd
 
 from ridgedask._cli.table_cells import Cells, is_number
 from ridgedask._errors import UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 # In order of preference: 1,5;2,5 is two numbers. A space stands for any run of blanks.
 _SEPARATORS = ("\t", ";", "|", ",", " ")

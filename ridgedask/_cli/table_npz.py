@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ridgedask._errors import UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 
 @dataclass(frozen=True)

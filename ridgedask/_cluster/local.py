@@ -17,7 +17,7 @@ from ridgedask._cluster.signals import handling
 from ridgedask._errors import ClusterError
 
 # All workers import this as they start, and not one after another in their first tasks.
-_STAGES = "ridgedask._pipeline.identify"
+_STAGES = "ridgedask._api.identify"
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 _ROUND_SECONDS = 0.5
 _GONE = (Status.closed, Status.failed)

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ridgedask._errors import RidgeDaskError, UsageError
+from ridgedask._linalg import Array
+from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.network_fit import AFFINE, NODES, Activation, rms, without
 from ridgedask._model.network_layer import Layer, fit_layer
 from ridgedask._model.network_onnx import serialize
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
-from ridgedask._numerics import Array
-from ridgedask._numerics.activations import ACTIVATIONS
 
 # Entries of the (points, m) table of hidden values that one pass of `predict` holds.
 _BATCH_ENTRIES = 2**22

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 Activation = Callable[[Array], Array]
 

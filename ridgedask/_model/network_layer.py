@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ridgedask._linalg import Array
 from ridgedask._model.network_fit import (
     AFFINE,
     CONSTANT,
@@ -24,7 +25,6 @@ from ridgedask._model.network_fit import (
 from ridgedask._model.network_signs import choose_subset, reflection_slope, row_equations
 from ridgedask._model.ridge_sum import RidgeSum, support
 from ridgedask._model.verdict import Verdict
-from ridgedask._numerics import Array
 
 # A residual within this factor of the expected error is put down to that error.
 _MARGIN = 10.0

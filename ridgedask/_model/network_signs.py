@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.spatial import KDTree
 
+from ridgedask._linalg import Array
 from ridgedask._model.network_fit import AFFINE, CONSTANT, NODES, Activation, rms, without
-from ridgedask._numerics import Array
 
 _EXACT = 1e-6  # a symmetry holds to rounding, which may be a callable's own float32
 _PROBE_RANGE = 4.0

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.interpolate import BSpline
 
-from ridgedask._numerics import Array
-from ridgedask._numerics.directions import canonical_form
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import canonical_form
 
 # Entries of the (m, points) table of projections that one pass of `predict` holds.
 _BATCH_ENTRIES = 2**22

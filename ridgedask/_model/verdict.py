@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask._linalg import Array
 from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._numerics import Array
 from ridgedask._report.ridges import Curves
 from ridgedask._report.words import count, memory, quantity, seconds
 from ridgedask._store.snapshot import Snapshot

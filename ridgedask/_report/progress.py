@@ -18,7 +18,7 @@ from rich.progress import (
 )
 
 if TYPE_CHECKING:
-    from ridgedask._engine.journal import Observer
+    from ridgedask._runtime.journal import Observer
 
 _BAR_WIDTH = 24
 # Often enough to show that a job is alive, and seldom enough for a log of many hours.

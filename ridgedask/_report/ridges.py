@@ -10,8 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
+from ridgedask._linalg import Array
 from ridgedask._model.ridge_sum import RidgeSum, support
-from ridgedask._numerics import Array
 from ridgedask._report.style import (
     BLUE,
     GREY,

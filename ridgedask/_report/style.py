@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 # Blue and orange stay apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREY, INK, FAINT = "#1f63b5", "#d9730d", "#98a2b0", "#2b3440", "#e8ecf1"

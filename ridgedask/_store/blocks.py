@@ -17,7 +17,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from ridgedask._errors import DamagedChunkError, StoreError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 
 Index = tuple[int, ...]
 

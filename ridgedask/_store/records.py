@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 
 from ridgedask._errors import DamagedChunkError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._store.blocks import Blocks, writing
 
 Fields = dict[str, Any]

@@ -1,8 +1,8 @@
 """Where f may be queried.
 
 Stages work in scaled coordinates z, with x = center + scale·z, in which the domain is the unit
-ball of a norm, its *gauge*: the 2-norm for a ball and the maximum norm for a box. A point plus
-steps stays inside as long as their gauges add up to at most 1.
+ball of the *domain norm*: the 2-norm for a ball and the maximum norm for a box. A point plus
+steps stays inside as long as their norms add up to at most 1.
 """
 
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._numerics import Array
-from ridgedask._numerics.directions import unit_rows
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
 
 # Keeps a point of the unit sphere inside the ball after rounding, in float32 too.
 _RIM = 1 - 1e-6
@@ -31,8 +31,8 @@ class Domain(ABC):
         """x as a new array, which f may overwrite."""
 
     @abstractmethod
-    def gauge(self, z: Array) -> Array:
-        """The gauge of each row."""
+    def norm(self, z: Array) -> Array:
+        """The domain norm of each row."""
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
@@ -64,7 +64,7 @@ class Ball(Domain):
     def to_user(self, z: Array) -> Array:
         return z * self.scale[0]
 
-    def gauge(self, z: Array) -> Array:
+    def norm(self, z: Array) -> Array:
         return np.sqrt(np.vecdot(z, z))
 
     def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
@@ -99,7 +99,7 @@ class Box(Domain):
         x += self.center
         return np.clip(x, self.lower, self.upper, out=x)  # rounding may cross a face
 
-    def gauge(self, z: Array) -> Array:
+    def norm(self, z: Array) -> Array:
         return np.abs(z).max(axis=-1)
 
     def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:

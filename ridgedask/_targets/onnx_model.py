@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask._errors import TargetError, UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._targets.loading import PinnedFile, agreed_dim, choose_output, import_extra, listing
 
 _REAL_TYPES = {

@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask._errors import TargetError, UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._targets.loading import PinnedFile, listing
 
 _IMPORT_LOCK = threading.RLock()

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ridgedask._errors import UsageError
-from ridgedask._numerics import Array
-from ridgedask._numerics.activations import ACTIVATIONS
-from ridgedask._numerics.directions import unit_rows
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._model.activations import ACTIVATIONS
 
 # §9 writes N(1, 1/5) and N(0, 1/5); the 1/5 is read as a standard deviation.
 _DEVIATION = 0.2

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask._errors import RidgeDaskError, TargetError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._targets.domain import Domain
 
 Function = Callable[[Array], Any]

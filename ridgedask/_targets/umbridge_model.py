@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 
 from ridgedask._errors import TargetError, UsageError
-from ridgedask._numerics import Array
+from ridgedask._linalg import Array
 from ridgedask._targets.loading import agreed_dim, choose_output, import_extra, listing
 
 # Describing a model takes no simulation, so a server that is silent this long is not there.

@@ -1,0 +1,149 @@
+"""What `identify`, `fit` and `load` return."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ridgedask._errors import StoreError, UsageError
+from ridgedask._linalg import Array
+from ridgedask._model.ridge_sum import RidgeSum, evaluate
+from ridgedask._model.verdict import Verdict
+from ridgedask._store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ridgedask._model.network import RecoveredNetwork
+
+
+class Result:
+    """The model f(x) = offset + linear·x + Σ gᵢ(aᵢ·x), and whether it can be trusted."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        """Private: results come from `identify`, `fit` and `load`."""
+        self._snapshot = snapshot
+        self._model = RidgeSum.from_fields(snapshot.outcome["model"])
+        self._verdict = Verdict(**snapshot.outcome["verdict"])
+
+    @property
+    def directions(self) -> Array:
+        """(m, dim) unit rows aᵢ. The largest entry of each is positive, and sets its place."""
+        return self._model.directions.copy()
+
+    @property
+    def linear(self) -> Array:
+        """(dim,) the part of f's linear term that the profiles do not carry."""
+        return self._model.linear.copy()
+
+    @property
+    def offset(self) -> float:
+        return self._model.offset
+
+    @property
+    def verified(self) -> bool:
+        return self._verdict.verified
+
+    @property
+    def reason(self) -> str:
+        """The verdict in words."""
+        return self._verdict.reason
+
+    @property
+    def error_estimates(self) -> Array:
+        """(m,) estimates of min ‖âᵢ ± aᵢ‖."""
+        return self._verdict.direction_errors.copy()
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of f's noise, as measured."""
+        return self._verdict.noise
+
+    @property
+    def detection_floor(self) -> float:
+        """A ridge whose nonlinear part has a smaller RMS over the domain may be missing."""
+        return self._verdict.detection_floor
+
+    @property
+    def r2(self) -> float | None:
+        """Held-out R² for `fit`; None for `identify`."""
+        return self._verdict.r2
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._snapshot.input_names)
+
+    @property
+    def n_queries(self) -> int:
+        """Points at which f was evaluated."""
+        return sum(stage["queries"] for stage in self.stages.values())
+
+    @property
+    def n_gradient_queries(self) -> int:
+        return sum(stage["gradient_queries"] for stage in self.stages.values())
+
+    @property
+    def stages(self) -> dict[str, dict[str, Any]]:
+        """For each stage: seconds, driver_memory and worker_memory (peak resident bytes),
+        queries, gradient_queries, and its blocks as done and total."""
+        return {name: dict(books) for name, books in self._snapshot.status["stages"].items()}
+
+    def predict(self, x: ArrayLike) -> Array:
+        """(n, dim) -> (n,). Outside the domain each profile continues along its tangent.
+
+        The columns of a data frame are taken by name if the inputs have names.
+        """
+        names = self._snapshot.status.get("input_names")
+        if names and hasattr(x, "columns"):
+            columns = {str(column): column for column in x.columns}
+            if missing := [name for name in names if name not in columns]:
+                raise UsageError(f"x has no column {', '.join(map(repr, missing))}.")
+            x = x[[columns[name] for name in names]]  # type: ignore[index]
+        dim = len(self._model.linear)
+        try:
+            points = np.asarray(x, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"x must be an array of numbers: {error}") from error
+        if points.ndim != 2 or points.shape[1] != dim:
+            raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
+        return self._model.predict(points)
+
+    def profile(self, i: int, t: ArrayLike) -> Array:
+        """gᵢ(t), where t stands for ``directions[i] @ x``."""
+        t = np.asarray(t, dtype=float)
+        return evaluate(self._model.profiles[i], t.ravel()).reshape(t.shape)
+
+    def to_network(self, activation: str | Callable[[Array], Array]) -> "RecoveredNetwork":
+        """Weights, biases and outer weights of the network with this activation."""
+        from ridgedask._model.network import to_network
+
+        return to_network(self._model, activation, self._verdict)
+
+    def plot(self, name: str) -> "Figure":
+        """One of the report's pictures, as a Matplotlib figure."""
+        from ridgedask._report.plots import plot
+
+        return plot(self._snapshot, name)
+
+    def _repr_html_(self) -> str:
+        from ridgedask._report.page import summary_html
+
+        return summary_html(self._snapshot)
+
+    def __repr__(self) -> str:
+        m, dim = self._model.directions.shape
+        state = "verified" if self.verified else "not verified"
+        return f"<ridgedask.Result: {m} ridges in {dim} dimensions, {state}. {self.reason}>"
+
+
+def load(store: str | os.PathLike[str]) -> Result:
+    """The result of a finished run. Needs no f, and runs no code from the store."""
+    snapshot = Snapshot.read(store)
+    if snapshot.status["state"] != "done" or not {"model", "verdict"} <= snapshot.outcome.keys():
+        raise StoreError(
+            f"The run in {store} has no result yet: it is {snapshot.status['state']}. Unless it "
+            "is still going, run the same command again to resume it."
+        )
+    return Result(snapshot)

@@ -1,0 +1,66 @@
+"""The rank of a sampled matrix, from the gap in its spectrum (FVD Remark 3)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array
+
+# The estimate of the errors' spectral norm is trusted to within this factor.
+_SLACK = 10.0
+# Neighbours in a spectrum without a gap stay closer than this.
+CLEAR_GAP = 4.0
+# Singular values that must follow a gap to show that it is one.
+SPARE = 3
+# A gap this wide may stand above errors that have gathered in a few components.
+_CHASM = 1e3
+_NO_TAIL = 1e16
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    values: Array  # descending
+    rank: int
+    floor: float  # expected spectral norm of the errors
+    gap: float  # values[rank - 1] / values[rank], or 1 if the spectrum shows none
+
+    @property
+    def has_gap(self) -> bool:
+        return self.gap >= CLEAR_GAP
+
+    @property
+    def error(self) -> float:
+        """By Wedin's bound, about the sine of the angle to the true space."""
+        return 1 / self.gap
+
+
+def gap_at(values: Array, rank: int) -> float:
+    if not 0 < rank < len(values):
+        return 1.0
+    return float(values[rank - 1] / max(values[rank], values[0] / _NO_TAIL, 1e-300))
+
+
+def read_rank(
+    values: Array, floor: float, expected: int = 0, spare: int = SPARE, ceiling: float = 0.0
+) -> Spectrum:
+    """Find the gap below which the spectrum is all error.
+
+    A gap at the ``expected`` rank wins if it is clear; otherwise the widest one near the floor
+    does. Without a clear gap, the rank is the number of values above the floor.
+
+    ``floor`` is for independent errors. The truncation error of one sharp ridge is a single
+    component instead, and may reach ``ceiling``, the Frobenius norm of all the errors.
+    """
+    floor = max(floor, values[0] * math.sqrt(len(values)) / _NO_TAIL)
+    ranks = np.arange(1, len(values) - spare + 1)
+    above, below = values[ranks - 1], values[ranks]
+    gathered = (ranks >= expected) & (below <= np.minimum(_SLACK * ceiling, above / _CHASM))
+    ranks = ranks[((below <= _SLACK * floor) | gathered) & (above >= floor / _SLACK)]
+    gaps = {rank: gap_at(values, rank) for rank in ranks.tolist()}
+    if gaps.get(expected, 1.0) >= CLEAR_GAP:
+        return Spectrum(values, expected, floor, gaps[expected])
+    if gaps and max(gaps.values()) >= CLEAR_GAP:
+        rank = max(gaps, key=gaps.__getitem__)
+        return Spectrum(values, rank, floor, gaps[rank])
+    return Spectrum(values, int(np.sum(values > floor)), floor, 1.0)

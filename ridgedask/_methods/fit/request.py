@@ -1,0 +1,96 @@
+"""The arguments of `fit`, checked before a store is made or a row is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ridgedask._errors import UsageError
+from ridgedask._methods.fit.passive import LogDensity
+from ridgedask._methods.fit.ridge_count import MOST_UNKNOWNS, rows_needed, unknowns
+from ridgedask._sampling.rows import Rows
+from ridgedask._settings import checked_names, whole_number
+
+DENSITIES = ("estimate", "gaussian", "ball", "box")
+
+
+def column_names(table: Any, names: Sequence[str] | None, dim: int) -> list[str] | None:
+    """The names given, or else a data frame's, unless those are only its column numbers."""
+    found = list(getattr(table, "columns", range(dim)))
+    if names is None and found == list(range(dim)):
+        return None
+    return checked_names([str(name) for name in found] if names is None else names, dim)
+
+
+def _check_size(n_rows: int, search_rows: int, dim: int, n_ridges: int | None) -> None:
+    if unknowns(dim, n_ridges or 1) > MOST_UNKNOWNS:
+        raise UsageError(
+            f"{n_ridges or 1} ridges in {dim:,} inputs have {unknowns(dim, n_ridges or 1):,} "
+            f"unknowns, and fit takes at most {MOST_UNKNOWNS:,}. Use fewer inputs or ridges."
+        )
+    if dim == 1 and (n_ridges or 1) > 1:
+        raise UsageError(f"One input has one direction, so n_ridges cannot be {n_ridges}.")
+    needed = rows_needed(dim, n_ridges or 0)
+    model = f"n_ridges = {n_ridges}" if n_ridges else "even a linear model"
+    if n_rows < needed:
+        raise UsageError(
+            f"Too few rows: with {dim} inputs, {model} takes {needed:,} rows, and there are only "
+            f"{n_rows:,} samples."
+        )
+    if search_rows < needed:
+        raise UsageError(
+            f"With {dim} inputs, {model} takes search_rows of at least {needed:,}, not "
+            f"{search_rows:,}."
+        )
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    rows: Rows
+    n_ridges: int | None
+    density: str | LogDensity
+    polish: bool
+    search_rows: int
+    input_names: list[str] | None
+    seed: int
+
+    @classmethod
+    def checked(
+        cls,
+        x: Any,
+        y: Any,
+        n_ridges: int | None,
+        density: str | LogDensity,
+        polish: bool,
+        search_rows: int,
+        input_names: Sequence[str] | None,
+        seed: int,
+    ) -> Self:
+        if not (callable(density) or (isinstance(density, str) and density in DENSITIES)):
+            raise UsageError(
+                f"density must be one of {', '.join(DENSITIES)}, or a function that returns the "
+                f"log density, not {density!r:.80}."
+            )
+        rows = Rows.of(x, y)
+        n_ridges = None if n_ridges is None else whole_number("n_ridges", n_ridges)
+        search_rows = whole_number("search_rows", search_rows)
+        _check_size(rows.count, search_rows, rows.dim, n_ridges)
+        names = column_names(x, input_names, rows.dim)
+        seed = whole_number("seed", seed, 0)
+        return cls(rows, n_ridges, density, bool(polish), search_rows, names, seed)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.input_names or [f"x{j}" for j in range(self.rows.dim)]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a store is bound to, beside the samples themselves."""
+        return {
+            "method": "fit",
+            "dim": self.rows.dim,
+            "n_ridges": self.n_ridges,
+            "density": "supplied" if callable(self.density) else self.density,
+            "polish": self.polish,
+            "search_rows": self.search_rows,
+            "seed": self.seed,
+        }

@@ -1,0 +1,164 @@
+"""Grow the model a ridge at a time, in each of five folds, and choose the count by held-out error.
+
+Every fold finds its own directions from its own training rows. So the held-out error pays for
+the search as well as for the fit, and the folds' agreement shows if the directions are identified.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._methods.fit.penalised_splines import smooth
+from ridgedask._methods.fit.pursuit import best_of, grow, prune
+from ridgedask._methods.fit.survey import N_FOLDS, Survey
+from ridgedask._methods.fit.variable_projection import score
+from ridgedask._runtime.job import Job
+from ridgedask._runtime.run import Run, digest, random_stream
+
+# Splines follow a smooth profile to about 1e-4 of its size. A misfit below this share of y's
+# nonlinear part may be their own error, which further ridges would only patch.
+RESOLUTION = 1e-3
+# Counts in a row that bring a gain too small to keep, before the search ends.
+_PATIENCE = 2
+# A ridge is kept if it lowers the held-out error by this many standard errors of that gain.
+_WORTH_KEEPING = 1.5
+# The share of rows, at each end, whose gain is clipped. Those outermost along a ridge are
+# extrapolated when held out, and one of them would otherwise decide every comparison.
+_OUTERMOST = 0.005
+# The search for a count stops here: its cost grows as the cube of the count.
+MOST_SEARCHED = 12
+# Unknowns of one least-squares problem, whose normal matrix then takes 128 MB.
+MOST_UNKNOWNS = 4000
+_LARGEST_PROFILE = 41
+
+
+def rows_needed(k: int, m: int) -> int:
+    """A fold needs more rows than a linear model has unknowns; with ridges, twice as many as
+    there are in the directions and in cubic profiles."""
+    training = 2 * (1 + k + m * (k + 1)) if m else k + 2
+    return max(N_FOLDS, math.ceil(training * N_FOLDS / (N_FOLDS - 1)))
+
+
+def unknowns(k: int, m: int) -> int:
+    return 1 + k + m * (k + _LARGEST_PROFILE)
+
+
+def most_ridges(n_rows: int, k: int, wanted: int) -> int:
+    """As many of the ``wanted`` ridges as rows and memory allow. One input has one direction."""
+    counts = range(1, (wanted if k > 1 else 1) + 1)
+    return sum(rows_needed(k, m) <= n_rows and unknowns(k, m) <= MOST_UNKNOWNS for m in counts)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One number of ridges, cross-validated."""
+
+    directions: Array  # (folds, m, k)
+    residual: Array  # (n,) each row's, from the fold that did not see it
+    # The folds fit their own rows to RESOLUTION. Held-out rows would not show it: the outermost
+    # lie beyond the profiles' range.
+    exact: bool
+
+    @classmethod
+    def of(cls, survey: Survey, directions: Array) -> "Trial":
+        z, y = survey.z, survey.remainder
+        residual, scores = np.empty(len(y)), []
+        for fold, found in enumerate(directions):
+            held = survey.folds == fold
+            model = smooth(z[~held], y[~held], found)
+            residual[held] = y[held] - model.predict(z[held])
+            scores.append(score(model, z[~held], y[~held]))
+        return cls(directions, residual, max(scores) < RESOLUTION**2)
+
+    @property
+    def misfit(self) -> float:
+        return float(np.sqrt(np.mean(self.residual**2)))
+
+    def lead_over(self, other: "Trial") -> float:
+        """How much lower the held-out error is than ``other``'s, in standard errors."""
+        if other.exact:
+            return 0.0
+        gain = other.residual**2 - self.residual**2
+        gain = np.clip(gain, *np.quantile(gain, [_OUTERMOST, 1 - _OUTERMOST]))
+        return float(gain.mean() * np.sqrt(len(gain)) / max(gain.std(), np.finfo(float).tiny))
+
+
+@dataclass(frozen=True)
+class _Growth:
+    """The kernel of a count. A fold's row holds its m directions, and its m − 1 revised."""
+
+    z: Array
+    y: Array
+    folds: Array
+    before: Array  # (folds, m − 1, k)
+    plain: Array  # the paper's estimate, of any number of rows
+    slope: Array  # of the linear fit
+    seed: int
+
+    def __call__(self, rows: slice, _: slice) -> Array:
+        fold = rows.start
+        z, y, before = self.z[self.folds != fold], self.y[self.folds != fold], self.before[fold]
+        rng = random_stream(self.seed, "growth", len(before), fold)
+        rivals = [self.plain] if len(self.plain) == len(before) + 1 else []
+        grown = grow(z, y, before, np.vstack([self.plain, self.slope]), rivals, rng)
+        return np.vstack([grown, prune(z, y, grown, before)]).reshape(1, -1)
+
+
+def _extend(run: Run, survey: Survey, trials: list[Trial], plain: Array) -> None:
+    before, m, k = trials[-1].directions, len(trials), survey.z.shape[1]
+    kernel = _Growth(
+        survey.z, survey.remainder, survey.folds, before, plain, survey.frame.slope, run.seed
+    )
+    tile = (1, (2 * m - 1) * k)
+    job = Job(f"folds{m}-{digest(before, plain)}", (N_FOLDS, tile[1]), tile, kernel)
+    grown, revised = np.split(run.fill(job, chunks=tile).read().reshape(N_FOLDS, -1, k), [m], 1)
+    if not np.array_equal(revised, before):
+        trials[-1] = Trial.of(survey, revised)
+    trials.append(Trial.of(survey, grown))
+
+
+def _best_count(trials: list[Trial]) -> int:
+    best = 0
+    for m, trial in enumerate(trials):
+        if trial.lead_over(trials[best]) > _WORTH_KEEPING:
+            best = m
+    return best
+
+
+def _settled(trials: list[Trial], given: bool) -> bool:
+    """Whether to stop at the first of ``trials``. A given count meets only the next."""
+    chosen, *beyond = trials
+    if chosen.exact or not beyond:
+        return chosen.exact
+    return given or len(beyond) == _PATIENCE or beyond[-1].lead_over(chosen) <= 0
+
+
+def cross_validate(
+    run: Run, survey: Survey, plain: Array, n_ridges: int | None, most: int
+) -> tuple[int, list[Trial]]:
+    """The count, and the trials from no ridge to beyond the count, but not beyond ``most``."""
+    with run.stage("ridge count"):
+        trials = [Trial.of(survey, np.empty((N_FOLDS, 0, survey.z.shape[1])))]
+        while len(trials) <= most:
+            count = _best_count(trials) if n_ridges is None else n_ridges
+            if count < len(trials) and _settled(trials[count:], n_ridges is not None):
+                break
+            _extend(run, survey, trials, plain)
+        return _best_count(trials) if n_ridges is None else n_ridges, trials
+
+
+@dataclass(frozen=True)
+class _Pooled:
+    directions: Array
+
+
+def pool(run: Run, survey: Survey, trial: Trial) -> Array:
+    """(m, k) the best directions for the whole working sample, starting from each fold's."""
+
+    def compute() -> _Pooled:
+        return _Pooled(best_of(survey.z, survey.remainder, list(trial.directions)))
+
+    with run.stage("ridge count"):
+        return run.remember(f"pooled-{digest(trial.directions)}", _Pooled, compute).directions

@@ -1,0 +1,100 @@
+"""The coordinates in which samples are fitted: white inputs z, and y less its linear fit."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ridgedask._linalg import Array
+
+# A column that varies by less than this share of its size varies by rounding alone.
+_ROUNDING = 8 * np.finfo(float).eps
+# Eigenvalues of a correlation matrix are sums of squares, and are lost in rounding below this.
+_COLLINEAR = 1e-12
+# A linear fit from moments is good to about this share of the terms that it adds up.
+_LINEAR = 1e-14
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the columns of a table. Those of its blocks add up without cancellation."""
+
+    count: int
+    mean: Array
+    scatter: Array  # Σ (row − mean)⊗(row − mean)
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, table: Array) -> Self:
+        mean = table[0] + (table - table[0]).mean(axis=0)
+        centred = table - mean
+        return cls(len(table), mean, centred.T @ centred, table.min(axis=0), table.max(axis=0))
+
+    def __add__(self, other: Self) -> Self:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / count
+        return type(self)(
+            count,
+            self.mean + share * gap,
+            self.scatter + other.scatter + self.count * share * np.outer(gap, gap),
+            np.minimum(self.lower, other.lower),
+            np.maximum(self.upper, other.upper),
+        )
+
+    @property
+    def size(self) -> Array:
+        return np.maximum(-self.lower, self.upper)
+
+    @property
+    def varies(self) -> Array:
+        return self.upper - self.lower > _ROUNDING * self.size
+
+
+@dataclass(frozen=True)
+class SampleFrame:
+    """z = ((x − center) / scale) @ whitening, and y = level + slope·z + unit · remainder.
+
+    Constant and linearly dependent inputs leave z with k < d entries.
+    """
+
+    center: Array  # (d,)
+    scale: Array  # (d,)
+    whitening: Array  # (d, k); the rows of constant inputs are zero
+    level: float
+    slope: Array  # (k,)
+    unit: float = 1.0
+
+    @classmethod
+    def of(cls, moments: Moments) -> Self:
+        """From the moments of the columns [x, y]."""
+        covariance, varies = moments.scatter / moments.count, moments.varies[:-1]
+        scale = np.where(varies, np.sqrt(np.diag(covariance)[:-1]), 1.0)
+        correlation = covariance[:-1, :-1] / np.outer(scale, scale)
+        values, vectors = np.linalg.eigh(correlation[np.ix_(varies, varies)])
+        kept = values > _COLLINEAR * values[-1]
+        root = vectors[:, kept] / np.sqrt(values[kept])
+        whitening = np.zeros((len(scale), kept.sum()))
+        # The symmetric root does not depend on how `eigh` turns nearly equal eigenvalues.
+        whitening[varies] = root @ vectors.T if kept.all() else root
+        slope = covariance[-1, :-1] / scale @ whitening
+        return cls(moments.mean[:-1], scale, whitening, float(moments.mean[-1]), slope)
+
+    def inputs(self, x: Array) -> Array:
+        return (x - self.center) / self.scale @ self.whitening
+
+    def remainder(self, z: Array, y: Array) -> Array:
+        return (y - self.level - z @ self.slope) / self.unit
+
+    @property
+    def colouring(self) -> Array:
+        """(k, d) with x = center + z @ colouring."""
+        varies = self.whitening.any(axis=1)
+        return np.linalg.pinv(self.whitening) * self.scale * varies
+
+    def with_unit(self, x: Array, y: Array) -> Self:
+        """With remainders of RMS 1 on these rows; with a unit of 0 if y is linear in x."""
+        size = float(np.std(self.remainder(self.inputs(x), y))) * self.unit
+        weights = self.whitening @ self.slope / self.scale
+        terms = np.abs(y).max() + np.abs(x).max(axis=0) @ np.abs(weights)
+        return replace(self, unit=size if size > _LINEAR * terms else 0.0)

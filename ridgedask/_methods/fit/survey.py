@@ -1,0 +1,116 @@
+"""The first pass over fixed samples: check them, fingerprint them, and draw the working sample.
+
+Starts, the number of ridges and resampling need many small fits, so they use a random sample of
+the rows that fits in memory. Weak derivatives and the final polish use every row.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
+from ridgedask._methods.fit.sample_frame import Moments, SampleFrame
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.rows import Rows, draw_rows
+
+N_FOLDS = 5
+# Squares of spreads beyond this, or below its inverse, leave the range of float64.
+_WIDEST = 1e140
+
+
+@dataclass(frozen=True)
+class _Share:
+    """What one run of rows contributes."""
+
+    moments: Moments
+    hashes: bytes
+    drawn: tuple[Array, ...]
+    bad_cells: int
+    first_bad: tuple[int, int, float] | None  # row, column and value
+
+    def __add__(self, other: Self) -> Self:
+        with np.errstate(over="ignore", invalid="ignore"):  # reported from the columns' ranges
+            moments = self.moments + other.moments
+        return type(self)(
+            moments,
+            self.hashes + other.hashes,
+            self.drawn + other.drawn,
+            self.bad_cells + other.bad_cells,
+            self.first_bad or other.first_bad,
+        )
+
+
+def _inspect(seed: int, wanted: int, n_rows: int, start: int, x: Array, y: Array) -> _Share:
+    table = np.column_stack([x, y])
+    bad = np.argwhere(~np.isfinite(table))
+    first = (start + int(bad[0, 0]), int(bad[0, 1]), table[tuple(bad[0])]) if len(bad) else None
+    drawn = draw_rows(table, start, n_rows, wanted, seed)
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = Moments.of(table)
+    return _Share(moments, hashlib.sha256(table.data).digest(), (drawn,), len(bad), first)
+
+
+@dataclass(frozen=True)
+class Survey:
+    fingerprint: str
+    n_rows: int
+    frame: SampleFrame
+    constant_inputs: list[str]
+    constant_output: bool
+    output_variance: float  # of the working sample
+    # The working sample, in random order:
+    z: Array  # (n, k)
+    y: Array  # (n,) as given
+    remainder: Array  # (n,) y less its linear fit, with RMS 1; zeros if y is linear
+    folds: Array  # (n,) rows with equal inputs share a fold, so none is tested on its twin
+
+
+def _check(total: _Share, labels: list[str]) -> None:
+    if total.first_bad is not None:
+        row, column, value = total.first_bad
+        raise UsageError(
+            f"{labels[column]} is {value} in row {row:,}, counting from 0. Cells that are NaN or "
+            f"infinite: {total.bad_cells:,}. Mend or remove those rows."
+        )
+    moments = total.moments
+    size = moments.size
+    if (extreme := np.flatnonzero((size > _WIDEST) | ((size > 0) & (size < 1 / _WIDEST)))).size:
+        raise UsageError(
+            f"{labels[extreme[0]]} reaches {size[extreme[0]]:.1e}, whose square is out of the "
+            "range of float64. Give it in other units."
+        )
+    if not moments.varies[:-1].any():
+        raise UsageError("Every input is constant: there is nothing to fit y to.")
+
+
+def take_survey(run: Run, rows: Rows, names: list[str], search_rows: int) -> Survey:
+    with run.stage("survey"):
+        total = rows.total(run, partial(_inspect, run.seed, search_rows, rows.count))
+        _check(total, [*(f"Input {name!r}" for name in names), "y"])
+        rng = run.rng("folds")
+        table = rng.permutation(np.vstack(total.drawn))
+        x, y, varies = table[:, :-1], table[:, -1], total.moments.varies
+        _, first, groups = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        if len(first) < N_FOLDS:
+            raise UsageError(
+                f"Too few rows: only {len(first)} have different inputs, and cross-validation "
+                f"needs {N_FOLDS}."
+            )
+        frame = SampleFrame.of(total.moments).with_unit(x, y)
+        z = frame.inputs(x)
+        return Survey(
+            fingerprint=hashlib.sha256(total.hashes).hexdigest(),
+            n_rows=rows.count,
+            frame=frame,
+            constant_inputs=[names[j] for j in np.flatnonzero(~varies[:-1])],
+            constant_output=not varies[-1],
+            output_variance=float(y.var()),
+            z=z,
+            y=y,
+            remainder=frame.remainder(z, y) if frame.unit else np.zeros(len(y)),
+            folds=np.argsort(np.argsort(first))[groups] % N_FOLDS,
+        )

@@ -1,1 +1,0 @@
-"""Each method as a short list of stages."""

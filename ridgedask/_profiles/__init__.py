@@ -1,0 +1,1 @@
+"""From directions to the profiles along them, and the affine part."""

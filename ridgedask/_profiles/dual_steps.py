@@ -1,0 +1,162 @@
+"""The profiles and the affine part, once the directions are known (FVD Algorithm 7.1).
+
+A step along the dual vector b̂ⱼ changes ridge j alone, so f's increment over it is one of gⱼ. The
+paper steps from the origin, which reaches only |t| ≤ 1/‖b̂ⱼ‖. Here the steps start all along the
+line from the centre to the point where âⱼ·x is largest, a corner if the domain is a box.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import dual_basis
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._profiles.increments import (
+    DEGREE,
+    OVERSAMPLING,
+    ProfileFit,
+    crowd_ends,
+    fit_increments,
+)
+from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.run import Run, digest, random_stream
+from ridgedask._sampling.noise import rms
+from ridgedask._sampling.steps import Probe
+from ridgedask._targets.domain import Domain
+from ridgedask._targets.target import Target, batch_size
+
+# Increments of each ridge in the first level. Each further level doubles them, for the ridges
+# whose fit has reached neither the noise nor the tolerance.
+_FIRST_LEVEL, _LEVELS = 44, 6
+# Relative to a typical increment: more digits than this are not worth their queries.
+TOLERANCE = 2e-9
+_NEARLY_RESOLVED = 3e-3
+_ENTRIES_A_TASK = 2**24
+N_OFFSET = 24
+
+
+@dataclass(frozen=True)
+class Profiles:
+    model: RidgeSum
+    errors: Array  # (m,) expected RMS error of each profile; infinite where that is not known
+
+
+def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
+    """Queries for profiles as wiggly as the probe suggests, and for the affine part."""
+    pieces = 1.3 * probe.spread * math.sqrt(domain.dim) / probe.length_scale
+    doublings = math.ceil(math.log2(OVERSAMPLING * (pieces + DEGREE) / _FIRST_LEVEL))
+    return (
+        2 * m * (1 + _FIRST_LEVEL * 2 ** min(max(doublings, 0), _LEVELS - 1))
+        + 2 * domain.dim
+        + N_OFFSET
+    )
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The kernel of a level. A row holds the starts, ends and increments of one ridge."""
+
+    target: Target
+    directions: Array
+    dual: Array
+    ridges: Array
+    seed: int
+    number: int
+
+    @property
+    def count(self) -> int:
+        return _FIRST_LEVEL << self.number - 1 if self.number else _FIRST_LEVEL + 1
+
+    def __call__(self, rows: slice, columns: slice) -> Array:
+        domain, nodes = self.target.domain, slice(columns.start // 3, columns.stop // 3)
+        directions, dual = self.directions[self.ridges[rows]], self.dual[self.ridges[rows], None]
+        if self.number == 0:
+            even = np.linspace(-1, 1, self.count)
+        else:  # halfway between the earlier ones
+            even = np.linspace(-1, 1, 2 * self.count + 1)[1::2]
+        starts = crowd_ends(even)[nodes, None] * domain.extreme(directions)[:, None]
+        ahead, behind = domain.room(starts, dual), domain.room(starts, -dual)
+        fractions = random_stream(self.seed, "profile", self.number).uniform(0.2, 1, self.count)
+        steps = np.where(ahead > behind, ahead, -behind) * fractions[nodes]
+        t = np.vecdot(starts, directions[:, None])
+        increments = self.target.values(starts + steps[..., None] * dual) - self.target.values(
+            starts
+        )
+        return np.stack([t, t + steps, increments], axis=-1).reshape(len(t), -1)
+
+    def job(self) -> Job:
+        n, dim = len(self.ridges), self.directions.shape[1]
+        height = tile_length(n, longest=batch_size(dim) // self.count)
+        tile = (height, 3 * tile_length(self.count, n // height))
+        name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
+        return Job(name, (n, 3 * self.count), tile, self, 2 * n * self.count)
+
+
+def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[ProfileFit]:
+    n_tasks = min(len(tables), math.ceil(len(tables) * tables.shape[1] ** 2 / _ENTRIES_A_TASK))
+    shares = np.array_split(np.arange(len(tables)), n_tasks)
+    fitted = run.map(lambda i: fit_increments(tables[i], reaches[i], tolerance), shares)
+    return [fit for fits in fitted for fit in fits]
+
+
+def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
+    """Fit the offset, and the slopes along the orthonormal rows of ``axes``, to what is left."""
+    ends = 1 / target.domain.norm(axes)
+    anywhere = target.domain.sample(run.rng("offset"), N_OFFSET)
+    points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, anywhere])
+    tile = (tile_length(len(points), longest=batch_size(target.domain.dim)), 1)
+
+    def kernel(rows: slice, _: slice) -> Array:
+        return target.values(points[rows])[:, None]
+
+    job = Job(f"affine-{digest(model.directions)}", (len(points), 1), tile, kernel, len(points))
+    left = run.fill(job).read()[:, 0] - model.predict(points)
+    ahead, behind = left[:-N_OFFSET].reshape(2, -1)
+    linear = (ahead - behind) / (2 * ends) @ axes
+    return replace(
+        model, linear=linear, offset=float(np.mean(left[-N_OFFSET:] - anywhere @ linear))
+    )
+
+
+def affine_model(run: Run, target: Target) -> RidgeSum:
+    dim = target.domain.dim
+    with run.stage("profiles"):
+        return add_affine_part(run, target, RidgeSum.affine(np.zeros(dim), 0.0), np.eye(dim))
+
+
+def find_profiles(
+    run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
+) -> Profiles:
+    """For m ≤ d. ``accuracy`` is that of the directions, which no profile can beat. Levels beyond
+    the first are taken only if ``reserve`` queries remain after them."""
+    (m, dim), domain = directions.shape, target.domain
+    dual, reaches, noise = dual_basis(directions), domain.reach(directions), 2**0.5 * probe.noise
+    tables, ridges, residuals = np.empty((m, 0, 3)), np.arange(m), np.full(m, np.inf)
+    fits: dict[int, ProfileFit] = {}
+    with run.stage("profiles"):
+        for number in range(_LEVELS):
+            job = _Level(target, directions, dual, ridges, run.seed, number).job()
+            if number and not run.can_afford(
+                run.queries_left(job) + reserve + 2 * (dim - m) + N_OFFSET
+            ):
+                break
+            tables = np.hstack([tables, run.fill(job).read().reshape(len(ridges), -1, 3)])
+            if number == 0:
+                typical = float(rms(tables[:, :, 2]))
+            before = residuals[ridges]
+            new = _fit_all(run, tables, reaches[ridges], TOLERANCE * typical)
+            fits |= zip(ridges.tolist(), new, strict=True)
+            after = residuals[ridges] = np.array([fit.residual for fit in new])
+            resolved = after <= max(2 * noise, max(TOLERANCE, accuracy) * typical)
+            # A small residual that finer splines leave as it is comes from the other ridges.
+            stuck = (after > before / 2) & (after < _NEARLY_RESOLVED * typical)
+            ridges, tables = ridges[~(resolved | stuck)], tables[~(resolved | stuck)]
+            if not ridges.size:
+                break
+        model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)
+        inactive = scipy.linalg.qr(directions.T)[0][:, m:].T if m < dim else np.empty((0, dim))
+        model = add_affine_part(run, target, model, inactive)
+    return Profiles(model, np.array([fits[i].error for i in range(m)]))

@@ -1,0 +1,1 @@
+"""From directions that are roughly right to directions at the noise floor."""

@@ -1,0 +1,72 @@
+"""A job: a matrix to compute tile by tile, and how to group its tiles into blocks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array
+
+Kernel = Callable[[slice, slice], Array]
+
+# With at least this many blocks, a crash loses about a twentieth of a job's queries or less.
+MIN_TILES = 24
+# A block costs milliseconds to schedule and write, and must end well within a worker's lifetime.
+_SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.1, 20.0
+_FLOPS_PER_SECOND = 2e10
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long f takes."""
+
+    slow: bool = False  # then any query is worth a block's overhead
+    per_query: float = 0.0  # seconds; overheads only add to a timing, so the least seen is kept
+
+
+@dataclass(frozen=True)
+class Job:
+    """``kernel(rows, columns)`` returns one tile of the matrix, with no NaN in it.
+
+    Tiles that query f depend on the problem alone. Blocks, the unit of scheduling and storage,
+    are whole tiles and depend on the resources. So f sees the same batches, and rounds the same
+    way, with any number of workers and any chunk size.
+    """
+
+    name: str  # unique in a store; must change when the kernel's inputs do
+    shape: tuple[int, int]
+    tile: tuple[int, int]
+    kernel: Kernel
+    queries: int = 0
+    gradient_queries: int = 0
+    flops: float = 0.0  # arithmetic other than f's
+    dtype: str = "float64"
+
+    @property
+    def cost(self) -> int:
+        return self.queries + self.gradient_queries
+
+    def chunks(self, slots: int, max_bytes: int, pace: Pace) -> tuple[int, int]:
+        """The shape of a block, for ``slots`` tasks at a time."""
+        seconds = self.cost * pace.per_query + self.flops / _FLOPS_PER_SECOND
+        plenty = max(MIN_TILES, 4 * slots)
+        wanted = max(
+            min(plenty, seconds / _SHORTEST_BLOCK_SECONDS), seconds / _LONGEST_BLOCK_SECONDS
+        )
+        if self.cost and pace.slow:
+            wanted = max(wanted, plenty)
+        down, across = (math.ceil(n / size) for n, size in zip(self.shape, self.tile, strict=True))
+        tile_bytes = math.prod(self.tile) * np.dtype(self.dtype).itemsize
+        tiles = max(1, min(int(down * across / max(1, wanted)), max_bytes // tile_bytes))
+        if tiles < across:
+            return self.tile[0], tiles * self.tile[1]
+        return min(tiles // across * self.tile[0], self.shape[0]), self.shape[1]
+
+
+def tile_length(n: int, other_tiles: int = 1, longest: int | None = None) -> int:
+    """A tile's length along an axis of ``n``, so that the job has MIN_TILES tiles if it can."""
+    length = max(1, n // math.ceil(MIN_TILES / other_tiles))
+    if longest is None or length <= longest:
+        return length
+    return math.ceil(n / math.ceil(n / max(1, longest)))

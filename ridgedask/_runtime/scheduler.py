@@ -1,0 +1,143 @@
+"""One Dask graph, on threads in this process or on a ``distributed`` cluster."""
+
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import dask
+import dask.threaded
+import psutil
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from ridgedask._errors import ClusterError, TargetError
+from ridgedask._runtime import tasks
+from ridgedask._settings import Resources
+
+# Python with NumPy, SciPy, Dask and Zarr loaded, before any data.
+BASE_MEMORY = 260 * 2**20
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int  # tasks at a time
+    task_memory: int  # bytes that one task may use
+    driver_memory: int
+
+
+class Scheduler:
+    def __init__(self, resources: Resources) -> None:
+        self.client = resources.client
+        self._threads = resources.threads or CPU_COUNT
+        self._workers: dict[str, Any] = {}
+        self._blas = ThreadpoolController()
+        self._memory = resources.memory_limit or psutil.virtual_memory().total
+
+    def capacity(self) -> Capacity:
+        spare = self._memory - BASE_MEMORY
+        if self.client is None:
+            return Capacity(self._threads, spare // self._threads, spare)
+        # Workers come and go, and an adaptive cluster has none until there are tasks.
+        self._workers = self.client.scheduler_info(n_workers=-1)["workers"] or self._workers
+        workers = self._workers.values() or [{"memory_limit": None, "nthreads": 1}]
+        task_memory = min(
+            ((worker["memory_limit"] or self._memory) - BASE_MEMORY) // worker["nthreads"]
+            for worker in workers
+        )
+        return Capacity(sum(worker["nthreads"] for worker in workers), int(task_memory), spare)
+
+    def share(self, function: Callable[..., Any], label: str, n_tasks: int) -> Delayed | bytes:
+        """A graph node that carries ``function`` to each worker once. Unlike scattered data, it
+        outlives the workers that hold it.
+
+        Dask spreads tasks evenly only if there are more than two for each thread. It would send
+        fewer all to the worker that has the node, so those carry the function themselves.
+        """
+        payload: Any = function
+        if self.client is not None:
+            try:
+                payload = cloudpickle.dumps(function)
+            except Exception as error:
+                raise TargetError(
+                    f"The target cannot be sent to workers: {type(error).__name__}: {error}. "
+                    "Make it a function of an importable module, or run without workers."
+                ) from error
+            if n_tasks <= 2 * self.capacity().slots:
+                return payload
+        return dask.delayed(payload, name=f"{label}_inputs-{uuid.uuid4().hex}", traverse=False)
+
+    def call(self, function: Callable[[], Any], label: str) -> Any:
+        """``function()``, run where tasks run."""
+        key = f"{label}-{uuid.uuid4().hex}"
+        task = dask.delayed(tasks.call)(self.share(function, label, 1), dask_key_name=key)
+        return self.compute([task])[0]
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
+        shared, token = self.share(function, label, len(items)), uuid.uuid4().hex
+        call = dask.delayed(tasks.call, name=f"call-{token}")
+        return self.compute(
+            [
+                call(shared, item, dask_key_name=(f"{label}-{token}", i))
+                for i, item in enumerate(items)
+            ]
+        )
+
+    def compute(
+        self, collections: Sequence[Any], on_result: Callable[[Any], None] = lambda _: None
+    ) -> list[Any]:
+        """Compute Dask collections, passing the result of each ``Delayed`` on as it arrives."""
+        if self.client is None:
+            return self._on_threads(collections, on_result)
+        return self._on_cluster(collections, on_result)
+
+    def _on_threads(
+        self, collections: Sequence[Any], on_result: Callable[[Any], None]
+    ) -> list[Any]:
+        wanted = {item.key for item in collections if isinstance(item, Delayed)}
+        caller = threading.get_ident()
+
+        def posttask(key: Any, result: Any, *_: Any) -> None:
+            if key in wanted and threading.get_ident() == caller:
+                on_result(result)
+
+        hooks = Callback(posttask=posttask)._callback
+        # Leaving the pool waits for the blocks in flight, so none is written after the store's
+        # lock is gone, and none is lost to Ctrl-C.
+        with (
+            self._blas.limit(limits=1, user_api="blas"),  # tasks are the parallelism
+            ThreadPoolExecutor(self._threads, "ridgedask") as pool,
+        ):
+            return list(
+                dask.compute(
+                    *collections, scheduler=dask.threaded.get, pool=pool, callbacks=[hooks]
+                )
+            )
+
+    def _on_cluster(
+        self, collections: Sequence[Any], on_result: Callable[[Any], None]
+    ) -> list[Any]:
+        from distributed import KilledWorker, as_completed
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # the price of `share`
+            futures = self.client.compute(list(collections))
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                on_result(future.result())
+            return self.client.gather(futures)
+        except KilledWorker as error:
+            raise ClusterError(
+                f"Task {error.task} killed every worker that tried it: f crashes its process, or "
+                "the workers have too little memory. Finished blocks stay in the store."
+            ) from error
+        finally:
+            unfinished = [future for future in futures if not future.done()]
+            if unfinished and self.client.status == "running":
+                self.client.cancel(unfinished)

@@ -1,0 +1,1 @@
+"""From f to samples in the store: its noise, its gradients, and matrices of derivatives."""

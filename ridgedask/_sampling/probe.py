@@ -1,0 +1,125 @@
+"""Measure f's noise and derivatives on a few lines, and check the gradient oracle against f."""
+
+import numpy as np
+
+from ridgedask._errors import TargetError, Unidentifiable
+from ridgedask._linalg import Array
+from ridgedask._runtime.job import Job
+from ridgedask._runtime.run import Run
+from ridgedask._sampling import identity
+from ridgedask._sampling.frame import Frame
+from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits, rms
+from ridgedask._sampling.stencil import axis_job
+from ridgedask._sampling.steps import Probe
+from ridgedask._targets.target import Target
+
+# How far from the centre each line passes. The first finds ridges that saturate in a wide domain.
+_OFFSETS = np.array([1e-3, 0.1, 0.3, 0.5])
+_SHAPE = (len(_OFFSETS), len(HALF_LENGTHS), len(NODES))
+_TABLE, _TILE = (_SHAPE[0] * _SHAPE[1], len(NODES)), (1, len(NODES))
+N_QUERIES = _TABLE[0] * _TABLE[1]
+# Differentiating the fit of a segment multiplies its residual by about this, over its length;
+# the rest is margin.
+_SLOPE_AMPLIFICATION = 100.0
+
+
+class _Lines:
+    def __init__(self, run: Run, target: Target) -> None:
+        rng, domain = run.rng("probe"), target.domain
+        self.target = target
+        self.centers = _OFFSETS[:, None] * domain.sample(rng, len(_OFFSETS))
+        self.vectors = domain.sample(rng, len(_OFFSETS))
+        self.vectors /= domain.norm(self.vectors)[:, None]
+        self.spread = float(rms(np.linalg.norm(self.vectors, axis=1)))
+
+    def aim(self, direction: Array) -> None:
+        self.vectors[:] = direction / self.target.domain.norm(direction)
+
+    def _points(self, segments: slice) -> tuple[int, Array]:
+        line, length = divmod(segments.start, len(HALF_LENGTHS))
+        return line, self.centers[line] + np.outer(HALF_LENGTHS[length] * NODES, self.vectors[line])
+
+    def values(self, segments: slice, _: slice) -> Array:
+        return self.target.values(self._points(segments)[1])
+
+    def slopes(self, segments: slice, _: slice) -> Array:
+        line, points = self._points(segments)
+        return self.target.gradients(points) @ self.vectors[line]
+
+
+def _measure(run: Run, job: Job) -> LineFits:
+    return LineFits.of(run.fill(job).read().reshape(_SHAPE))
+
+
+def _check_gradient(values: LineFits, noise: float, slopes: LineFits) -> None:
+    """On each line, compare the oracle with the slope of f where that is known best."""
+    uncertainty = _SLOPE_AMPLIFICATION * np.maximum(values.residual, noise) / HALF_LENGTHS
+    best = np.arange(len(_OFFSETS)), uncertainty.argmin(axis=1)
+    expected, given = values.derivative(1)[best], slopes.values[best]
+    excess = rms(given - expected, axis=1) / (uncertainty[best] + 10 * slopes.noise())
+    # Oracles of real solvers are a little inconsistent; the verdict rests on f alone.
+    if excess.max() > 1 and rms(given - expected) > 1e-4 * rms(expected):
+        line = excess.argmax()
+        node = np.abs(given - expected)[line].argmax()
+        raise TargetError(
+            f"The gradient disagrees with f: along a test line it gives the slope "
+            f"{given[line, node]:.6g} where f has {expected[line, node]:.6g}. Mend the gradient, "
+            "or leave it out."
+        )
+
+
+def _no_curvature(fits: LineFits, noise: float) -> str:
+    if not fits.is_bent(noise).any():
+        return (
+            f"No curvature: along the lines tried, f is constant or linear to within its noise of "
+            f"{noise:.1e}. It shows no ridge directions."
+        )
+    return (
+        "No curvature: f bends only at kinks or jumps, as a ReLU network does, or faster than its "
+        f"noise of {noise:.1e} lets one see. Its Hessians do not show the directions."
+    )
+
+
+def _along_gradient(run: Run, target: Target, noise: float) -> Array | None:
+    """Random lines see a ridge's curvature divided by d, which noise may hide. Lines along the
+    gradient see all of it. The sizes are scaled back to those of one ridge on random lines."""
+    dim, lines = target.domain.dim, _Lines(run, target)
+    axes = axis_job("probe-axes", target, Frame(None, np.ones(dim)), np.zeros((1, dim)), True)
+    gradient = np.subtract(*run.fill(axes).read().reshape(2, dim))
+    if not gradient.any():
+        return None
+    lines.aim(gradient / np.abs(gradient).max())
+    job = Job("probe-aimed", _TABLE, _TILE, lines.values, queries=N_QUERIES)
+    sizes = _measure(run, job).derivative_sizes(noise)
+    seen = lines.spread / np.linalg.norm(lines.vectors[0]) / np.sqrt(dim)
+    return None if sizes is None else sizes * seen ** np.arange(2, 5)
+
+
+def probe_target(run: Run, target: Target) -> Probe:
+    lines = _Lines(run, target)
+
+    def compute() -> Probe:
+        fits = _measure(run, Job("probe", _TABLE, _TILE, lines.values, queries=N_QUERIES))
+        noise, gradient_noise = fits.noise(), None
+        if (sizes := fits.derivative_sizes(noise)) is None:
+            sizes = _along_gradient(run, target, noise)
+        if sizes is None:
+            raise Unidentifiable(_no_curvature(fits, noise))
+        if target.gradient is not None:
+            job = Job("probe-gradient", _TABLE, _TILE, lines.slopes, gradient_queries=N_QUERIES)
+            try:
+                _check_gradient(fits, noise, slopes := _measure(run, job))
+            except TargetError:
+                run.discard(job.name)  # so that a mended gradient can resume
+                raise
+            gradient_noise = slopes.noise() / lines.spread
+            identity.record(run, target, "gradient")
+        second, third, fourth = (sizes / lines.spread ** np.arange(2, 5)).tolist()
+        magnitude = float(rms(fits.values))
+        return Probe(noise, gradient_noise, magnitude, second, third, fourth, lines.spread)
+
+    with run.stage("probe"):
+        identity.record(run, target, "function")
+        probe = run.remember("probe", Probe, compute)
+    identity.reconsider_pace(run, target.domain.dim)
+    return probe

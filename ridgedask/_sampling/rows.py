@@ -1,0 +1,140 @@
+"""Fixed samples as a stream of blocks of rows, from NumPy, Dask or Zarr arrays.
+
+Blocks depend on the table's shape alone and are added up in a fixed order, so the answer does
+not depend on how the arrays are chunked, or on who reads them.
+"""
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import dask
+import numpy as np
+import zarr
+from dask.delayed import Delayed
+
+from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
+from ridgedask._methods.fit.sample_frame import SampleFrame
+from ridgedask._runtime import tasks
+from ridgedask._runtime.run import Run, random_stream
+from ridgedask._runtime.scheduler import Scheduler
+
+Sum = TypeVar("Sum")
+Summand = Callable[[Array, Array], Array]
+
+_BLOCK_ENTRIES = 2**20
+# Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
+_TILE_ROWS = 2048
+# The driver receives at most this many partial sums, however long the table.
+_PARTIAL_SUMS = 32
+
+
+def as_array(name: str, values: Any) -> Any:
+    """A NumPy array of real numbers, or a Dask array if ``values`` is not in memory."""
+    if isinstance(values, zarr.Array):
+        from dask.array import from_zarr
+
+        values = from_zarr(values, name=f"{name}-{uuid.uuid4().hex}")
+    elif hasattr(values, "to_dask_array"):
+        values = values.to_dask_array(lengths=True)
+    elif not (dask.is_dask_collection(values) and hasattr(values, "rechunk")):
+        try:
+            masked = np.ma.is_masked(values)
+            values = values.astype(float).filled(np.nan) if masked else np.asarray(values)
+            values = values.astype(float) if values.dtype == object else values
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{name} must be an array of numbers: {error}") from error
+    elif np.isnan(values.size):
+        values = values.copy().compute_chunk_sizes()
+    if values.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must hold real numbers, not {values.dtype}.")
+    return values
+
+
+def remainder_sums(frame: SampleFrame, kernel: Summand) -> Callable[[int, Array, Array], Array]:
+    """For `Rows.total`: Σ kernel(z, remainder of y), over short runs of rows."""
+
+    def block(_: int, x: Array, y: Array) -> Array:
+        z = frame.inputs(x)
+        remainder = frame.remainder(z, y)
+        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
+        return functools.reduce(operator.add, (kernel(z[rows], remainder[rows]) for rows in tiles))
+
+    return block
+
+
+def draw_rows(block: Array, start: int, n_rows: int, wanted: int, seed: int) -> Array:
+    """This block's part of a random sample of ``wanted`` rows, or all, out of ``n_rows``."""
+    wanted = min(wanted, n_rows)
+    quota = (start + len(block)) * wanted // n_rows - start * wanted // n_rows
+    return block[random_stream(seed, "rows", start).choice(len(block), quota, replace=False)]
+
+
+def _apply(payload: Any, start: int, *blocks: Array) -> Any:
+    plain = (np.ma.filled(block.astype(float, copy=False), np.nan) for block in blocks)
+    return tasks.unwrap(payload)(start, *map(np.ascontiguousarray, plain))
+
+
+def _blocks(array: Any, starts: range) -> list[Any]:
+    if isinstance(array, np.ndarray):
+        token = uuid.uuid4().hex
+        return [
+            dask.delayed(array[i : i + starts.step], name=f"rows-{token}-{i}", traverse=False)
+            for i in starts
+        ]
+    blocks = array.rechunk((starts.step, -1)[: array.ndim], method="tasks")
+    return list(blocks.to_delayed().ravel())
+
+
+def partial_sums(
+    scheduler: Scheduler, label: str, function: Callable[..., Any], *arrays: Any
+) -> list[Delayed]:
+    """Tasks whose results add up to Σ function(first row's index, *blocks of ``arrays``)."""
+    n_rows, dim = arrays[0].shape
+    starts = range(0, n_rows, max(_TILE_ROWS, _BLOCK_ENTRIES // dim))
+    shared, token = scheduler.share(function, label, len(starts)), uuid.uuid4().hex
+    apply, add = dask.delayed(_apply), dask.delayed(operator.add)
+    parts = [
+        apply(shared, start, *blocks, dask_key_name=(f"{label}-{token}", start))
+        for start, *blocks in zip(starts, *(_blocks(a, starts) for a in arrays), strict=True)
+    ]
+    size = -(-len(parts) // _PARTIAL_SUMS)
+    return [functools.reduce(add, parts[i : i + size]) for i in range(0, len(parts), size)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Any  # (n, d)
+    y: Any  # (n,)
+
+    @classmethod
+    def of(cls, x: Any, y: Any) -> Self:
+        x, y = as_array("x", x), as_array("y", y)
+        if x.ndim != 2 or not x.shape[1]:
+            raise UsageError(f"x must have shape (rows, inputs), not {x.shape}.")
+        if y.shape not in ((len(x),), (len(x), 1)):
+            raise UsageError(
+                f"y must hold one value for each of the {len(x):,} rows of x, but has shape "
+                f"{y.shape}. Fit several outputs one at a time."
+            )
+        return cls(x, y if y.ndim == 1 else y[:, 0])
+
+    @property
+    def count(self) -> int:
+        return int(self.x.shape[0])
+
+    @property
+    def dim(self) -> int:
+        return int(self.x.shape[1])
+
+    def total(self, run: Run, function: Callable[[int, Array, Array], Sum]) -> Sum:
+        """One pass: Σ function(first row's index, x, y) over the blocks, as Dask tasks."""
+        label = run.journal.stage_name.replace(" ", "_")
+        sums = partial_sums(run.scheduler, label, function, self.x, self.y)
+        run.journal.advance(total=len(sums))
+        results = run.scheduler.compute(sums, lambda _: run.journal.advance(done=1))
+        return functools.reduce(operator.add, results)

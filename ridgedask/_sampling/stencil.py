@@ -1,0 +1,47 @@
+"""What the sampling stages share: steps and base points that stay inside the domain."""
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._runtime.job import Job, tile_length
+from ridgedask._sampling.frame import Frame
+from ridgedask._sampling.steps import LONGEST_STEP, Probe
+from ridgedask._targets.domain import Domain
+from ridgedask._targets.target import Target, batch_size
+
+
+def _step_norms(domain: Domain, frame: Frame) -> Array:
+    return np.ones(frame.size) if frame.basis is None else domain.norm(frame.basis)
+
+
+def fitted(domain: Domain, shape: Frame, length: float) -> Frame:
+    """``shape``, whose lengths are relative, with steps of that length as far as they fit."""
+    lengths = np.minimum(length * shape.lengths, LONGEST_STEP / _step_norms(domain, shape))
+    return Frame(shape.basis, lengths)
+
+
+def room_left(domain: Domain, frame: Frame, n_steps: int) -> float:
+    """The domain norm within which a point can take any ``n_steps`` of the frame's steps."""
+    return 1 - n_steps * float(np.max(frame.lengths * _step_norms(domain, frame)))
+
+
+def base_points(
+    domain: Domain, probe: Probe, rng: np.random.Generator, n: int, span: Array | None = None
+) -> Array:
+    """(n, d) points spread over the whole domain, which conditions the samples best."""
+    return domain.sample(rng, n, span) * probe.shrink(rng, n, domain.gain(span))
+
+
+def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bool) -> Job:
+    """A row for each point x: f(x + sⱼ) for all steps, then f(x − sⱼ) for all, or else f(x)."""
+    k = frame.size
+    signs = np.concatenate([np.ones(k), -np.ones(k) if central else [0.0]])
+
+    def kernel(rows: slice, columns: slice) -> Array:
+        steps = frame.steps(np.arange(columns.start, columns.stop) % k)
+        return target.values_at_sums(points[rows], signs[columns, None] * steps)
+
+    batch = batch_size(target.domain.dim)
+    height = tile_length(len(points), longest=batch // len(signs))
+    tile = (height, tile_length(len(signs), len(points) // height, longest=batch))
+    return Job(name, (len(points), len(signs)), tile, kernel, queries=len(points) * len(signs))

@@ -1,1 +1,0 @@
-"""One file a stage: cut the work into blocks, run them, record the outcome."""

@@ -1,0 +1,1 @@
+"""Test a model on fresh queries, and say whether to trust it."""

@@ -1,0 +1,196 @@
+"""Estimate each direction's error from the fresh queries, and say whether to trust the model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.verdict import Verdict
+from ridgedask._profiles.dual_steps import TOLERANCE, Profiles
+from ridgedask._refinement.newton import Refinement
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.noise import rms
+from ridgedask._sampling.steps import Probe
+from ridgedask._targets.target import Target
+from ridgedask._verdict import fresh_queries
+from ridgedask._verdict.fresh_queries import LEAST_NOISE, N_UNIFORM, Evidence
+
+# No direction of a verified model is estimated to be further off than this.
+LARGEST_ERROR = 0.03
+# Nor may it miss more than this share of f's nonlinear part.
+_LARGEST_MISFIT = 0.05
+# After refinement, nothing may be left beyond this multiple of what the noise explains.
+_UNEXPLAINED = 2.5
+# The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
+_BENT = 1.85
+# Noise below this share of the nonlinear part is not what went wrong.
+_NOISELESS = 1e-9
+_WORST_ERROR = float(np.sqrt(2))
+
+
+def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
+    """(m, p) Δgᵢ′ over the step along each ridge: the model's, as far as f bears them out.
+
+    The profile of a wrong direction is fitted to inconsistent data. Its wiggles would pass for
+    curvature, and make the direction look well determined.
+    """
+    steps = zip(model.profiles, evidence.start, evidence.along, strict=True)
+    slopes = np.array([g([start, start + along], nu=1) for g, start, along in steps])
+    changes = slopes[:, 1] - slopes[:, 0]
+    # A second difference is about step · Δg′, and its noise has the variance 6σ².
+    measured = np.sqrt(np.maximum(np.mean(evidence.second**2, axis=1) - 2 * 6 * noise**2, 0))
+    claimed = np.maximum(rms(changes * evidence.along, axis=1), 1e-300)
+    return changes * np.minimum(1, 2 * measured / claimed)[:, None]
+
+
+def _direction_errors(evidence: Evidence, changes: Array, dim: int, noise: float) -> Array:
+    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge.
+
+    An error along âⱼ can hide behind one of âⱼ along âᵢ as far as both profiles are quadratic: two
+    quadratic ridges can be turned without changing f. So against ridge j, only the rest counts.
+    """
+    m, scale = len(changes), float(rms(changes)) or 1.0
+    changes, steps = changes / scale, evidence.along
+    curvature = np.sum(changes * steps, axis=1) / np.sum(steps**2, axis=1)
+    total = np.mean(changes**2, axis=1) + 1e-100
+    beyond = np.mean((changes - curvature[:, None] * steps) ** 2, axis=1) + 1e-100
+    if m > dim:  # there the Hessian rank has ruled quadratic pairs out
+        softness = (dim - 1) / total
+    else:
+        pairs = 1 / (beyond[:, None] + np.outer(total - beyond, beyond / total).clip(0))
+        np.fill_diagonal(pairs, 0)
+        softness = pairs.sum(axis=1) + (dim - m) / total
+    left = np.maximum(rms(evidence.mixed, axis=1), 2 * noise) / scale
+    return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
+
+
+def _bends(model: RidgeSum, points: Array) -> tuple[float, Array]:
+    """At these points, the RMS of the model's nonlinear part, and of each slope's swing (m,)."""
+    t = np.sort(model.directions @ points.T, axis=1)
+    values = np.array([g(row) for g, row in zip(model.profiles, t, strict=True)])
+    slopes = np.diff(values, axis=1) / np.maximum(np.diff(t, axis=1), 1e-12)
+    t, values = (table - table.mean(axis=1, keepdims=True) for table in (t, values))
+    bends = values - t * (np.vecdot(t, values) / np.vecdot(t, t))[:, None]
+    swings = rms(slopes - slopes[:, len(points) // 2, None], axis=1)
+    return float(np.linalg.norm(rms(bends, axis=1))), swings
+
+
+def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
+    stretch = rms(1 / scale) / np.linalg.norm(directions / scale, axis=1)
+    return np.minimum(errors * stretch, _WORST_ERROR)
+
+
+def _drift(evidence: Evidence, swings: Array, errors: Array) -> float:
+    """The RMS by which f changes if its directions turn by ``errors``."""
+    return float(np.linalg.norm(errors * swings) * rms(evidence.points[:N_UNIFORM]))
+
+
+def _expected(
+    evidence: Evidence, changes: Array, swings: Array, floor: Array, noise: float
+) -> tuple[float, float]:
+    """The mixed differences and the misfit that noise leaves, by itself and through direction
+    errors of size ``floor``."""
+    leak = floor[:, None] * changes * evidence.across / np.sqrt(evidence.points.shape[1])
+    drift = _drift(evidence, swings, floor)
+    return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
+
+
+def _not_pinned_down(errors: Array, noise: float, nonlinear: float, wide: bool) -> str:
+    if noise >= _NOISELESS * nonlinear:
+        cause = (
+            f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
+            "this close to quadratic. A larger domain would help"
+        )
+    elif wide:
+        cause = (
+            "their ridges are too weak to be checked beside the misfit of all the other profiles. "
+            "They may still be right"
+        )
+    else:
+        cause = "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
+    return (
+        f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
+        f"(estimated error up to {errors.max():.1e}): {cause}."
+    )
+
+
+def judge(
+    run: Run,
+    target: Target,
+    probe: Probe,
+    profiles: Profiles,
+    refined: Refinement,
+    doubts: Sequence[str],
+) -> Verdict:
+    """Any of the earlier stages' ``doubts`` rules out a verified result."""
+    model, (m, dim) = profiles.model, profiles.model.directions.shape
+    with run.stage("verdict"):
+        probe = replace(probe, noise=fresh_queries.noise_far_out(run, target, probe))
+        evidence = fresh_queries.gather_evidence(run, target, probe, model)
+        predicted = model.predict(evidence.points)
+        inner, outer = np.split(evidence.observed - predicted, [N_UNIFORM])
+        misfit = float(rms(inner))
+        changes = _slope_changes(model, evidence, probe.noise)
+        errors = _direction_errors(evidence, changes, dim, probe.noise)
+        nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
+        # A weak ridge near the span of the others can hide in such turns, and leave no misfit.
+        hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
+        errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
+        outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
+        noise = max(probe.noise, LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
+        excess = bend = 0.0
+        if refined.floor is not None:
+            floor = refined.floor * noise / probe.noise
+            mixed, drift = _expected(evidence, changes, swings, floor, noise)
+            fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * nonlinear
+            excess = max(float(rms(evidence.mixed)) / mixed, misfit / math.hypot(drift, fitting))
+            if m < dim:
+                bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
+
+    causes = list(doubts)
+    if excess > _UNEXPLAINED or bend > _BENT:
+        causes.append(
+            f"Not a sum of these ridges: fresh queries leave {max(excess, bend):.2g} times what "
+            f"f's noise of {probe.noise:.1e} explains. A ridge is missing or not smooth, "
+            "or f is of another kind, such as a deeper network. The model misses f by "
+            f"{misfit:.1e}, against a nonlinear part of {nonlinear:.1e}."
+        )
+    elif (
+        misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
+        or rms(outer) > _LARGEST_MISFIT * outer_nonlinear + 2 * noise
+    ):
+        causes.append(
+            f"The model misses f by {max(misfit, rms(outer)):.1e} on fresh queries, against a "
+            f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
+        )
+    if errors.max() > LARGEST_ERROR:
+        causes.append(_not_pinned_down(errors, probe.noise, nonlinear, m > dim))
+    passed = (
+        f"Fresh queries agree with the model to {misfit / (nonlinear or 1):.1e} of f's nonlinear "
+        f"part, and no direction is estimated to be off by more than {errors.max():.1e}."
+    )
+    return Verdict(
+        verified=not causes,
+        reason=" ".join([*(causes or [passed]), refined.note]).strip(),
+        direction_errors=errors,
+        noise=probe.noise,
+        misfit=misfit,
+        detection_floor=float(max(10 * noise, 4 * misfit, 2 * hidden)),
+        observed=evidence.observed,
+        predicted=predicted,
+    )
+
+
+def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Verdict:
+    """The verdict on an affine model, which is all there is when no direction was found."""
+    points = target.domain.sample(run.rng("verdict"), N_UNIFORM)
+    with run.stage("verdict"):
+        observed = fresh_queries.values_at(run, "verdict-points", target, points)
+    predicted = model.predict(points)
+    misfit = float(rms(observed - predicted))
+    probe = run.recall("probe", Probe)
+    noise = probe.noise if probe else 0.0
+    return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)
