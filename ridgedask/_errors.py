@@ -17,6 +17,10 @@ class TargetError(RidgeDaskError):
     """The user's function failed, or returned something unusable."""
 
 
+class TargetRaisedError(TargetError):
+    """The user's function raised an exception."""
+
+
 class StoreError(RidgeDaskError):
     """A store cannot be opened or written, or belongs to another run."""
 

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 from support import exact_basis, rank_ones
 
 from ridgedask import RidgeDaskError, direction_errors, random_network
-from ridgedask._decomposition.clustering import cluster
 from ridgedask._decomposition.definite import most_definite, whitening_matrix
 from ridgedask._decomposition.matrix_space import MatrixSpace, WarpedSpace
+from ridgedask._decomposition.pca import r_factor
 from ridgedask._decomposition.rank_one import amplify_leading, ascend, leading_vectors
-from ridgedask._decomposition.triangular import r_factor
+from ridgedask._decomposition.strategy import cluster
 from ridgedask._linalg import packing
 from ridgedask._linalg.directions import (
     canonical_form,
@@ -85,7 +85,7 @@ def test_a_warped_space_is_the_space_of_the_warped_directions(rng, k):
 def test_the_r_factor_keeps_singular_values_over_ten_decades(rng, n):
     values = np.logspace(0, -10, n)
     y = np.linalg.qr(rng.standard_normal((40, n)))[0] * values @ np.linalg.qr(rng.random((n, n)))[0]
-    r = r_factor(np.array_split(y, 7), n)
+    r = r_factor(y)
     assert_allclose(np.linalg.svd(r, compute_uv=False), values, rtol=1e-4)
 
 

@@ -13,7 +13,6 @@ from support import Spy
 
 import ridgedask
 from ridgedask import RidgeDaskError, identify, random_network
-from ridgedask._decomposition.space import band_slices
 from ridgedask._store.blocks import Blocks
 from ridgedask._store.snapshot import Snapshot
 
@@ -107,7 +106,7 @@ def test_bands_read_again_are_the_same_and_the_first_read_is_checked(how, dtype,
     )
     for index in blocks.indices():
         blocks.write(index, values[blocks.region(index)])
-    read, bands = blocks.band_reader(), band_slices(blocks)
+    read, bands = blocks.band_reader(), blocks.bands()
     for _ in range(2):
         assert (np.vstack([read(rows) for rows in bands]) == values).all()
     damage(tmp_path / "c/1/0", how)

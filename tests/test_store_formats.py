@@ -1,7 +1,9 @@
 """Stores of every released format keep opening, whole.
 
 stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
-as first released. Never write it again: add an archive for each new format.
+as first released. stores/format-1-unfinished.zip holds runs that the same release left unfinished,
+each in a folder named for the stage at which it was interrupted. Never write these again: add an
+archive for each new format.
 """
 
 import shutil
@@ -14,6 +16,7 @@ from support import Spy, contents, rim_points, worst_error
 
 import ridgedask
 from ridgedask._cli import main
+from ridgedask._sampling.steps import Probe
 
 NET = ridgedask.random_network(3, 5)
 
@@ -45,3 +48,52 @@ def test_format_1_resumes_without_sampling_its_hessians_again(store):
     assert hessians
     assert contents(store / "samples/hessians0-0-9") == hessians
     assert f.count < ridgedask.load(store).n_queries - 500
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-1-unfinished.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("stage", "network", "spent", "total"),
+    [
+        ("hessians", ridgedask.random_network(6, 8), 585, 3073),
+        ("refine", ridgedask.random_network(6, 8), 1185, 3073),
+        ("wide-hessians", ridgedask.random_network(9, 6), 2090, 4239),
+    ],
+)
+def test_an_unfinished_run_of_format_1_goes_on_from_its_samples(
+    unfinished, stage, network, spent, total
+):
+    """That release had ``spent`` queries when it was interrupted, and needs ``total``."""
+    store, f = unfinished / stage, Spy(network)
+    before = contents(store / "samples")
+    result = ridgedask.identify(f, network.weights.shape[1], radius=2, store=store)
+    assert result.verified
+    assert worst_error(result, network) < 1e-6
+    assert result.n_queries == total
+    assert f.count <= total - spent + 9 + total // 50  # recognising f, and the block in flight
+    assert before.items() <= contents(store / "samples").items()
+    assert ridgedask.load(store).verified
+
+
+def test_format_1_samples_are_not_mixed_with_those_of_other_steps(unfinished, monkeypatch):
+    honest = Probe._balance
+    monkeypatch.setattr(Probe, "_balance", lambda *arguments: 1.5 * honest(*arguments))
+    network = ridgedask.random_network(6, 8)
+    result = ridgedask.identify(network, 8, radius=2, store=unfinished / "hessians")
+    assert result.verified
+    assert worst_error(result, network) < 1e-9
+    assert not list(unfinished.glob("hessians/samples/hessians1*"))  # the first attempt served
+
+
+def test_format_1_is_left_untouched_by_another_function(unfinished):
+    def read():
+        return {k: v for k, v in contents(unfinished / "refine").items() if "lock" not in str(k)}
+
+    before = read()
+    with pytest.raises(ridgedask.RidgeDaskError, match="another function"):
+        ridgedask.identify(ridgedask.random_network(2, 8), 8, radius=2, store=unfinished / "refine")
+    assert read() == before

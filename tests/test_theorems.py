@@ -10,7 +10,7 @@ from support import exact_basis, rank_ones, tanh_hessians
 
 from ridgedask import random_network
 from ridgedask._decomposition.definite import most_definite, whitening_matrix
-from ridgedask._decomposition.pca import decompose, principal_space
+from ridgedask._decomposition.pca import principal_components, principal_space
 from ridgedask._linalg import packing
 from ridgedask._linalg.directions import near_orthonormality, unit_rows
 from ridgedask._runtime.run import open_run
@@ -53,7 +53,7 @@ def test_theorem_2_2(run, step):
     points = 0.99 * unit_rows(run.rng("points").standard_normal((n, dim)))
     job = axis_job("g", unit_ball(network), Frame(None, np.full(dim, step)), points, central=False)
     with run.stage("gradients"):
-        table = run.fill(job).read()
+        table = run.steps.fill(job).read()
     found = np.linalg.svd(table[:, :-1] - table[:, -1:])[2][:m]
     true = np.linalg.qr(network.weights.T)[0]
     root_alpha = np.linalg.svd(network.gradient(points), compute_uv=False)[m - 1] / n**0.5
@@ -67,7 +67,7 @@ def test_theorem_4_2(run, step):
     m, n = 5, 30
     network = random_network(m, epsilon=0.5)
     hessians, exact = sample(run, network, n, step)
-    space = principal_space(run, "h", hessians.parts, m, decompose(run, "h", hessians.parts), m, 0)
+    space = principal_space(run, "h", hessians.y, principal_components(run, "h", hessians.y), m, 0)
     found, true = space.open().elements(np.eye(m)), exact_basis(network.directions)
     root_alpha = np.linalg.svd(exact.reshape(n, -1), compute_uv=False)[m - 1] / n**0.5
     drift = 2 * TANH_THIRD * network.outer.max() * step * m
@@ -97,21 +97,5 @@ def test_every_stencil_gives_the_analytic_hessian(run, m, central, oracle):
     network = random_network(m)
     hessians, exact = sample(run, network, 9, 1e-3, central, network.gradient if oracle else None)
     lemma_4_1 = 2 * TANH_THIRD * network.outer.max() * m * 1e-3
-    errors = np.linalg.norm(hessians.matrices() / 1e-6 - exact, axis=(1, 2))
+    errors = np.linalg.norm(packing.unpack(hessians.y.read(), m) / 1e-6 - exact, axis=(1, 2))
     assert errors.max() < (1e-3 * lemma_4_1 if central else lemma_4_1)
-
-
-@pytest.mark.parametrize(("svd", "n_values"), [("tsqr", 40), ("compressed", 18)])
-def test_both_svds_agree_with_the_dense_one(run, monkeypatch, svd, n_values):
-    monkeypatch.setattr(
-        "ridgedask._decomposition.pca._FEWEST_FLOPS", 1.0
-    )  # a tree of several factors
-    monkeypatch.setattr("ridgedask._decomposition.pca._MOST_FLOPS", 2e4)
-    hessians, _ = sample(run, random_network(8), 40, 1e-4)
-    assert len(hessians.parts[0].indices()) > 4
-    pca = decompose(run, "h", hessians.parts, svd, rank=8)
-    _, values, rows = np.linalg.svd(hessians.parts[0].read())
-    assert len(pca.values) == n_values
-    np.testing.assert_allclose(pca.values[:8], values[:8], rtol=1e-9)
-    leading = pca.right[:, :8]
-    np.testing.assert_allclose(leading @ leading.T, rows[:8].T @ rows[:8], atol=1e-8)

@@ -7,7 +7,7 @@ import pytest
 from support import worst_error
 
 from ridgedask import direction_errors, identify, random_network
-from ridgedask._api import identify as pipeline
+from ridgedask._methods.subspace import hessian_space
 from workflows._targets import with_noise
 from workflows.sweep import WRONG, run_trial
 
@@ -74,15 +74,14 @@ def test_a_neuron_too_weak_for_the_hessians_is_noticed():
 def test_the_verdict_measures_an_error_that_the_method_knows_nothing_of(
     monkeypatch, turn, verified
 ):
-    honest = pipeline._directions
+    honest = hessian_space.Candidates
 
-    def spoiled(*arguments):
-        found = honest(*arguments)
-        found.directions[0] += turn * np.linalg.svd(W)[2][-1]
-        found.directions[0] /= np.linalg.norm(found.directions[0])
-        return found
+    def spoiled(directions, *rest):
+        directions[0] += turn * np.linalg.svd(W)[2][-1]
+        directions[0] /= np.linalg.norm(directions[0])
+        return honest(directions, *rest)
 
-    monkeypatch.setattr(pipeline, "_directions", spoiled)
+    monkeypatch.setattr(hessian_space, "Candidates", spoiled)
     result = identify(NET, 8, radius=2, refine=False)
     worst = direction_errors(NET.directions, result.directions).argmax()
     assert result.verified == verified

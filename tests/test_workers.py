@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from dask.utils import key_split
 from distributed import Client, WorkerPlugin, get_task_stream
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ridgedask import RidgeDaskError, identify, random_network
 from ridgedask._cluster.local import local_client
@@ -67,9 +68,9 @@ def test_tasks_carry_their_stages_name(client):
 
 
 def test_a_job_of_two_blocks_uses_both_workers(client):
-    job = Job("pids", (2, 1), (1, 1), lambda *_: np.full((1, 1), os.getpid()))
+    job = Job("pids", (), (2, 1), (1, 1), lambda *_: np.full((1, 1), os.getpid()))
     with open_run(None, {"seed": 0}, Resources(client=client)) as run, run.stage("pids"):
-        pids = run.fill(job, chunks=(1, 1)).read()
+        pids = run.steps.fill(job, chunks=(1, 1)).read()
     assert set(pids.flat) == set(client.run(os.getpid).values())
 
 
@@ -107,3 +108,34 @@ def test_a_worker_killed_in_each_stage_changes_nothing(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == set(STAGES)
     assert result.verified
     np.testing.assert_allclose(result.directions, identify(NET, 18).directions, atol=1e-10)
+
+
+def test_a_users_workers_keep_their_blas_threads(client):
+    def threads():
+        import scipy.linalg  # noqa: F401
+
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    def raise_to(n):
+        threads()
+        threadpool_limits(n, user_api="blas")
+
+    def f(x):
+        assert set(threads()) == {1}
+        return NET(x)
+
+    client.run(raise_to, 2)
+    before = client.run(threads)
+    assert {n for counts in before.values() for n in counts} == {2}
+    try:
+        assert identify(f, 18, client=client).verified
+        assert client.run(threads) == before
+    finally:
+        client.run(raise_to, 1)
+
+
+@pytest.mark.parametrize(("svd", "name"), [("tsqr", "tsqr"), ("compressed", "svd_compressed")])
+def test_the_dashboard_names_the_svd(client, svd, name):
+    with get_task_stream(client) as stream:
+        identify(NET, 18, client=client, svd=svd, chunk_size=4000)
+    assert sum(f"pca_{name}" in str(task["key"]) for task in stream.data) > 2

@@ -13,7 +13,7 @@ import pandas as pd
 import zarr
 
 import ridgedask
-from ridgedask._runtime.memory import PeakMemory
+from ridgedask._runtime.process import PeakMemory
 from workflows._common import COUNTS, Row, Table, show, workflow
 from workflows._samples import N_RIDGES, TanhRidges
 from workflows.baseline import Array

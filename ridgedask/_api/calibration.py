@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._linalg import Array
-from ridgedask._runtime.memory import PeakMemory
+from ridgedask._runtime.process import PeakMemory
 from ridgedask._runtime.run import open_run, random_stream
 from ridgedask._sampling.probe import probe_target
 from ridgedask._sampling.steps import Probe
@@ -105,7 +105,7 @@ def query_cost(query: Query, domain: Domain, allowance: int) -> QueryCost:
 
 def measured_probe(target: Target, settings: Settings) -> Probe:
     """The run's own first stage, in a store that is thrown away."""
-    with open_run(None, settings.to_json(), Resources(threads=1)) as run:
+    with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
         return probe_target(run, target)
 
 

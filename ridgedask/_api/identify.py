@@ -5,91 +5,36 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from ridgedask._api.result import Result
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
-from ridgedask._linalg.directions import are_independent
-from ridgedask._methods.candidates import Candidates, check_count
-from ridgedask._methods.dantzig.recovery import check_dantzig, dantzig_direction
-from ridgedask._methods.pencil.directions import pencil_directions
-from ridgedask._methods.sizes import least_memory, most_ridges
-from ridgedask._methods.subspace.hessian_space import subspace_directions
-from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._model.verdict import Verdict
-from ridgedask._profiles import dual_steps as profiles
-from ridgedask._profiles.lines import find_wide_profiles
-from ridgedask._refinement.newton import Refinement, refine
+from ridgedask._methods.choice import choose_method
+from ridgedask._methods.method import Method, State
+from ridgedask._methods.stages import least_memory
+from ridgedask._profiles.dual_steps import affine_model
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
 from ridgedask._sampling import identity
-from ridgedask._sampling.gradients import find_active_subspace
-from ridgedask._sampling.probe import probe_target
-from ridgedask._sampling.steps import Probe
+from ridgedask._sampling.format1 import samples_as_format_1
 from ridgedask._settings import Resources, Settings, checked_names
+from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.target import Function, Target
-from ridgedask._verdict import fresh_queries
-from ridgedask._verdict import judge as verdict
+from ridgedask._verdict.judge import without_ridges
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
 
 
-def _directions(run: Run, target: Target, settings: Settings, probe: Probe) -> Candidates:
-    if settings.method == "dantzig":
-        return Candidates(dantzig_direction(run, target, settings, probe), 0.0, refinable=False)
-    active = find_active_subspace(run, target, probe)
-    given, k = settings.n_ridges, active.rank
-    if given is not None and not k <= given <= most_ridges(k, given):
-        check_count(given, k, f"the gradients span {k} dimensions, which points to")
-    if k == 1:
-        return Candidates(np.ones((1, 1)) if active.basis is None else active.basis, 1 / active.gap)
-    method = pencil_directions if settings.method == "pencil" else subspace_directions
-    return method(run, target, settings, probe, active)
-
-
-def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
-    """The stages in order, in the domain's scaled coordinates."""
+def _recover(run: Run, method: Method, state: State) -> None:
+    """The method's stages in order. If one gives up, the model is the best affine one."""
     with run.stage("probe"):
-        run.require_memory(*least_memory(settings.dim))
+        run.limits.require_memory(*least_memory(state.settings.dim))
     try:
-        probe = probe_target(run, target)
-        found = _directions(run, target, settings, probe)
-        if not len(found.directions):
-            raise Unidentifiable(" ".join(found.doubts))
+        for stage in method.stages:
+            stage.run(run, state)
     except Unidentifiable as reason:
-        model = profiles.affine_model(run, target)
-        return model, verdict.without_ridges(run, target, model, str(reason))
-
-    m, dim = found.directions.shape
-    last, refined = fresh_queries.cost(m, probe), Refinement(found.directions, None)
-    if settings.refine and found.refinable and dim > 1 and are_independent(found.directions):
-        reserve = profiles.expected_cost(target.domain, probe, m) + last
-        refined = refine(run, target, probe, found.directions, reserve)
-    accuracy = (
-        min(found.error / 100, 1e-4) if refined.floor is None else np.median(refined.floor) / 2
-    )
-    independent = are_independent(refined.directions)
-    find = profiles.find_profiles if independent else find_wide_profiles
-    fitted = find(run, target, probe, refined.directions, accuracy, last)
-    return fitted.model, verdict.judge(run, target, probe, fitted, refined, found.doubts)
-
-
-def check_limits(settings: Settings) -> None:
-    if settings.method == "dantzig":
-        check_dantzig(settings)
-    given, dim = settings.n_ridges, settings.dim
-    if given is not None and given > (limit := most_ridges(dim, given)):
-        raise UsageError(
-            f"n_ridges = {given} is beyond the limit of {limit} for dim = {dim}. The matrices "
-            "aᵢ⊗aᵢ may span at most half of the symmetric matrices; in a larger space, searches "
-            "cannot tell them from other matrices of nearly rank 1."
-        )
-    if given is not None and given > dim and settings.method == "pencil":
-        raise UsageError(
-            f'method="pencil" needs n_ridges ≤ dim, not {given} > {dim}. Use method="subspace".'
-        )
+        state.model = affine_model(run, state.target)
+        state.verdict = without_ridges(run, state.target, state.model, str(reason))
 
 
 def execute(
@@ -103,26 +48,27 @@ def execute(
     notes: dict[str, Any] | None = None,
 ) -> Result:
     """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
-    check_limits(settings)
-    notes = dict(notes or {})
+    method, state, notes = choose_method(settings), State(target, settings), dict(notes or {})
     if input_names is not None:
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
         identity.check(run, target)
         run.journal.note(**notes)
-        with run.journal.running():
+        run.steps.trusts_untagged = samples_as_format_1()
+        with run.working():
             for _ in range(_REPAIRS):
                 with suppress(DamagedChunkError):
-                    model, judged = _recover(run, target, settings)
+                    _recover(run, method, state)
                     break
                 run.journal.replay()
             else:
-                model, judged = _recover(run, target, settings)
-            model, order = model.unscaled(target.domain.center, target.domain.scale).canonical()
-            judged = replace(judged, direction_errors=judged.direction_errors[order])
-            run.publish("model", model.to_fields())
-            run.publish("verdict", vars(judged))
-        return Result(run.snapshot())
+                _recover(run, method, state)
+            domain, verdict = target.domain, state.verdict
+            model, order = state.model.unscaled(domain.center, domain.scale).canonical()
+            run.outcome.publish("model", model.to_fields())
+            verdict = replace(verdict, direction_errors=verdict.direction_errors[order])
+            run.outcome.publish("verdict", vars(verdict))
+        return Result(Snapshot.read(run.store.path, run.outcome.records))
 
 
 def identify(

@@ -1,5 +1,6 @@
 """What a run will need, before any real sampling: queries, disk, memory and time."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
@@ -14,10 +16,11 @@ from dask.utils import format_bytes
 from ridgedask._api import calibration
 from ridgedask._api.calibration import QueryCost, Rates
 from ridgedask._errors import Unidentifiable
-from ridgedask._methods import sizes
-from ridgedask._methods.forecast import Forecast, Work
-from ridgedask._runtime.run import chunk_bytes
-from ridgedask._runtime.scheduler import BASE_MEMORY
+from ridgedask._methods.choice import choose_method
+from ridgedask._methods.forecast import Outlook, Work
+from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
+from ridgedask._methods.subspace.hessian_space import n_hessians
+from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
 from ridgedask._targets.target import Target, batch_size
@@ -34,10 +37,11 @@ _POINT_PASSES = 3
 _DISTRIBUTED_MEMORY, _RETAINED_MEMORY = 100 * 2**20, 64 * 2**20
 # Arrays of a batch's size that a network keeps alive at once, each as wide as f's hidden layer.
 _TEMPORARIES = 4
-# The store holds Y and a few square matrices for each task of the PCA and each later stage.
+# The store holds Y and a few square matrices for each later stage.
 _SQUARES_ON_DISK, _BOOKKEEPING_BYTES = 24, 4 * 2**20
 
 
+Forecast = dict[str, Work]
 Costs = tuple[QueryCost, QueryCost]  # of f and of its gradient
 
 
@@ -89,7 +93,7 @@ def pencil_hint(m: int, stages: dict[str, dict[str, Any]]) -> str | None:
         return None
     counts = {name: stage["queries"] + stage["gradient_queries"] for name, stage in stages.items()}
     queries = sum(counts.values())
-    saved = counts["hessians"] * (1 - sizes.PENCIL_HESSIANS / sizes.n_hessians(m, rough=False))
+    saved = counts["hessians"] * (1 - PENCIL_HESSIANS / n_hessians(m, rough=False))
     if saved <= queries / 2:
         return None
     return f"--method pencil would save about {saved / queries:.0%} of the queries."
@@ -99,7 +103,7 @@ def _time_queries(target: Target, forecast: Forecast, budget: int | None) -> Cos
     def allowance(count: int) -> int:
         return int(_TIMING_SHARE * min(count, budget or count))
 
-    work = forecast.stages(1).values()
+    work = forecast.values()
     values = calibration.query_cost(
         target.values, target.domain, allowance(sum(stage.values for stage in work))
     )
@@ -110,14 +114,14 @@ def _time_queries(target: Target, forecast: Forecast, budget: int | None) -> Cos
 
 
 def _stage_table(
-    forecast: Forecast, costs: Costs, rates: Rates, team: Team, vectorized: bool
+    forecast: Forecast, costs: Costs, rates: Rates, team: Team, target: Target
 ) -> dict[str, dict[str, Any]]:
     speedup = max(1.0, team.cores / rates.crowding)
-    f_speedup = speedup if vectorized else max(1.0, speedup / team.threads)
+    f_speedup = speedup if target.vectorized else max(1.0, speedup / team.threads)
     table: dict[str, dict[str, Any]] = {}
-    for name, work in forecast.stages(team.slots).items():
+    for name, work in forecast.items():
         points = work.values + work.gradients
-        entries = work.entries + _POINT_PASSES * forecast.settings.dim * points
+        entries = work.entries + _POINT_PASSES * target.domain.dim * points
         in_tasks = work.flops * rates.flop + entries * rates.entry
         in_tasks += work.written * rates.written + work.read * rates.read
         seconds = _seconds_in_f(work, costs) / f_speedup + in_tasks / speedup
@@ -137,32 +141,27 @@ def _seconds_in_f(work: Work, costs: Costs) -> float:
 
 
 def _memory(
-    forecast: Forecast, costs: Costs, team: Team, chunk_size: int | None
+    outlook: Outlook, forecast: Forecast, costs: Costs, team: Team, chunk_size: int | None
 ) -> tuple[int | None, int]:
     """Of a worker and of the driver. This process has loaded f, as each of them will."""
-    dim, (task, driver) = forecast.settings.dim, forecast.memory()
+    dim, task = outlook.settings.dim, max(work.task_memory for work in forecast.values())
+    driver = max(work.driver_memory for work in forecast.values())
     loaded = psutil.Process().memory_info().rss + (_DISTRIBUTED_MEMORY if team.workers else 0)
     base = max(BASE_MEMORY, loaded)
-    batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, forecast.m)
+    batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, outlook.m)
     task += max(batch, *(cost.memory for cost in costs)) + _RETAINED_MEMORY
-    task += _TEMPORARIES * min(chunk_size or 0, forecast.y_bytes)
+    task += _TEMPORARIES * min(
+        chunk_size or 0, int(max(work.written for work in forecast.values()))
+    )
     if team.workers:
         return base + team.threads * task, base + driver + _RETAINED_MEMORY
     return None, base + driver + team.threads * task
 
 
-def _disk(forecast: Forecast, slots: int) -> int:
-    squares = _SQUARES_ON_DISK * forecast.m * forecast.settings.dim
-    squares += 2 * slots * forecast.y_shape[1] ** 2
-    # A wide network's Hessians come in several parts, which are merged into a copy.
-    return forecast.y_bytes * (3 if forecast.wide else 1) + 8 * squares + _BOOKKEEPING_BYTES
-
-
 def _probe(
-    target: Target, assumed: Forecast, costs: Costs, budget: int | None
+    target: Target, assumed: Outlook, work: Work, costs: Costs, budget: int | None
 ) -> tuple[Probe, Work, list[str]]:
     """f's noise if that is cheap to measure, the queries spent, and what had to be assumed."""
-    work = assumed.stages(1)["probe"]
     affordable = budget is None or work.values + work.gradients <= _PROBE_SHARE * budget
     if _seconds_in_f(work, costs) > _PROBE_SECONDS or not affordable:
         doubt = "f has no noise, which would cost too much to measure. Noise multiplies queries."
@@ -173,9 +172,9 @@ def _probe(
         return assumed.probe, work, [f"f has ridges, but a run would end at once. {reason}"]
 
 
-def _assumptions(forecast: Forecast, team: Team, vectorized: bool) -> Iterator[str]:
-    if forecast.settings.n_ridges is None and forecast.settings.method != "dantzig":
-        yield f"f has {forecast.m} ridges, one for each input. Give --n-ridges if it has not."
+def _assumptions(m: int | None, dim: int, team: Team, vectorized: bool) -> Iterator[str]:
+    if m is None:
+        yield f"f has {dim} ridges, one for each input. Give --n-ridges if it has not."
     if not team.local:
         yield "The compute nodes are as fast as this one, and their disk keeps up."
     if not vectorized and team.threads > 1:
@@ -215,16 +214,21 @@ def make_plan(
     path = store or Path.cwd()
     folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
 
-    m = 1 if settings.method == "dantzig" else settings.n_ridges or settings.dim
-    forecast = Forecast(settings, m, calibration.assumed_probe(settings))
-    costs = _time_queries(target, forecast, resources.max_queries)
-    probe, probing, doubts = _probe(target, forecast, costs, resources.max_queries)
-    forecast = replace(forecast, probe=probe)
-    worker_memory, driver_memory = _memory(forecast, costs, team, resources.chunk_size)
+    method, budget = choose_method(settings), resources.max_queries
+    m = (known := method.n_ridges or settings.n_ridges) or settings.dim
+    outlook = Outlook(settings, m, calibration.assumed_probe(settings), team.slots)
+    forecast = method.forecast(outlook)
+    costs = _time_queries(target, forecast, budget)
+    probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
+    forecast = method.forecast(outlook := replace(outlook, probe=probe))
+    worker_memory, driver_memory = _memory(outlook, forecast, costs, team, resources.chunk_size)
+    y_shape = max(work.y_shape for work in forecast.values())
+    squares = 8 * (_SQUARES_ON_DISK * m * settings.dim + 2 * y_shape[1] ** 2)
+    task_memory = (team.memory - BASE_MEMORY) // team.threads
     rates = calibration.machine_rates(
         team.cores if team.local else 1, folder if os.access(folder, os.W_OK) else None
     )
-    stages = _stage_table(forecast, costs, rates, team, target.vectorized)
+    stages = _stage_table(forecast, costs, rates, team, target)
 
     plan = Plan(
         method=settings.method,
@@ -232,12 +236,13 @@ def make_plan(
         n_ridges=m,
         n_queries=sum(stage["queries"] for stage in stages.values()),
         n_gradient_queries=sum(stage["gradient_queries"] for stage in stages.values()),
-        y_shape=forecast.y_shape,
-        y_bytes=forecast.y_bytes,
-        disk_bytes=_disk(forecast, team.slots),
-        chunk_bytes=resources.chunk_size
-        or chunk_bytes((team.memory - BASE_MEMORY) // team.threads),
-        search_batch=forecast.search_batch(team.slots) if "search" in stages else None,
+        y_shape=y_shape,
+        y_bytes=math.prod(y_shape) * np.dtype(settings.storage).itemsize,
+        disk_bytes=int(sum(work.written for work in forecast.values()))
+        + squares
+        + _BOOKKEEPING_BYTES,
+        chunk_bytes=Capacity(team.slots, task_memory, limit, resources.chunk_size).chunk_bytes,
+        search_batch=max(work.search_batch for work in forecast.values()) or None,
         workers=team.workers,
         threads=team.threads,
         worker_memory=worker_memory,
@@ -250,10 +255,10 @@ def make_plan(
             "seconds_per_query": costs[0].seconds,
             "seconds_per_gradient": costs[1].seconds or None,
             "dgemm_gflops": 1e-9 / rates.flop,
-            "noisy": forecast.rough,
+            "noisy": outlook.rough,
         },
-        assumptions=[*_assumptions(forecast, team, target.vectorized), *doubts],
+        assumptions=[*_assumptions(known, settings.dim, team, target.vectorized), *doubts],
         warnings=[],
-        hint=None if forecast.wide else pencil_hint(m, stages),
+        hint=pencil_hint(m, stages) if outlook.width.has_dual_basis else None,
     )
     return replace(plan, warnings=list(_warnings(plan, resources, team, folder)))

@@ -141,6 +141,8 @@ class Result:
 def load(store: str | os.PathLike[str]) -> Result:
     """The result of a finished run. Needs no f, and runs no code from the store."""
     snapshot = Snapshot.read(store)
+    if books := snapshot.status.get("finished"):  # a rerun has not yet replaced this result
+        snapshot.status.update(books, state="done")
     if snapshot.status["state"] != "done" or not {"model", "verdict"} <= snapshot.outcome.keys():
         raise StoreError(
             f"The run in {store} has no result yet: it is {snapshot.status['state']}. Unless it "

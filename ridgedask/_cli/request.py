@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes
 
-from ridgedask._api.identify import check_limits
 from ridgedask._errors import ResourceError, UsageError
+from ridgedask._methods.choice import choose_method
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names
 from ridgedask._store.store import Store
@@ -96,7 +96,7 @@ def read_request(options: dict[str, Any]) -> Request:
     )
     given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
     settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
-    check_limits(settings)
+    choose_method(settings)
     names = options["input_names"] and checked_names(options["input_names"], settings.dim)
     report = options["performance_report"]
     return Request(

@@ -12,6 +12,7 @@ _LIVE_FIELDS = ("stage", "host", "pid", "dashboard", "tunnel")
 
 def _read(path: str) -> dict[str, Any]:
     from ridgedask._cluster.state import run_state
+    from ridgedask._store.outcome import outcome_folder
     from ridgedask._store.records import read_record
     from ridgedask._store.snapshot import current_status
     from ridgedask._store.store import Store
@@ -20,7 +21,7 @@ def _read(path: str) -> dict[str, Any]:
     status = run_state(store)
     stages = status["stages"].values()
     live = status["state"] == current_status(store)["state"] == "running"
-    verdict = read_record(store.path / "outcome" / "verdict") if status["state"] == "done" else None
+    verdict = read_record(outcome_folder(store) / "verdict") if status["state"] == "done" else None
     return {
         **{name: status[name] for name in _PLAIN_FIELDS},
         **{name: status.get(name) if live else None for name in _LIVE_FIELDS},

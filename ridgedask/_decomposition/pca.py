@@ -1,117 +1,113 @@
-"""PCA of the Hessian samples (FVD Algorithm 4.1), by Dask's tall-skinny or compressed SVD.
+"""PCA of a stack of matrices (FVD Algorithm 4.1), by Dask's tall-skinny or compressed SVD."""
 
-Only the singular values and V are needed, and an orthogonal transformation of the rows keeps
-both. So each worker first streams its share of Y into an R factor, and Dask's SVD is fed the stack
-of those. That is several times faster than NumPy's QR inside Dask, and no Q is ever held.
-"""
-
+import math
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import dask
 import dask.array as da
+import numpy as np
+from scipy.linalg.lapack import dtpqrt
 
-from ridgedask._decomposition.space import HessianSpace, band_slices, read_band, split
-from ridgedask._decomposition.triangular import r_factor
+from ridgedask._decomposition.space import Space
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
-from ridgedask._store.blocks import Blocks
+from ridgedask._runtime.scheduler import Capacity
+from ridgedask._runtime.tasks import call
+from ridgedask._store.matrices import Matrices
 
-# Dask's SVD holds all the R factors that it is fed in one task, several times over.
-_FED_FACTORS = 2
-_MERGED_AT_ONCE = 8
-# An R factor is worth a task from this much arithmetic on; a task should stay below the second.
-_FEWEST_FLOPS, _MOST_FLOPS = 1e9, 1e12
 # Beyond the expected rank, the compressed SVD looks at this many more values for the gap.
 _LOOK_AHEAD = 10
+# The compressed SVD holds a basis as tall as Y, which must be a small share of it.
+_OUTNUMBERED = 8
 
 
 @dataclass(frozen=True)
-class Decomposition:
+class Components:
     values: Array  # descending
     right: Array  # V, (n, len(values))
 
 
-def _reduce(run: Run, name: str, parts: Sequence[Blocks], n_factors: int) -> Blocks:
-    n = sum(part.shape[1] for part in parts)
-    shares = split(band_slices(parts[0]), n_factors)
+def r_factor(block: Array) -> Array:
+    """The (n, n) triangle R with RᵀR = YᵀY, which has Y's singular values and V.
 
-    def factorise(rows: slice, _: slice) -> Array:
-        return r_factor((read_band(parts, band) for band in shares[rows.start // n]), n)
-
-    job = Job(f"{name}-r{len(shares)}", (len(shares) * n, n), (n, n), factorise)
-    return run.fill(job, chunks=(n, n))
-
-
-def _r_stack(run: Run, name: str, parts: Sequence[Blocks]) -> da.Array:
-    n = sum(part.shape[1] for part in parts)
-    flops, slots = 2.0 * parts[0].shape[0] * n * n, run.scheduler.capacity().slots
-    n_factors = min(int(flops / _FEWEST_FLOPS), slots * (1 + int(flops / _MOST_FLOPS / slots)))
-    stack = _reduce(run, name, parts, n_factors)
-    while (count := stack.shape[0] // n) > _FED_FACTORS:
-        stack = _reduce(run, stack.path.name, [stack], -(-count // _MERGED_AT_ONCE))
-    token = uuid.uuid4().hex
-    read = dask.delayed(stack.read, name=f"read-{token}", traverse=False)
-    factors = [
-        da.from_delayed(read(rows, dask_key_name=(f"pca_factor-{token}", i)), (n, n), float)
-        for i, rows in enumerate(band_slices(stack))
-    ]
-    return da.concatenate(factors)
-
-
-def decompose(
-    run: Run, name: str, parts: Sequence[Blocks], svd: str = "tsqr", rank: int | None = None
-) -> Decomposition:
-    """The SVD of the samples that stand side by side in ``parts``, without U.
-
-    The compressed SVD returns only a few values beyond the expected ``rank``, if there is one.
+    The reflections are not kept, which makes this several times faster than NumPy's QR inside
+    Dask. A Gram matrix would square the condition number, and lose the gap.
     """
+    n = block.shape[1]
+    r, height = np.zeros((n, n), order="F"), max(256, 2**21 // n)
+    for top in range(0, len(block), height):
+        band = np.array(block[top : top + height], order="F")
+        r, *_ = dtpqrt(0, min(64, n), r, band, True, True)
+    return r
 
-    def compute() -> Decomposition:
-        stack = _r_stack(run, name, parts)
-        n = stack.shape[1]
-        if svd == "compressed":
-            wanted = n if rank is None else min(n, rank + _LOOK_AHEAD)
-            # Dask's default iterator loses the small singular values of a wide spectrum.
-            _, values, rows = da.linalg.svd_compressed(
-                stack,
-                wanted,
-                iterator="QR",
-                n_power_iter=1 if wanted < n else 0,
-                seed=int(run.rng("svd").integers(2**31)),
-                coerce_signs=False,
-            )
-        else:
-            _, values, rows = da.linalg.tsqr(stack, compute_svd=True)
-        values, rows = run.compute([values, rows])
-        return Decomposition(values, rows.T)
+
+def block_bytes(rows: int, n: int, slots: int) -> int:
+    """Every block costs `tsqr` a slow QR of 2n rows, so blocks are as tall as is safe: those of
+    all tasks together are a twelfth of Y, unless that is tiny or hardly taller than wide."""
+    return min(8 * rows * n, max(8 * rows * n // (12 * slots), 2**26, 8 * 5 * n * n))
+
+
+def _bands_a_block(y: Matrices, capacity: Capacity) -> int:
+    (rows, n), band = y.shape, y.parts[0].chunks[0]
+    size = min(
+        block_bytes(rows, n, capacity.slots), capacity.largest_block or capacity.task_memory // 4
+    )
+    return math.ceil(rows / band / math.ceil(rows / max(size // (8 * n), band)))
+
+
+def _r_factors(run: Run, y: Matrices, label: str) -> da.Array:
+    """Two to a chunk, which is what makes `tsqr` reduce them as a tree."""
+    blocks, n = y.array(f"{label}_read", _bands_a_block(y, run.scheduler.capacity())), y.shape[1]
+    name = f"{label}-{uuid.uuid4().hex}"
+    factors = da.map_blocks(call, r_factor, blocks, chunks=(n, n), meta=np.empty((0, 0)), name=name)
+    return factors.rechunk((2 * n, n), method="tasks")
+
+
+def _tall_skinny(run: Run, y: Matrices, rank: int | None) -> list[Array]:
+    return run.compute(*da.linalg.tsqr(_r_factors(run, y, "pca_tsqr"), compute_svd=True)[1:])
+
+
+def _compressed(run: Run, y: Matrices, rank: int | None) -> list[Array]:
+    """Of Y itself if the samples far outnumber the rank: then no R factor is formed (FVD §9.3)."""
+    n, label = y.shape[1], "pca_svd_compressed"
+    wanted = n if rank is None else min(n, rank + _LOOK_AHEAD)
+    direct = n >= _OUTNUMBERED * wanted
+    array = y.array(label) if direct else da.linalg.tsqr(_r_factors(run, y, label))[1]
+    with run.scheduler.watched(run.steps.note_memory), run.scheduler.as_default():
+        _, values, rows = da.linalg.svd_compressed(
+            array,
+            wanted,
+            iterator="QR",  # Dask's default loses the small singular values of a wide spectrum
+            n_power_iter=1 if wanted < n else 0,
+            seed=int(run.rng("svd").integers(2**31)),
+            compute=direct,  # or else Y's blocks would wait in memory for the next pass
+            coerce_signs=False,
+        )
+    return run.compute(values, rows)
+
+
+def principal_components(
+    run: Run, name: str, y: Matrices, svd: str = "tsqr", rank: int | None = None
+) -> Components:
+    """The SVD without U. The compressed one goes only a little beyond an expected ``rank``."""
+
+    def compute() -> Components:
+        values, rows = {"tsqr": _tall_skinny, "compressed": _compressed}[svd](run, y, rank)
+        return Components(values, rows.T)
 
     with run.stage("pca"):
-        return run.remember(f"{name}-pca", Decomposition, compute)
+        return run.steps.remember(f"{name}-pca", Components, compute, y.tag, svd, rank)
 
 
 def principal_space(
-    run: Run,
-    name: str,
-    parts: Sequence[Blocks],
-    k: int,
-    decomposition: Decomposition,
-    rank: int,
-    error: float,
-) -> HessianSpace:
+    run: Run, name: str, y: Matrices, pca: Components, rank: int, error: float
+) -> Space:
     """The span of the ``rank`` leading components. ``error`` is its expected angle to the truth."""
-    right = decomposition.right[:, :rank]
-    transform = right / decomposition.values[:rank]
-    if len(parts) == 1:
-        return HessianSpace(k, parts[0], transform, right, error)
-
-    # Searches pass over the samples many times, so several arrays are worth merging into U.
-    def basis(rows: slice, _: slice) -> Array:
-        return read_band(parts, rows) @ transform
-
-    tile = (parts[0].chunks[0], rank)
-    with run.stage("pca"):
-        job = Job(f"{name}-basis{rank}", (parts[0].shape[0], rank), tile, basis)
-        return HessianSpace(k, run.fill(job, chunks=tile), None, right, error)
+    right = pca.right[:, :rank]
+    transform = right / pca.values[:rank]
+    if len(y.parts) == 1:
+        return Space(name, y, transform, right, error)
+    with run.stage("pca"):  # searches pass over the samples many times, so parts are merged into U
+        basis = y.array("pca_read") @ da.from_array(transform, chunks=-1, name=False)
+        stored = run.steps.store(f"{name}-basis{rank}", basis, y.tag, transform)
+    return Space(name, Matrices(y.k, (stored,)), None, right, error)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg.lapack import dpstrf
 from scipy.optimize import linear_sum_assignment
 
 from ridgedask._errors import UsageError
@@ -9,7 +10,7 @@ from ridgedask._linalg import Array
 
 # Entries this close to the largest count as tied, so that rounding cannot flip a sign.
 _TIE = 0.999
-_DEPENDENT = 1e-6  # a smallest singular value
+_DEPENDENT = 1e-6  # a row's distance from the span of the others
 
 
 def unit_rows(vectors: Array) -> Array:
@@ -54,10 +55,10 @@ def canonical_form(directions: Array) -> tuple[Array, Array]:
     return np.lexsort((tie_break, leading)), signs
 
 
-def are_independent(directions: Array) -> bool:
-    """Whether unit rows have a dual basis that is short enough to step along."""
-    m, dim = directions.shape
-    return m <= dim and bool(np.linalg.eigvalsh(directions @ directions.T)[0] > _DEPENDENT**2)
+def independent_rows(directions: Array) -> Array:
+    """The indices of as many unit rows as have a dual basis that is short enough to step along."""
+    _, order, rank, _ = dpstrf(directions @ directions.T, tol=_DEPENDENT**2)
+    return np.sort(order[:rank] - 1)
 
 
 def dual_basis(directions: Array) -> Array:

@@ -1,1 +1,1 @@
-"""One folder a method."""
+"""One folder a method: its list of stages, their forecasts, and what only it uses."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import dual_basis
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.increments import (
@@ -22,8 +22,9 @@ from ridgedask._profiles.increments import (
     fit_increments,
 )
 from ridgedask._runtime.job import Job, tile_length
-from ridgedask._runtime.run import Run, digest, random_stream
-from ridgedask._sampling.noise import rms
+from ridgedask._runtime.run import Run, random_stream
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target, batch_size
@@ -92,7 +93,7 @@ class _Level:
         height = tile_length(n, longest=batch_size(dim) // self.count)
         tile = (height, 3 * tile_length(self.count, n // height))
         name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
-        return Job(name, (n, 3 * self.count), tile, self, 2 * n * self.count)
+        return Job(name, (self.directions,), (n, 3 * self.count), tile, self, 2 * n * self.count)
 
 
 def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[ProfileFit]:
@@ -107,13 +108,8 @@ def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> R
     ends = 1 / target.domain.norm(axes)
     anywhere = target.domain.sample(run.rng("offset"), N_OFFSET)
     points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, anywhere])
-    tile = (tile_length(len(points), longest=batch_size(target.domain.dim)), 1)
-
-    def kernel(rows: slice, _: slice) -> Array:
-        return target.values(points[rows])[:, None]
-
-    job = Job(f"affine-{digest(model.directions)}", (len(points), 1), tile, kernel, len(points))
-    left = run.fill(job).read()[:, 0] - model.predict(points)
+    left = values_at(run, f"affine-{digest(model.directions)}", target, points)
+    left = left - model.predict(points)
     ahead, behind = left[:-N_OFFSET].reshape(2, -1)
     linear = (ahead - behind) / (2 * ends) @ axes
     return replace(
@@ -139,11 +135,11 @@ def find_profiles(
     with run.stage("profiles"):
         for number in range(_LEVELS):
             job = _Level(target, directions, dual, ridges, run.seed, number).job()
-            if number and not run.can_afford(
-                run.queries_left(job) + reserve + 2 * (dim - m) + N_OFFSET
+            if number and not run.limits.can_afford(
+                run.steps.queries_left(job) + reserve + 2 * (dim - m) + N_OFFSET
             ):
                 break
-            tables = np.hstack([tables, run.fill(job).read().reshape(len(ridges), -1, 3)])
+            tables = np.hstack([tables, run.steps.fill(job).read().reshape(len(ridges), -1, 3)])
             if number == 0:
                 typical = float(rms(tables[:, :, 2]))
             before = residuals[ridges]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import BSpline
 
-from ridgedask._linalg import Array
-from ridgedask._sampling.noise import rms
+from ridgedask._linalg import Array, rms
 
 DEGREE = 7
 # Increments for each coefficient of the finest spline; the surplus measures the residual.

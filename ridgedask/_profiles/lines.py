@@ -6,14 +6,14 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.interpolate import BSpline, make_interp_spline
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.dual_steps import N_OFFSET, TOLERANCE, Profiles, add_affine_part
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._runtime.job import Job, tile_length
-from ridgedask._runtime.run import Run, digest
-from ridgedask._sampling.noise import rms
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.domain import Ball, Domain
 from ridgedask._targets.target import Target, batch_size
@@ -42,7 +42,7 @@ def _line_job(name: str, target: Target, ends: Array, nodes: Array) -> Job:
 
     height = tile_length(len(ends), longest=batch_size(ends.shape[1]) // len(nodes))
     tile = (height, tile_length(len(nodes), len(ends) // height))
-    return Job(name, (len(ends), len(nodes)), tile, kernel, len(ends) * len(nodes))
+    return Job(name, (ends, nodes), (len(ends), len(nodes)), tile, kernel, len(ends) * len(nodes))
 
 
 def _line_series(
@@ -54,7 +54,9 @@ def _line_series(
     separating the lines amplifies what is cut off, and the weakest ridges would drown in it.
     """
     tag, degree = digest(ends), _FIRST_DEGREE
-    values = run.fill(_line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree))).read()
+    values = run.steps.fill(
+        _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree))
+    ).read()
     while True:
         series = chebyshev_series(values)
         sizes = rms(series, axis=0)
@@ -63,9 +65,11 @@ def _line_series(
         degree *= 2
         job = _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree)[1::2])
         resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
-        if resolved or not run.can_afford(run.queries_left(job) + reserve):
+        if resolved or not run.limits.can_afford(run.steps.queries_left(job) + reserve):
             return series[:, : 1 + np.flatnonzero(sizes > floor).max(initial=2)]
-        values = np.insert(values, np.arange(1, values.shape[1]), run.fill(job).read(), axis=1)
+        values = np.insert(
+            values, np.arange(1, values.shape[1]), run.steps.fill(job).read(), axis=1
+        )
 
 
 def find_wide_profiles(

@@ -26,16 +26,11 @@ def gradients_cost(m: int, rough: bool) -> int:
 
 
 def correct_from_gradients(
-    run: Run,
-    name: str,
-    rng: np.random.Generator,
-    target: Target,
-    probe: Probe,
-    directions: Array,
-    rough: bool,
+    run: Run, name: str, rng: np.random.Generator, target: Target, probe: Probe, directions: Array
 ) -> Correction:
     assert probe.gradient_noise is not None
-    (m, dim), n = directions.shape, _n_bases(rough)
+    (m, dim), rough = directions.shape, probe.within(*directions.shape).rough
+    n = _n_bases(rough)
     steps = LongSteps.draw(rng, target, probe, directions, n)
     dual = steps.axes[:m]
     # One central difference along all the dual vectors at once gives every gⱼ″.
@@ -52,7 +47,8 @@ def correct_from_gradients(
         return target.gradients(steps.bases[base] + amounts[base, move, None] * vectors[move])
 
     tile = (tile_length(amounts.size, longest=batch_size(dim)), dim)
-    blocks = run.fill(Job(name, (amounts.size, dim), tile, kernel, 0, amounts.size))
+    job = Job(name, (steps.bases, amounts), (amounts.size, dim), tile, kernel, 0, amounts.size)
+    blocks = run.steps.fill(job)
 
     noise, lengths = math.sqrt(2) * probe.gradient_noise, np.linalg.norm(dual, axis=1)
     equations, weight, right = PairEquations(m), *np.zeros((2, m, dim - m))

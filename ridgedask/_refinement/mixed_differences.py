@@ -113,7 +113,9 @@ def _lines(
         return target.values(steps.bases[rows, None] + moves)
 
     tile = (1, tile_length(len(axis), n, longest=2**20 // dim))
-    table = run.fill(Job(name, amounts.shape, tile, kernel, amounts.size)).read()
+    table = run.steps.fill(
+        Job(name, (steps.bases, amounts), amounts.shape, tile, kernel, amounts.size)
+    ).read()
     far_ahead, far_behind, ahead, behind = np.hsplit(table[:, dim:-1], 4)
     changes = np.zeros((n, dim))
     changes[:, :m] = ((far_ahead - far_behind) - (ahead - behind)) / (2 * eta)
@@ -131,7 +133,10 @@ def _jittered(run: Run, name: str, target: Target, steps: LongSteps, jitters: Ar
         return target.values(points[:, :, None] + shifts).sum(axis=2)
 
     tile = (1, tile_length(dim + 1, n, longest=2**20 // shifts.size))
-    return run.fill(Job(name, sizes.shape, tile, kernel, sizes.size * len(shifts))).read()
+    job = Job(
+        name, (steps.bases, sizes, shifts), sizes.shape, tile, kernel, sizes.size * len(shifts)
+    )
+    return run.steps.fill(job).read()
 
 
 def _best_two(steps: LongSteps, changes: Array, partners: Array) -> Array:
@@ -149,16 +154,11 @@ def _best_two(steps: LongSteps, changes: Array, partners: Array) -> Array:
 
 
 def correct_from_values(
-    run: Run,
-    name: str,
-    rng: np.random.Generator,
-    target: Target,
-    probe: Probe,
-    directions: Array,
-    rough: bool,
+    run: Run, name: str, rng: np.random.Generator, target: Target, probe: Probe, directions: Array
 ) -> Correction:
     """Without noise, two equations settle a pair; with it, all the bases are averaged."""
-    (m, dim), n = directions.shape, _n_bases(rough)
+    (m, dim), rough = directions.shape, probe.within(*directions.shape).rough
+    n = _n_bases(rough)
     steps = LongSteps.draw(rng, target, probe, directions, n)
     short = 2 * probe.gradient_step(central=True).length / math.sqrt(dim)
     at_base, after_step, changes = _lines(run, f"{name}-lines", target, steps, short)
@@ -186,7 +186,8 @@ def correct_from_values(
         return np.array(tile) + at_base[base_of[rows, columns]]
 
     tile = (1, tile_length(base_of.shape[1], m, longest=2**21 // dim))
-    mixed = run.fill(Job(name, base_of.shape, tile, kernel, base_of.size)).read()
+    inputs = (steps.bases, base_of, after_step)
+    mixed = run.steps.fill(Job(name, inputs, base_of.shape, tile, kernel, base_of.size)).read()
 
     noise = probe.noise * math.sqrt(1 + 3 / draws)
     rows, inside = np.arange(m)[:, None], slice(m // 2)

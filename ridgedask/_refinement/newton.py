@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.pairs import signal_share
 from ridgedask._refinement.gradient_differences import correct_from_gradients, gradients_cost
 from ridgedask._refinement.mixed_differences import Correction, correct_from_values, values_cost
-from ridgedask._runtime.run import Run, digest
-from ridgedask._sampling.noise import rms
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 
@@ -66,16 +66,16 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
     with run.stage("refine"):
         for number in range(_MAX_ROUNDS):
             name = f"refine{number}-{digest(directions)}"
-            if not (run.journal.booked(name) or run.can_afford(cost + reserve)):
+            if not (run.journal.booked(name) or run.limits.can_afford(cost + reserve)):
                 note = (
                     f"The query budget ran out after {number} rounds of refinement; another round "
                     f"needs max_queries of at least {run.journal.spent + cost + reserve:,}."
                 )
                 return Refinement(directions, None, note)
             compute = partial(
-                correct, run, name, run.rng("refine", number), target, probe, directions, rough
+                correct, run, name, run.rng("refine", number), target, probe, directions
             )
-            correction = run.remember(name, Correction, compute)
+            correction = run.steps.remember(name, Correction, compute, directions, rough)
             delta = _across(correction.delta, directions)
             sizes, noise = np.linalg.norm(delta, axis=1), np.maximum(correction.noise, 1e-16)
             floor = noise * min(correction.excess, _AT_FLOOR)

@@ -1,1 +1,1 @@
-"""Runs blocks on Dask and keeps the books: progress, queries, time and memory."""
+"""Runs blocks on Dask, resumes, and keeps the books: progress, queries, time and memory."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ class Job:
     way, with any number of workers and any chunk size.
     """
 
-    name: str  # unique in a store; must change when the kernel's inputs do
+    name: str  # unique in a run
+    inputs: tuple[Any, ...]  # the arrays and plain values on which the kernel's answer depends
     shape: tuple[int, int]
     tile: tuple[int, int]
     kernel: Kernel

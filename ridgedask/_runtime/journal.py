@@ -6,11 +6,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
+from ridgedask._cluster.background import in_background
 from ridgedask._errors import RidgeDaskError, StoreError
-from ridgedask._runtime.memory import PeakMemory
+from ridgedask._runtime.process import PeakMemory
 from ridgedask._store.records import Fields
 from ridgedask._store.store import Store
 
@@ -18,6 +19,15 @@ from ridgedask._store.store import Store
 Observer = Callable[[str, int, int], None]
 
 _FLUSH_SECONDS = 1.0
+_BOOKS = ("stages", "seconds")
+
+
+class _Entry(NamedTuple):
+    """A job's line in the ledger."""
+
+    stage: str
+    queries: int
+    gradient_queries: int
 
 
 class Journal:
@@ -26,9 +36,20 @@ class Journal:
     def __init__(self, store: Store, observer: Observer | None = None) -> None:
         self._store, self._observer = store, observer
         self._lock = threading.RLock()
-        self._status: Fields = {"stages": {}, "ledger": {}, "seconds": 0.0} | store.read_status()
+        self._status: Fields = {"stages": {}, "ledger": {}, "seconds": 0.0, **store.read_status()}
+        self._ledger = {name: _Entry(*entry) for name, entry in self._status["ledger"].items()}
+        self._status["ledger"] = self._ledger
         self._visited: set[str] = set()
         self.stage_name = ""
+
+    @property
+    def has_result(self) -> bool:
+        return self._status.get("state") == "done" or bool(self._status.get("finished"))
+
+    @property
+    def label(self) -> str:
+        """Task names start with the stage's, which is what the dashboard groups by."""
+        return self.stage_name.replace(" ", "_")
 
     def note(self, **fields: Any) -> None:
         """Add plain values to the status, such as the dashboard's link."""
@@ -42,21 +63,22 @@ class Journal:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        earlier, start, stop = self._status["seconds"], time.perf_counter(), threading.Event()
+        earlier, start = self._status["seconds"], time.perf_counter()
 
-        def beat() -> None:
+        def beat(stop: threading.Event) -> None:
             while not stop.wait(_FLUSH_SECONDS):
                 self.note(seconds=earlier + time.perf_counter() - start)
                 with suppress(StoreError):  # a full disk is the next block's to report
                     self.flush()
 
+        if self._status.get("state") == "done":  # the books of the result that stays meanwhile
+            self.note(finished=copy.deepcopy({key: self._status[key] for key in _BOOKS}))
         self.note(state="running", error=None, cause=None)
         self.note(host=socket.gethostname(), pid=os.getpid())
         self.flush()
-        heart = threading.Thread(target=beat, daemon=True)
-        heart.start()
         try:
-            yield
+            with in_background(beat):
+                yield
         except Exception as error:
             cause = type(error).__name__
             message = str(error) if isinstance(error, RidgeDaskError) else f"{cause}: {error}"
@@ -66,16 +88,12 @@ class Journal:
             self.note(state="interrupted")
             raise
         else:
-            self.note(state="done", stage=None)
+            self.note(state="done", stage=None, finished=None)
         finally:
-            stop.set()
-            heart.join()
             self.note(seconds=earlier + time.perf_counter() - start)
-            if self._status["state"] == "done":
+            # An error in writing must not hide the one that ended the run.
+            with nullcontext() if self._status["state"] == "done" else suppress(StoreError):
                 self.flush()
-            else:
-                with suppress(StoreError):  # do not hide the error that ended the run
-                    self.flush()
 
     def replay(self) -> None:
         """Count blocks afresh, as the pipeline is about to start from the top."""
@@ -116,22 +134,27 @@ class Journal:
     @property
     def spent(self) -> int:
         """Values and gradients of every job begun so far."""
-        return sum(entry[1] + entry[2] for entry in self._status["ledger"].values())
+        return sum(map(self.booked, self._ledger))
 
     def booked(self, job_name: str) -> int:
         """Values and gradients of that job, or 0 if it was not begun."""
-        return sum(self._status["ledger"].get(job_name, [])[1:])
+        entry = self._ledger.get(job_name)
+        return entry.queries + entry.gradient_queries if entry else 0
 
     def book(self, job_name: str, queries: int, gradient_queries: int) -> None:
         """Keyed by job, so that a resumed run counts no query twice."""
         with self._lock:
-            self._status["ledger"][job_name] = [self.stage_name, queries, gradient_queries]
+            self._ledger[job_name] = _Entry(self.stage_name, queries, gradient_queries)
             self._total_queries()
 
+    def supersede(self, job_name: str) -> None:
+        """A stale job's queries stay on the books, beside those of the job that replaces it."""
+        with self._lock:
+            if job_name in self._ledger:
+                self._ledger[f"{job_name} (stale {len(self._ledger)})"] = self._ledger.pop(job_name)
+
     def _total_queries(self) -> None:
-        entries = [
-            entry for entry in self._status["ledger"].values() if entry[0] == self.stage_name
-        ]
+        entries = [entry for entry in self._ledger.values() if entry.stage == self.stage_name]
         books = self._status["stages"][self.stage_name]
-        books["queries"] = sum(entry[1] for entry in entries)
-        books["gradient_queries"] = sum(entry[2] for entry in entries)
+        books["queries"] = sum(entry.queries for entry in entries)
+        books["gradient_queries"] = sum(entry.gradient_queries for entry in entries)

@@ -3,8 +3,9 @@
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,10 @@ import psutil
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from ridgedask._errors import ClusterError, TargetError
 from ridgedask._runtime import tasks
+from ridgedask._runtime.process import one_blas_thread
 from ridgedask._settings import Resources
 
 # Python with NumPy, SciPy, Dask and Zarr loaded, before any data.
@@ -30,6 +31,13 @@ class Capacity:
     slots: int  # tasks at a time
     task_memory: int  # bytes that one task may use
     driver_memory: int
+    largest_block: int | None = None  # bytes, if the user has said
+
+    @property
+    def chunk_bytes(self) -> int:
+        """A task holds several copies of a chunk while it encodes or factorises it. Above 30 MiB
+        glibc maps an array afresh each time, and pays its page faults again."""
+        return self.largest_block or max(2**20, min(30 * 2**20, self.task_memory // 24))
 
 
 class Scheduler:
@@ -37,13 +45,13 @@ class Scheduler:
         self.client = resources.client
         self._threads = resources.threads or CPU_COUNT
         self._workers: dict[str, Any] = {}
-        self._blas = ThreadpoolController()
+        self._chunk_size = resources.chunk_size
         self._memory = resources.memory_limit or psutil.virtual_memory().total
 
     def capacity(self) -> Capacity:
         spare = self._memory - BASE_MEMORY
         if self.client is None:
-            return Capacity(self._threads, spare // self._threads, spare)
+            return Capacity(self._threads, spare // self._threads, spare, self._chunk_size)
         # Workers come and go, and an adaptive cluster has none until there are tasks.
         self._workers = self.client.scheduler_info(n_workers=-1)["workers"] or self._workers
         workers = self._workers.values() or [{"memory_limit": None, "nthreads": 1}]
@@ -51,7 +59,32 @@ class Scheduler:
             ((worker["memory_limit"] or self._memory) - BASE_MEMORY) // worker["nthreads"]
             for worker in workers
         )
-        return Capacity(sum(worker["nthreads"] for worker in workers), int(task_memory), spare)
+        slots = sum(worker["nthreads"] for worker in workers)
+        return Capacity(slots, int(task_memory), spare, self._chunk_size)
+
+    @contextmanager
+    def watched(self, note: Callable[[int], None]) -> Iterator[None]:
+        """``note`` gets the workers' peak memory during the ``with`` block."""
+        if self.client is not None:
+            self.client.run(tasks.start_watching, on_error="ignore")
+        try:
+            yield
+        finally:
+            if self.client is not None:
+                peaks = self.client.run(tasks.stop_watching, on_error="ignore")
+                note(max(peaks.values(), default=0))
+
+    @contextmanager
+    def as_default(self) -> Iterator[None]:
+        """For those of Dask's functions that compute by themselves."""
+        with ExitStack() as stack:
+            if self.client is None:
+                stack.enter_context(one_blas_thread())
+                stack.enter_context(dask.config.set(scheduler="threads", num_workers=self._threads))
+            else:
+                stack.enter_context(self.client.as_current())
+                stack.enter_context(dask.config.set(scheduler=self.client))
+            yield
 
     def share(self, function: Callable[..., Any], label: str, n_tasks: int) -> Delayed | bytes:
         """A graph node that carries ``function`` to each worker once. Unlike scattered data, it
@@ -110,10 +143,7 @@ class Scheduler:
         hooks = Callback(posttask=posttask)._callback
         # Leaving the pool waits for the blocks in flight, so none is written after the store's
         # lock is gone, and none is lost to Ctrl-C.
-        with (
-            self._blas.limit(limits=1, user_api="blas"),  # tasks are the parallelism
-            ThreadPoolExecutor(self._threads, "ridgedask") as pool,
-        ):
+        with one_blas_thread(), ThreadPoolExecutor(self._threads, "ridgedask") as pool:
             return list(
                 dask.compute(
                     *collections, scheduler=dask.threaded.get, pool=pool, callbacks=[hooks]

@@ -13,12 +13,11 @@ import scipy.linalg
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.rank import SPARE, Spectrum, gap_at, read_rank
-from ridgedask._runtime.job import Job, tile_length
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.stencil import axis_job, base_points, fitted, room_left
+from ridgedask._sampling.stencil import axis_job, base_points, fitted, gradients_job, room_left
 from ridgedask._sampling.steps import Probe, Step
-from ridgedask._targets.target import Target, batch_size
+from ridgedask._targets.target import Target
 
 _FIRST_BATCH = 12
 # A gradient from values costs d queries, and one from an oracle hardly more than its stage does.
@@ -45,7 +44,7 @@ def most_gradients(dim: int, rough: bool) -> int:
 
 
 @dataclass(frozen=True)
-class _GradientStencil:
+class _Stencil:
     """One way of sampling gradients."""
 
     name: str
@@ -57,14 +56,9 @@ class _GradientStencil:
         domain, name = target.domain, f"{self.name}-{start}-{stop}"
         points = base_points(domain, probe, run.rng(name), stop - start)
         if target.gradient is not None:
-            tile = (tile_length(len(points), longest=batch_size(domain.dim)), domain.dim)
-
-            def kernel(rows: slice, _: slice) -> Array:
-                return target.gradients(points[rows])
-
-            return run.fill(Job(name, points.shape, tile, kernel, 0, len(points))).read()
+            return run.steps.fill(gradients_job(name, target, points)).read()
         points *= room_left(domain, self.frame, 1)
-        table = run.fill(axis_job(name, target, self.frame, points, self.central)).read()
+        table = run.steps.fill(axis_job(name, target, self.frame, points, self.central)).read()
         differences = table[:, : domain.dim] - table[:, domain.dim :]
         return differences / 2 if self.central else differences
 
@@ -73,7 +67,7 @@ def _grow(
     run: Run,
     target: Target,
     probe: Probe,
-    look: _GradientStencil,
+    stencil: _Stencil,
     first: int,
     read: Callable[[Array, float], Spectrum],
 ) -> tuple[Array, Spectrum]:
@@ -82,11 +76,11 @@ def _grow(
     most = most_gradients(dim, rough)
     samples, n = np.empty((0, dim)), min(first, most)
     while True:
-        run.require_memory(driver=8 * (6 * n * dim + 4 * min(n, dim) ** 2))
-        samples = np.vstack([samples, look.sample(run, target, probe, len(samples), n)])
+        run.limits.require_memory(driver=8 * (6 * n * dim + 4 * min(n, dim) ** 2))
+        samples = np.vstack([samples, stencil.sample(run, target, probe, len(samples), n)])
         centred = samples - samples.mean(axis=0)
         values = np.linalg.svd(centred, compute_uv=False)[: n - 1]
-        floor = look.step.floor(n, dim)
+        floor = stencil.step.floor(n, dim)
         full = values[-1] > _SIGNAL * floor
         spectrum = Spectrum(values, len(values), floor, 1.0) if full else read(values, floor)
         wanted = 2 * spectrum.rank + 10 if rough else spectrum.rank + SPARE + 1
@@ -97,31 +91,31 @@ def _grow(
             n = most
 
 
-def _first_look(run: Run, target: Target, probe: Probe) -> tuple[Array, Spectrum, _GradientStencil]:
+def _along_axes(run: Run, target: Target, probe: Probe) -> tuple[Array, Spectrum, _Stencil]:
     dim = target.domain.dim
     central = probe.rough
     step = probe.gradient_step(central)
     if probe.gradient_noise is not None:
         step = Step(1.0, probe.gradient_noise)
     frame = fitted(target.domain, Frame(None, np.ones(dim)), step.length)
-    look = _GradientStencil("gradients", frame, central, step)
+    stencil = _Stencil("gradients", frame, central, step)
 
     def read(values: Array, floor: float) -> Spectrum:
         return read_rank(values, floor, spare=1 if len(values) == dim else SPARE)
 
-    return *_grow(run, target, probe, look, _FIRST_BATCH, read), look
+    return *_grow(run, target, probe, stencil, _FIRST_BATCH, read), stencil
 
 
-def _second_look(
+def _along_singular_vectors(
     run: Run, target: Target, probe: Probe, centred: Array, first: Spectrum
-) -> tuple[Array, Spectrum, _GradientStencil]:
+) -> tuple[Array, Spectrum, _Stencil]:
     """Step along the singular vectors of the first look, the further the less f responded.
 
     Along a direction that f does not depend on, a long step has no truncation error. So the floor
     is the noise alone, and whatever rises above it is a ridge.
     """
     dim = target.domain.dim
-    run.require_memory(driver=8 * 5 * dim**2)
+    run.limits.require_memory(driver=8 * 5 * dim**2)
 
     def shape() -> Frame:
         _, values, axes = np.linalg.svd(centred)
@@ -130,35 +124,39 @@ def _second_look(
         return Frame(axes, 1 / response)
 
     length = probe.gradient_step(central=True).length
-    frame = fitted(target.domain, run.remember("gradient-frame", Frame, shape), length)
-    look = _GradientStencil("gradients-long", frame, True, Step(length, probe.noise / math.sqrt(2)))
+    frame = fitted(
+        target.domain, run.steps.remember("gradient-frame", Frame, shape, centred), length
+    )
+    stencil = _Stencil("gradients-long", frame, True, Step(length, probe.noise / math.sqrt(2)))
 
     def read(values: Array, floor: float) -> Spectrum:
         rank = int(np.sum(values > max(_SIGNAL * floor, 1e-12 * values[0])))
         return Spectrum(values, rank, floor, gap_at(values, rank))
 
-    return *_grow(run, target, probe, look, 2 * first.rank + 12, read), look
+    return *_grow(run, target, probe, stencil, 2 * first.rank + 12, read), stencil
 
 
 def find_active_subspace(run: Run, target: Target, probe: Probe) -> ActiveSubspace:
     dim = target.domain.dim
 
     def compute() -> ActiveSubspace:
-        centred, spectrum, look = _first_look(run, target, probe)
+        centred, spectrum, stencil = _along_axes(run, target, probe)
         settled = spectrum.rank == dim and spectrum.values[-1] > _SIGNAL * spectrum.floor
         decisive = spectrum.gap >= _DECISIVE_GAP and probe.noise < _EXACT * probe.magnitude
         if not (settled or decisive or target.gradient is not None):
-            centred, spectrum, look = _second_look(run, target, probe, centred, spectrum)
+            centred, spectrum, stencil = _along_singular_vectors(
+                run, target, probe, centred, spectrum
+            )
         basis = None
         if 0 < spectrum.rank < dim:
             leading = np.linalg.svd(centred, full_matrices=False)[2][: spectrum.rank]
-            basis = scipy.linalg.qr(look.frame.lift(leading).T, mode="economic")[0].T
+            basis = scipy.linalg.qr(stencil.frame.lift(leading).T, mode="economic")[0].T
         return ActiveSubspace(spectrum.rank, basis, spectrum.values, spectrum.floor, spectrum.gap)
 
     with run.stage("gradients"):
-        active = run.remember("active-subspace", ActiveSubspace, compute)
+        active = run.steps.remember("active-subspace", ActiveSubspace, compute)
         spectrum = Spectrum(active.values, active.rank, active.floor, active.gap)
-        run.publish("gradient_spectrum", vars(spectrum))
+        run.outcome.publish("gradient_spectrum", vars(spectrum))
     if active.rank == 0:
         raise Unidentifiable(
             f"Too much noise: the gradient of f varies less than its noise of {probe.noise:.1e} "

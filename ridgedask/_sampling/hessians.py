@@ -5,7 +5,7 @@ the tall chunks that the PCA and the searches read, and is never rechunked.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,12 +14,15 @@ from ridgedask._linalg import Array, packing
 from ridgedask._runtime.job import Job, tile_length
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.stencil import axis_job, base_points, fitted, room_left
+from ridgedask._sampling.stencil import axis_job, base_points, fitted, gradients_job, room_left
 from ridgedask._sampling.steps import Probe, Step
 from ridgedask._store.blocks import Blocks
+from ridgedask._store.matrices import Matrices
 from ridgedask._targets.target import Target, batch_size
 
 _LARGEST_TILE = 2**22  # entries
+# Whitening is worth new samples if it changes the steps' proportions by this factor.
+_SKEWED = 3.0
 
 
 def hessian_cost(k: int, oracle: bool, central: bool) -> int:
@@ -73,8 +76,22 @@ class _Kernel:
 
 
 @dataclass(frozen=True)
+class _Stencil:
+    lengths: Array
+    step: list[float]
+
+
+@dataclass(frozen=True)
+class _Points:
+    points: Array
+
+
+@dataclass(frozen=True)
 class Hessians:
-    """Hessians taken with one stencil. More can be added, and those paid for are kept."""
+    """Hessians taken with one stencil. More can be added, and those paid for are kept.
+
+    The steps and the points are stored, so they serve a release that would choose others.
+    """
 
     name: str
     frame: Frame
@@ -83,9 +100,20 @@ class Hessians:
     parts: tuple[Blocks, ...] = ()
 
     @classmethod
-    def none_yet(cls, name: str, target: Target, probe: Probe, shape: Frame, central: bool) -> Self:
-        step = probe.within(shape.size, target.domain.dim).hessian_step(central)
-        return cls(name, fitted(target.domain, shape, step.length), central, step)
+    def none_yet(
+        cls, run: Run, name: str, target: Target, probe: Probe, shape: Frame, central: bool
+    ) -> Self:
+        def choose() -> _Stencil:
+            step = probe.within(shape.size, target.domain.dim).hessian_step(central)
+            return _Stencil(fitted(target.domain, shape, step.length).lengths, list(astuple(step)))
+
+        inputs = (shape.basis, shape.lengths, central)
+        stencil = run.steps.remember(f"{name}-stencil", _Stencil, choose, *inputs)
+        return cls(name, Frame(shape.basis, stencil.lengths), central, Step(*stencil.step))
+
+    @property
+    def y(self) -> Matrices:
+        return Matrices(self.frame.size, self.parts)
 
     @property
     def count(self) -> int:
@@ -95,52 +123,65 @@ class Hessians:
     def label(self) -> str:
         return f"{self.name}-{self.count}"
 
-    def _part_name(self, count: int) -> str:
-        return f"{self.name}-{self.count}-{count}"
-
     def queries_left(self, run: Run, target: Target, count: int) -> int:
         """The queries that ``extended`` has yet to spend."""
-        name = self._part_name(count)
+        name = f"{self.label}-{count}"
         each = hessian_cost(self.frame.size, target.gradient is not None, self.central)
         paid = run.journal.booked(name) + run.journal.booked(f"{name}-base")
         return (count - self.count) * each - paid
 
     def extended(self, run: Run, target: Target, probe: Probe, count: int, dtype: str) -> Self:
-        """These Hessians and more, ``count`` in all."""
-        domain, k, n = target.domain, self.frame.size, count - self.count
-        name, oracle = self._part_name(count), target.gradient is not None
-        points = base_points(domain, probe, run.rng(name), n, self.frame.basis)
-        points *= room_left(domain, self.frame, 2)
-        shape = (packing.packed_length(k), n)
-        with run.stage("hessians"):
-            run.require_queries(self.queries_left(run, target, count))
-            if run.stored(name) is None:
-                run.require_disk(math.prod(shape) * np.dtype(dtype).itemsize)
-            shared, cost = None, n * hessian_cost(k, oracle, self.central)
-            if not self.central:
-                base = _base_job(f"{name}-base", target, self.frame, points)
-                shared, cost = run.fill(base).read(), cost - base.cost
-            kernel = _Kernel(target, self.frame, points, shared)
-            queries = (0, cost) if oracle else (cost, 0)
-            job = Job(name, shape, _tile(k, n, domain.dim, oracle), kernel, *queries, dtype=dtype)
-            # Parts are read side by side, so they share their bands of rows.
-            chunks = None
-            if self.parts:
-                rows = self.parts[0].chunks[0]
-                job = replace(job, tile=(min(rows, job.tile[0]), job.tile[1]))
-                chunks = (rows, run.chunks(job)[1])
-            return replace(self, parts=(*self.parts, run.fill(job, chunks)))
+        """These Hessians and more, at least ``count`` in all. A part that was begun comes first."""
+        hessians = self
+        while hessians.count < count:
+            begun = (name.split("-")[2] for name in run.steps.names(f"{hessians.label}-*"))
+            end = max((int(end) for end in begun if end.isdecimal()), default=count)
+            with run.stage("hessians"):
+                part = hessians._sample(run, target, probe, end, dtype)
+            hessians = replace(hessians, parts=(*hessians.parts, part))
+        return hessians
 
-    def matrices(self) -> Array:
-        """(count, k, k), for a handful only."""
-        return packing.unpack(np.hstack([part.read() for part in self.parts]), self.frame.size)
+    def _sample(self, run: Run, target: Target, probe: Probe, count: int, dtype: str) -> Blocks:
+        domain, frame, n = target.domain, self.frame, count - self.count
+        name, oracle = f"{self.label}-{count}", target.gradient is not None
 
+        def choose() -> _Points:
+            points = base_points(domain, probe, run.rng(name), n, frame.basis)
+            return _Points(points * room_left(domain, frame, 2))
 
-def _base_job(name: str, target: Target, frame: Frame, points: Array) -> Job:
-    if target.gradient is None:
-        return axis_job(name, target, frame, points, central=False)
-    tile = (batch_size(target.domain.dim), target.domain.dim)
-    return Job(name, points.shape, tile, lambda i, _: target.gradients(points[i]), 0, len(points))
+        steps = (frame.basis, frame.lengths, self.central)
+        points = run.steps.remember(f"{name}-points", _Points, choose, *steps).points
+        shape = (packing.packed_length(frame.size), n)
+        if run.steps.begun(name, shape, points, *steps) is None:
+            run.limits.require_disk(math.prod(shape) * np.dtype(dtype).itemsize)
+        run.limits.require_queries(self.queries_left(run, target, count))
+        shared, cost = None, n * hessian_cost(frame.size, oracle, self.central)
+        if not self.central:
+            if oracle:
+                base = gradients_job(f"{name}-base", target, points, batch_size(domain.dim))
+            else:
+                base = axis_job(f"{name}-base", target, frame, points, central=False)
+            shared, cost = run.steps.fill(base).read(), cost - base.cost
+        kernel, tile = (
+            _Kernel(target, frame, points, shared),
+            _tile(frame.size, n, domain.dim, oracle),
+        )
+        queries = (0, cost) if oracle else (cost, 0)
+        job = Job(name, (points, *steps), shape, tile, kernel, *queries, dtype=dtype)
+        if not self.parts:
+            return run.steps.fill(job)
+        rows = self.parts[0].chunks[0]  # parts are read side by side, so they share their bands
+        job = replace(job, tile=(min(rows, tile[0]), tile[1]))
+        return run.steps.fill(job, (rows, run.steps.chunks(job)[1]))
+
+    def whitened(self, run: Run, shape: Frame, metric: Array) -> Frame | None:
+        """The step of Algorithm 8.1: the shape of a frame that whitens ``metric``, to sample in
+        next. None if it is too much like ``shape``, in which these were taken, to do any better."""
+        new = run.steps.remember(
+            f"{self.label}-frame", Frame, lambda: self.frame.whitening(metric), self.y.tag
+        )
+        change = np.sort(new.lengths) / np.sort(shape.lengths)
+        return new if change.max() > _SKEWED * change.min() else None
 
 
 def _tile(k: int, n: int, dim: int, oracle: bool) -> tuple[int, int]:

@@ -6,15 +6,15 @@ from time import perf_counter
 
 import numpy as np
 
-from ridgedask._errors import StoreError, TargetError
-from ridgedask._linalg import Array
+from ridgedask._errors import StoreError, TargetError, TargetRaisedError
+from ridgedask._linalg import Array, rms
 from ridgedask._runtime.job import Pace
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.noise import rms
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 
 # Several calls, which are timed too: the first may have to wake f up.
+# The points are part of the store's format: other ones could not recognise f.
 _CALLS, N_POINTS = 3, 9
 # f is slow if a call takes this long, beyond the time to read a dense layer of d² weights.
 _SLOW_SECONDS, _LAYER_SECONDS = 5e-4, 1e-8
@@ -40,14 +40,16 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
 
     values, seconds = run.scheduler.call(timed, "probe")
     slow = seconds > _SLOW_SECONDS + _LAYER_SECONDS * points.shape[1] ** 2
-    run.pace = Pace(slow or run.pace.slow, max(seconds * _CALLS / N_POINTS, run.pace.per_query))
+    run.steps.pace = Pace(
+        slow or run.steps.pace.slow, max(seconds * _CALLS / N_POINTS, run.steps.pace.per_query)
+    )
     return values
 
 
 def reconsider_pace(run: Run, dim: int) -> None:
     """After a job, f also counts as slow by its cost for each point."""
-    if run.pace.per_query > (_SLOW_SECONDS + _LAYER_SECONDS * dim**2) / 10:
-        run.pace = replace(run.pace, slow=True)
+    if run.steps.pace.per_query > (_SLOW_SECONDS + _LAYER_SECONDS * dim**2) / 10:
+        run.steps.pace = replace(run.steps.pace, slow=True)
 
 
 def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:
@@ -64,12 +66,10 @@ def record(run: Run, target: Target, what: str) -> None:
     """Store the fingerprint of the "function" or of the "gradient", unless there is one."""
 
     def compute() -> Fingerprint:
-        run.require_queries(N_POINTS)
+        run.limits.require_queries(N_POINTS)
         try:
             values = _take(run, _queries(target)[what], _points(run, target))
-        except TargetError as error:
-            if " raised " not in str(error):
-                raise
+        except TargetRaisedError as error:
             hint = (
                 f"This was its first call. Is dim = {target.domain.dim} right? If it takes one "
                 "point at a time, pass vectorized=False (--pointwise)."
@@ -79,14 +79,14 @@ def record(run: Run, target: Target, what: str) -> None:
         run.journal.book(f"{what}-fingerprint", N_POINTS * is_f, N_POINTS * (not is_f))
         return Fingerprint(values)
 
-    run.remember(f"{what}-fingerprint", Fingerprint, compute)
+    run.steps.remember(f"{what}-fingerprint", Fingerprint, compute)
 
 
 def check(run: Run, target: Target) -> None:
     """Refuse a store that was made with another function. Writes nothing."""
-    probe, points = run.recall("probe", Probe), _points(run, target)
+    probe, points = run.steps.recall("probe", Probe), _points(run, target)
     for what, query in _queries(target).items():
-        if (stored := run.recall(f"{what}-fingerprint", Fingerprint)) is None:
+        if (stored := run.steps.recall(f"{what}-fingerprint", Fingerprint)) is None:
             continue
         values = _take(run, query, points)
         if probe is not None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 
 HALF_LENGTHS = 0.5 * 8.0 ** -np.arange(5)
 NODES = chebyshev.chebpts1(12)
@@ -23,10 +23,6 @@ _SMOOTH, _USABLE = 1e-4, 1e-2
 # Near the ends of a segment, a fit's high derivatives are mostly amplified residual.
 _INNER = np.abs(NODES) < 0.7
 _SIGNIFICANT = 5.0
-
-
-def rms(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    return np.sqrt(np.mean(np.square(values), axis=axis))
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from ridgedask._errors import TargetError, Unidentifiable
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
 from ridgedask._sampling import identity
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits, rms
+from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits
 from ridgedask._sampling.stencil import axis_job
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
@@ -31,6 +31,10 @@ class _Lines:
         self.vectors = domain.sample(rng, len(_OFFSETS))
         self.vectors /= domain.norm(self.vectors)[:, None]
         self.spread = float(rms(np.linalg.norm(self.vectors, axis=1)))
+        self.inputs = (self.centers, self.vectors, HALF_LENGTHS, NODES)
+
+    def job(self, name: str) -> Job:
+        return Job(name, self.inputs, _TABLE, _TILE, self.values, N_QUERIES)
 
     def aim(self, direction: Array) -> None:
         self.vectors[:] = direction / self.target.domain.norm(direction)
@@ -48,7 +52,7 @@ class _Lines:
 
 
 def _measure(run: Run, job: Job) -> LineFits:
-    return LineFits.of(run.fill(job).read().reshape(_SHAPE))
+    return LineFits.of(run.steps.fill(job).read().reshape(_SHAPE))
 
 
 def _check_gradient(values: LineFits, noise: float, slopes: LineFits) -> None:
@@ -85,11 +89,11 @@ def _along_gradient(run: Run, target: Target, noise: float) -> Array | None:
     gradient see all of it. The sizes are scaled back to those of one ridge on random lines."""
     dim, lines = target.domain.dim, _Lines(run, target)
     axes = axis_job("probe-axes", target, Frame(None, np.ones(dim)), np.zeros((1, dim)), True)
-    gradient = np.subtract(*run.fill(axes).read().reshape(2, dim))
+    gradient = np.subtract(*run.steps.fill(axes).read().reshape(2, dim))
     if not gradient.any():
         return None
     lines.aim(gradient / np.abs(gradient).max())
-    job = Job("probe-aimed", _TABLE, _TILE, lines.values, queries=N_QUERIES)
+    job = lines.job("probe-aimed")
     sizes = _measure(run, job).derivative_sizes(noise)
     seen = lines.spread / np.linalg.norm(lines.vectors[0]) / np.sqrt(dim)
     return None if sizes is None else sizes * seen ** np.arange(2, 5)
@@ -99,18 +103,18 @@ def probe_target(run: Run, target: Target) -> Probe:
     lines = _Lines(run, target)
 
     def compute() -> Probe:
-        fits = _measure(run, Job("probe", _TABLE, _TILE, lines.values, queries=N_QUERIES))
+        fits = _measure(run, lines.job("probe"))
         noise, gradient_noise = fits.noise(), None
         if (sizes := fits.derivative_sizes(noise)) is None:
             sizes = _along_gradient(run, target, noise)
         if sizes is None:
             raise Unidentifiable(_no_curvature(fits, noise))
         if target.gradient is not None:
-            job = Job("probe-gradient", _TABLE, _TILE, lines.slopes, gradient_queries=N_QUERIES)
+            job = Job("probe-gradient", lines.inputs, _TABLE, _TILE, lines.slopes, 0, N_QUERIES)
             try:
                 _check_gradient(fits, noise, slopes := _measure(run, job))
             except TargetError:
-                run.discard(job.name)  # so that a mended gradient can resume
+                run.steps.discard(job.name)  # so that a mended gradient can resume
                 raise
             gradient_noise = slopes.noise() / lines.spread
             identity.record(run, target, "gradient")
@@ -120,6 +124,6 @@ def probe_target(run: Run, target: Target) -> Probe:
 
     with run.stage("probe"):
         identity.record(run, target, "function")
-        probe = run.remember("probe", Probe, compute)
+        probe = run.steps.remember("probe", Probe, compute)
     identity.reconsider_pace(run, target.domain.dim)
     return probe

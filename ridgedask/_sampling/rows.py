@@ -4,7 +4,6 @@ Blocks depend on the table's shape alone and are added up in a fixed order, so t
 not depend on how the arrays are chunked, or on who reads them.
 """
 
-import functools
 import operator
 import uuid
 from collections.abc import Callable
@@ -12,25 +11,20 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import dask
+import dask.bag
 import numpy as np
 import zarr
-from dask.delayed import Delayed
 
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
-from ridgedask._methods.fit.sample_frame import SampleFrame
 from ridgedask._runtime import tasks
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.scheduler import Scheduler
 
 Sum = TypeVar("Sum")
-Summand = Callable[[Array, Array], Array]
 
-_BLOCK_ENTRIES = 2**20
-# Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
-_TILE_ROWS = 2048
-# The driver receives at most this many partial sums, however long the table.
-_PARTIAL_SUMS = 32
+# Of a block: enough to be worth a task.
+_BLOCK_ENTRIES, _FEWEST_ROWS = 2**20, 2048
 
 
 def as_array(name: str, values: Any) -> Any:
@@ -55,18 +49,6 @@ def as_array(name: str, values: Any) -> Any:
     return values
 
 
-def remainder_sums(frame: SampleFrame, kernel: Summand) -> Callable[[int, Array, Array], Array]:
-    """For `Rows.total`: Σ kernel(z, remainder of y), over short runs of rows."""
-
-    def block(_: int, x: Array, y: Array) -> Array:
-        z = frame.inputs(x)
-        remainder = frame.remainder(z, y)
-        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
-        return functools.reduce(operator.add, (kernel(z[rows], remainder[rows]) for rows in tiles))
-
-    return block
-
-
 def draw_rows(block: Array, start: int, n_rows: int, wanted: int, seed: int) -> Array:
     """This block's part of a random sample of ``wanted`` rows, or all, out of ``n_rows``."""
     wanted = min(wanted, n_rows)
@@ -74,9 +56,9 @@ def draw_rows(block: Array, start: int, n_rows: int, wanted: int, seed: int) -> 
     return block[random_stream(seed, "rows", start).choice(len(block), quota, replace=False)]
 
 
-def _apply(payload: Any, start: int, *blocks: Array) -> Any:
+def _apply(payload: Any, start: int, *blocks: Array) -> list[Any]:
     plain = (np.ma.filled(block.astype(float, copy=False), np.nan) for block in blocks)
-    return tasks.unwrap(payload)(start, *map(np.ascontiguousarray, plain))
+    return [tasks.call(payload, start, *map(np.ascontiguousarray, plain))]
 
 
 def _blocks(array: Any, starts: range) -> list[Any]:
@@ -90,20 +72,18 @@ def _blocks(array: Any, starts: range) -> list[Any]:
     return list(blocks.to_delayed().ravel())
 
 
-def partial_sums(
+def sum_over_blocks(
     scheduler: Scheduler, label: str, function: Callable[..., Any], *arrays: Any
-) -> list[Delayed]:
-    """Tasks whose results add up to Σ function(first row's index, *blocks of ``arrays``)."""
+) -> Any:
+    """Σ function(first row's index, *blocks of ``arrays``), by Dask's tree of sums."""
     n_rows, dim = arrays[0].shape
-    starts = range(0, n_rows, max(_TILE_ROWS, _BLOCK_ENTRIES // dim))
+    starts = range(0, n_rows, max(_FEWEST_ROWS, _BLOCK_ENTRIES // dim))
     shared, token = scheduler.share(function, label, len(starts)), uuid.uuid4().hex
-    apply, add = dask.delayed(_apply), dask.delayed(operator.add)
     parts = [
-        apply(shared, start, *blocks, dask_key_name=(f"{label}-{token}", start))
+        dask.delayed(_apply)(shared, start, *blocks, dask_key_name=(f"{label}-{token}", start))
         for start, *blocks in zip(starts, *(_blocks(a, starts) for a in arrays), strict=True)
     ]
-    size = -(-len(parts) // _PARTIAL_SUMS)
-    return [functools.reduce(add, parts[i : i + size]) for i in range(0, len(parts), size)]
+    return scheduler.compute([dask.bag.from_delayed(parts).fold(operator.add).to_delayed()])[0]
 
 
 @dataclass(frozen=True)
@@ -133,8 +113,4 @@ class Rows:
 
     def total(self, run: Run, function: Callable[[int, Array, Array], Sum]) -> Sum:
         """One pass: Σ function(first row's index, x, y) over the blocks, as Dask tasks."""
-        label = run.journal.stage_name.replace(" ", "_")
-        sums = partial_sums(run.scheduler, label, function, self.x, self.y)
-        run.journal.advance(total=len(sums))
-        results = run.scheduler.compute(sums, lambda _: run.journal.advance(done=1))
-        return functools.reduce(operator.add, results)
+        return sum_over_blocks(run.scheduler, run.journal.label, function, self.x, self.y)

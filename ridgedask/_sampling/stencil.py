@@ -4,6 +4,7 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.steps import LONGEST_STEP, Probe
 from ridgedask._targets.domain import Domain
@@ -44,4 +45,26 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
     batch = batch_size(target.domain.dim)
     height = tile_length(len(points), longest=batch // len(signs))
     tile = (height, tile_length(len(signs), len(points) // height, longest=batch))
-    return Job(name, (len(points), len(signs)), tile, kernel, queries=len(points) * len(signs))
+    inputs, shape = (points, frame.basis, frame.lengths), (len(points), len(signs))
+    return Job(name, inputs, shape, tile, kernel, queries=len(points) * len(signs))
+
+
+def points_job(name: str, target: Target, points: Array) -> Job:
+    """A row for each point: f there."""
+    tile = (tile_length(len(points), longest=batch_size(points.shape[1])), 1)
+
+    def kernel(rows: slice, _: slice) -> Array:
+        return target.values(points[rows, None])
+
+    return Job(name, (points,), (len(points), 1), tile, kernel, len(points))
+
+
+def gradients_job(name: str, target: Target, points: Array, height: int | None = None) -> Job:
+    """A row for each point: the oracle's gradient there."""
+    n, dim = points.shape
+    tile = (height or tile_length(n, longest=batch_size(dim)), dim)
+    return Job(name, (points,), (n, dim), tile, lambda i, _: target.gradients(points[i]), 0, n)
+
+
+def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
+    return run.steps.fill(points_job(name, target, points)).read()[:, 0]

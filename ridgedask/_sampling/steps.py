@@ -62,7 +62,7 @@ class Probe:
 
     @property
     def jitter(self) -> float:
-        """The domain norm of a random step that draws f's noise afresh, yet is too short to bend f."""
+        """The size of a random step that draws f's noise afresh, yet is too short to bend f."""
         return self._balance(self.noise, self.second, 2) / (4 * self.spread)
 
     def gradient_step(self, central: bool) -> Step:

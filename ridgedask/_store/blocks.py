@@ -16,7 +16,7 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 
-from ridgedask._errors import DamagedChunkError, StoreError
+from ridgedask._errors import DamagedChunkError, RidgeDaskError, StoreError
 from ridgedask._linalg import Array
 
 Index = tuple[int, ...]
@@ -114,6 +114,19 @@ class Blocks:
             slice(i * size, min((i + 1) * size, n))
             for i, size, n in zip(index, self.chunks, self.shape, strict=True)
         )
+
+    def bands(self) -> list[slice]:
+        """The rows of each row of chunks."""
+        return [self.region(index)[0] for index in self.indices() if not any(index[1:])]
+
+    def __setitem__(self, region: tuple[slice, ...], values: Array) -> None:
+        """For `da.store`."""
+        if not np.isfinite(values).all():
+            raise RidgeDaskError(
+                f"A block of {self.path.name} overflowed {self.dtype}. Scale f so that its values "
+                "are nearer to 1."
+            )
+        self.write(tuple(r.start // n for r, n in zip(region, self.chunks, strict=True)), values)
 
     def write(self, index: Index, values: Array) -> None:
         array = self._array

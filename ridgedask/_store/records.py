@@ -44,16 +44,15 @@ def _write_whole(path: Path, values: Array, attributes: Fields | None = None) ->
         blocks.write(index, values)
 
 
-def write_memo(path: Path, fields: Fields) -> None:
+def write_memo(path: Path, fields: Fields, inputs: str) -> None:
     arrays, rest = _split(fields)
     shapes = [[name, values.shape] for name, values in arrays.items()]
     flat = np.concatenate([[], *(values.ravel() for values in arrays.values())])
-    _write_whole(path, flat, {"shapes": shapes, "fields": rest})
+    _write_whole(path, flat, {"shapes": shapes, "fields": rest, "inputs": inputs})
 
 
-def read_memo(path: Path) -> Fields:
-    """Raises DamagedChunkError unless the memo is there and whole."""
-    blocks = Blocks.open(path)
+def read_memo(blocks: Blocks) -> Fields:
+    """Raises DamagedChunkError unless the memo is whole."""
     fields, flat = dict(blocks.attributes["fields"]), blocks.read()
     for name, shape in blocks.attributes["shapes"]:
         values, flat = np.split(flat, [math.prod(shape)])

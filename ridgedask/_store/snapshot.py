@@ -5,6 +5,7 @@ import socket
 import time
 from dataclasses import dataclass
 
+from ridgedask._store.outcome import outcome_folder
 from ridgedask._store.records import Fields, read_record
 from ridgedask._store.store import Store
 
@@ -41,7 +42,7 @@ class Snapshot:
         store = Store.at(path)
         header = store.header()
         records = {
-            name: (known or {}).get(name) or read_record(store.path / "outcome" / name)
+            name: (known or {}).get(name) or read_record(outcome_folder(store) / name)
             for name in OUTCOMES
         }
         outcome = {name: fields for name, fields in records.items() if fields is not None}

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import zarr
 from filelock import FileLock, Timeout
@@ -16,7 +15,7 @@ from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, Us
 from ridgedask._store.blocks import writing
 from ridgedask._store.records import Fields, read_attributes
 
-FORMAT = 1
+FORMAT = 2
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
 _GROUPS = ("samples", "work", "outcome")
 # `status` holds the lock for an instant to see whether it is free.
@@ -49,10 +48,10 @@ class Store:
                 f"{self.path} is not a ridgedask store, and was left untouched. A new store "
                 "needs a new or empty folder."
             )
-        if header["ridgedask_format"] != FORMAT:
+        if header["ridgedask_format"] not in range(1, FORMAT + 1):
             raise StoreError(
                 f"{self.path} has store format {header['ridgedask_format']}, and this release "
-                f"reads format {FORMAT}. Upgrade ridgedask."
+                f"reads formats up to {FORMAT}. Upgrade ridgedask."
             )
         return header
 
@@ -132,18 +131,25 @@ class Store:
             )
 
     def _bind(self, settings: Fields) -> None:
-        header: dict[str, Any]
         if self._is_blank():
-            header = {
-                "ridgedask_format": FORMAT,
-                "versions": {name: version(name) for name in _PACKAGES},
-            }
+            header: Fields = {"ridgedask_format": FORMAT, "settings": settings}
+            self._put(header | {"versions": {name: version(name) for name in _PACKAGES}})
         else:
             self._check(settings)  # again, now that nobody else can write
             header = self.header()
+            if any(settings.get(name) != value for name, value in header["settings"].items()):
+                self._put(header | {"settings": settings})
+
+    def _put(self, header: Fields) -> None:
         with writing(self.path):
-            if header.get("settings") != settings:
-                header["settings"] = settings
-                zarr.open_group(self.path, mode="a", attributes=dict(header)).attrs.put(header)
+            zarr.open_group(self.path, mode="a", attributes=dict(header)).attrs.put(header)
+
+    def upgrade(self) -> None:
+        """Before the first write. Format 2 only adds to format 1, but an earlier release would
+        take its stale steps for current."""
+        if (header := self.header())["ridgedask_format"] != FORMAT:
+            self._put(header | {"ridgedask_format": FORMAT})
+        with writing(self.path):
             for name in _GROUPS:
-                zarr.open_group(self.path / name, mode="a")
+                if name != "outcome" or not (self.path / "work" / name).exists():
+                    zarr.open_group(self.path / name, mode="a")

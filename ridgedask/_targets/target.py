@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask._errors import RidgeDaskError, TargetError
+from ridgedask._errors import RidgeDaskError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array
 from ridgedask._targets.domain import Domain
 
@@ -74,7 +74,7 @@ class Target:
         except RidgeDaskError:
             raise
         except (Exception, SystemExit) as error:
-            raise TargetError(
+            raise TargetRaisedError(
                 f"{name} raised {type(error).__name__}: {error}\n{self._blame(function, z)}"
             ) from error
 

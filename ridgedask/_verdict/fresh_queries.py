@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._linalg import Array
-from ridgedask._linalg.directions import are_independent, dual_basis
+from ridgedask._linalg import Array, rms
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._runtime.job import Job, tile_length
-from ridgedask._runtime.run import Run, digest
-from ridgedask._sampling.noise import rms
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target, batch_size
+from ridgedask._verdict.isolation import Isolation
 
 N_UNIFORM, _N_OUTSIDE, _N_NOISE = 160, 64, 32
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
@@ -56,14 +57,6 @@ def cost(m: int, probe: Probe) -> int:
     return N_UNIFORM + 5 * _N_OUTSIDE + noise + _n_outer(m) + _n_tests(m) * (4 * m + 1)
 
 
-def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
-    tile = (tile_length(len(points), longest=batch_size(points.shape[1])), 1)
-    job = Job(
-        name, (len(points), 1), tile, lambda i, _: target.values(points[i, None]), len(points)
-    )
-    return run.fill(job).read()[:, 0]
-
-
 def noise_far_out(run: Run, target: Target, probe: Probe) -> float:
     """The probe's lines pass near the centre, and rounding errors grow with the inputs."""
     if not _is_noisy(probe):
@@ -95,7 +88,9 @@ def bend_outside(run: Run, target: Target, directions: Array, noise: float) -> f
     return float(rms(long) / max(rms(short), noise * 6**0.5))
 
 
-def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> Evidence:
+def gather_evidence(
+    run: Run, target: Target, probe: Probe, model: RidgeSum, isolation: Isolation
+) -> Evidence:
     domain, directions = target.domain, model.directions
     (m, dim), n = directions.shape, _n_tests(len(directions))
     rng, tag = run.rng("verdict"), digest(directions)
@@ -106,9 +101,7 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
     outer = shares * outward + (1 - shares) * domain.sample(rng, n_outer)
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
 
-    # A step along a dual vector moves no other ridge, so the model's mixed difference is zero.
-    wide = not are_independent(directions)
-    axes = directions if wide else dual_basis(directions)
+    axes = isolation.axes(directions)
     span = np.linalg.qr(directions.T)[0].T if m < dim else None
     shrink = probe.shrink(rng, n, domain.gain(span))
     bases = _BASE * shrink * domain.sample(rng, n, span)
@@ -137,12 +130,14 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
     values = values_at(run, f"verdict-points-{tag}", target, np.vstack([bases, points]))
     height = tile_length(m, longest=batch_size(dim) // (4 * n))
     tile = (height, 4 * tile_length(n, m // height))
-    table = run.fill(Job(f"verdict-{tag}", (m, 4 * n), tile, kernel, 4 * m * n)).read()
+    inputs = (bases, along, crossings, _ACROSS)
+    table = run.steps.fill(
+        Job(f"verdict-{tag}", inputs, (m, 4 * n), tile, kernel, 4 * m * n)
+    ).read()
     both, ahead, aside, behind = np.moveaxis(table.reshape(m, n, 4), 2, 0)
     mixed, second = both - ahead - aside + values[:n], ahead - 2 * values[:n] + behind
     height = max(1, 2**20 // (n * dim))
     groups = [slice(i, i + height) for i in range(0, m, height)]
-    if wide:
-        mixed -= np.vstack(run.map(modelled, groups)) + model.predict(bases)
+    mixed -= isolation.expected(lambda: np.vstack(run.map(modelled, groups)) + model.predict(bases))
     lengths = np.vstack([np.linalg.norm(across(group, slice(None)), axis=-1) for group in groups])
     return Evidence(points, values[n:], mixed, second, directions @ bases.T, along, lengths)

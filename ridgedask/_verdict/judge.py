@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._profiles.dual_steps import TOLERANCE, Profiles
 from ridgedask._refinement.newton import Refinement
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.noise import rms
+from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 from ridgedask._verdict import fresh_queries
 from ridgedask._verdict.fresh_queries import LEAST_NOISE, N_UNIFORM, Evidence
+from ridgedask._verdict.isolation import Isolation
 
 # No direction of a verified model is estimated to be further off than this.
 LARGEST_ERROR = 0.03
@@ -46,23 +47,16 @@ def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
     return changes * np.minimum(1, 2 * measured / claimed)[:, None]
 
 
-def _direction_errors(evidence: Evidence, changes: Array, dim: int, noise: float) -> Array:
-    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge.
-
-    An error along âⱼ can hide behind one of âⱼ along âᵢ as far as both profiles are quadratic: two
-    quadratic ridges can be turned without changing f. So against ridge j, only the rest counts.
-    """
-    m, scale = len(changes), float(rms(changes)) or 1.0
+def _direction_errors(
+    evidence: Evidence, changes: Array, isolation: Isolation, noise: float
+) -> Array:
+    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge."""
+    scale = float(rms(changes)) or 1.0
     changes, steps = changes / scale, evidence.along
     curvature = np.sum(changes * steps, axis=1) / np.sum(steps**2, axis=1)
     total = np.mean(changes**2, axis=1) + 1e-100
     beyond = np.mean((changes - curvature[:, None] * steps) ** 2, axis=1) + 1e-100
-    if m > dim:  # there the Hessian rank has ruled quadratic pairs out
-        softness = (dim - 1) / total
-    else:
-        pairs = 1 / (beyond[:, None] + np.outer(total - beyond, beyond / total).clip(0))
-        np.fill_diagonal(pairs, 0)
-        softness = pairs.sum(axis=1) + (dim - m) / total
+    softness = isolation.softness(total, beyond, evidence.points.shape[1])
     left = np.maximum(rms(evidence.mixed, axis=1), 2 * noise) / scale
     return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
 
@@ -98,19 +92,12 @@ def _expected(
     return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
 
 
-def _not_pinned_down(errors: Array, noise: float, nonlinear: float, wide: bool) -> str:
+def _not_pinned_down(errors: Array, noise: float, nonlinear: float, cause: str) -> str:
     if noise >= _NOISELESS * nonlinear:
         cause = (
             f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
             "this close to quadratic. A larger domain would help"
         )
-    elif wide:
-        cause = (
-            "their ridges are too weak to be checked beside the misfit of all the other profiles. "
-            "They may still be right"
-        )
-    else:
-        cause = "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
     return (
         f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} directions are not pinned down "
         f"(estimated error up to {errors.max():.1e}): {cause}."
@@ -124,17 +111,18 @@ def judge(
     profiles: Profiles,
     refined: Refinement,
     doubts: Sequence[str],
+    isolation: Isolation,
 ) -> Verdict:
     """Any of the earlier stages' ``doubts`` rules out a verified result."""
     model, (m, dim) = profiles.model, profiles.model.directions.shape
     with run.stage("verdict"):
         probe = replace(probe, noise=fresh_queries.noise_far_out(run, target, probe))
-        evidence = fresh_queries.gather_evidence(run, target, probe, model)
+        evidence = fresh_queries.gather_evidence(run, target, probe, model, isolation)
         predicted = model.predict(evidence.points)
         inner, outer = np.split(evidence.observed - predicted, [N_UNIFORM])
         misfit = float(rms(inner))
         changes = _slope_changes(model, evidence, probe.noise)
-        errors = _direction_errors(evidence, changes, dim, probe.noise)
+        errors = _direction_errors(evidence, changes, isolation, probe.noise)
         nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
         # A weak ridge near the span of the others can hide in such turns, and leave no misfit.
         hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
@@ -167,7 +155,7 @@ def judge(
             f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
         )
     if errors.max() > LARGEST_ERROR:
-        causes.append(_not_pinned_down(errors, probe.noise, nonlinear, m > dim))
+        causes.append(_not_pinned_down(errors, probe.noise, nonlinear, isolation.excuse))
     passed = (
         f"Fresh queries agree with the model to {misfit / (nonlinear or 1):.1e} of f's nonlinear "
         f"part, and no direction is estimated to be off by more than {errors.max():.1e}."
@@ -188,9 +176,9 @@ def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Ve
     """The verdict on an affine model, which is all there is when no direction was found."""
     points = target.domain.sample(run.rng("verdict"), N_UNIFORM)
     with run.stage("verdict"):
-        observed = fresh_queries.values_at(run, "verdict-points", target, points)
+        observed = values_at(run, "verdict-points", target, points)
     predicted = model.predict(points)
     misfit = float(rms(observed - predicted))
-    probe = run.recall("probe", Probe)
+    probe = run.steps.recall("probe", Probe)
     noise = probe.noise if probe else 0.0
     return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)

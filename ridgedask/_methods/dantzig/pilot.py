@@ -14,7 +14,8 @@ import numpy as np
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job, tile_length
-from ridgedask._runtime.run import Run, digest
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
 from ridgedask._targets.target import Target
 
 N_POINTS = 6  # m_X
@@ -42,12 +43,13 @@ def run_pilot(run: Run, target: Target, step: float, noise: float) -> Pilot:
     candidates = (1 - domain.norm(forward[0])) * domain.sample(rng, _N_CANDIDATES)
     job = Job(
         f"dantzig-pilot-{digest(candidates, steps)}",
+        inputs=(candidates, steps),
         shape=(_N_CANDIDATES, len(steps)),
         tile=(1, tile_length(len(steps), _N_CANDIDATES)),
         kernel=partial(_values, target, candidates, steps),
         queries=PILOT_QUERIES,
     )
-    values = run.fill(job).read()
+    values = run.steps.fill(job).read()
     ahead, behind = np.hsplit((values[:, :-1] - values[:, -1:]) / step, 2)
     slopes, errors = (ahead - behind) / 2, (ahead + behind) / 2
     # Rounded output may stand still over a step, and hide its noise from the differences.

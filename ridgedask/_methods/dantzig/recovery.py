@@ -13,10 +13,14 @@ import numpy as np
 from ridgedask._errors import Unidentifiable, UsageError
 from ridgedask._linalg import Array
 from ridgedask._methods.dantzig.bernoulli import Bernoulli, unpack_signs
-from ridgedask._methods.dantzig.pilot import N_POINTS, Pilot, run_pilot
+from ridgedask._methods.dantzig.pilot import N_POINTS, PILOT_QUERIES, Pilot, run_pilot
 from ridgedask._methods.dantzig.selector import ISOMETRY, dantzig_selector, lemma_1_threshold
+from ridgedask._methods.forecast import Outlook, Work
+from ridgedask._methods.method import Candidates, State
+from ridgedask._refinement.newton import Refinement
 from ridgedask._runtime.job import Job, tile_length
-from ridgedask._runtime.run import Run, digest, random_stream
+from ridgedask._runtime.run import Run, random_stream
+from ridgedask._runtime.steps import digest
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
 from ridgedask._targets.target import Target, batch_size
@@ -39,7 +43,7 @@ class Recovery:
     steps: int
 
 
-def check_dantzig(settings: Settings) -> None:
+def check(settings: Settings) -> None:
     if settings.n_ridges not in (None, 1):
         raise UsageError(
             f"The dantzig method finds one ridge, but n_ridges is {settings.n_ridges}. Use the "
@@ -79,13 +83,14 @@ def _measure(run: Run, target: Target, points: Array, step: float) -> tuple[Bern
     n = measurement_count(dim)
     job = Job(
         f"dantzig-{digest(points, np.array(step), _packed_signs(run.seed, range(1, 2), dim))}",
+        inputs=(points, step),
         shape=(n + 1, N_POINTS),
         tile=(tile_length(n + 1, longest=batch_size(dim) // N_POINTS), N_POINTS),
         kernel=partial(_values, target, run.seed, points, step),
         queries=(n + 1) * N_POINTS,
         flops=20.0 * n * points.size,
     )
-    values = run.fill(job).read()
+    values = run.steps.fill(job).read()
     phi = Bernoulli.from_packed(_packed_signs(run.seed, range(1, n + 1), dim), points.size)
     return phi, np.sum(values[1:] - values[0], axis=1) / (step * math.sqrt(n))
 
@@ -136,18 +141,30 @@ def _recover(phi: Bernoulli, y: Array, dim: int, threshold: float) -> Recovery:
     return Recovery(direction, selection.converged, selection.steps)
 
 
-def dantzig_direction(run: Run, target: Target, settings: Settings, probe: Probe) -> Array:
-    """(1, d): the unit direction of f's one ridge, in scaled coordinates. It opens its stages."""
-    check_dantzig(settings)
-    dim, curvature = settings.dim, settings.curvature_bound
+def find(run: Run, state: State) -> None:
+    target, probe = state.target, state.probe
+    dim, curvature = state.settings.dim, state.settings.curvature_bound
     if curvature is not None:
         curvature *= float(target.domain.scale.max()) ** 2
     step = _step(target, probe, curvature)
     with run.stage("measurements"):
         # Φ is held by rows and by columns, and a third time while it is turned.
-        run.require_memory(driver=3 * measurement_count(dim) * N_POINTS * dim // 8)
+        run.limits.require_memory(driver=3 * measurement_count(dim) * N_POINTS * dim // 8)
         pilot = run_pilot(run, target, step, probe.noise)
         threshold = _threshold(pilot, step, probe.noise, curvature)
         phi, y = _measure(run, target, pilot.points, step)
     with run.stage("selector"):
-        return run.remember("dantzig", Recovery, lambda: _recover(phi, y, dim, threshold)).direction
+        recovery = run.steps.remember(
+            "dantzig", Recovery, lambda: _recover(phi, y, dim, threshold), y, threshold
+        )
+    state.found = Candidates(recovery.direction, 0.0)
+    state.refined = Refinement(recovery.direction, None)
+
+
+def forecast(outlook: Outlook) -> dict[str, Work]:
+    dim = outlook.settings.dim
+    return {
+        "measurements": Work(PILOT_QUERIES + N_POINTS * (measurement_count(dim) + 1)),
+        # The solver's steps, times its table look-ups for each d².
+        "selector": Work(driver_entries=150 * 9 * dim * dim),
+    }

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import dask.array as da
 import numpy as np
 
-from ridgedask._decomposition.pca import decompose, principal_space
+from ridgedask._decomposition.pca import principal_components, principal_space
 from ridgedask._decomposition.search import find_directions
-from ridgedask._decomposition.whitening import whiten
+from ridgedask._decomposition.strategy import Starts
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array, packing
 from ridgedask._linalg.rank import Spectrum, gap_at
 from ridgedask._methods.fit.densities import Density, Supplied, UniformBall, UniformBox
 from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_density
-from ridgedask._methods.fit.sample_frame import SampleFrame
+from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
 from ridgedask._methods.fit.survey import Survey
 from ridgedask._methods.fit.weak_derivatives import (
     averages,
@@ -26,9 +27,11 @@ from ridgedask._methods.fit.weak_derivatives import (
     gradient_sums,
     hessian_sums,
 )
-from ridgedask._runtime.job import Job
-from ridgedask._runtime.run import Run, digest
-from ridgedask._sampling.rows import Rows, Summand, remainder_sums
+from ridgedask._methods.width import width_of
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.rows import Rows
+from ridgedask._store.matrices import Matrices
 
 LogDensity = Callable[[Array], Array]
 
@@ -91,10 +94,12 @@ def choose_density(run: Run, survey: Survey, choice: str | LogDensity) -> Densit
 
 
 def _weak_means(
-    run: Run, name: str, rows: Rows, frame: SampleFrame, kernel: Summand
+    run: Run, name: str, rows: Rows, frame: SampleFrame, kernel: Callable[..., Array], shifts: Array
 ) -> tuple[Array, Array]:
-    sums = run.remember(name, _Sums, lambda: _Sums(rows.total(run, remainder_sums(frame, kernel))))
-    return averages(sums.values)
+    def compute() -> _Sums:
+        return _Sums(rows.total(run, remainder_sums(frame, partial(kernel, shifts))))
+
+    return averages(run.steps.remember(name, _Sums, compute, shifts).values)
 
 
 def _shifts(run: Run, name: str, k: int) -> Array:
@@ -105,12 +110,17 @@ def _shifts(run: Run, name: str, k: int) -> Array:
 def weak_gradients(run: Run, rows: Rows, survey: Survey, density: Density) -> WeakGradients:
     """Algorithm 2.1 on (2.11). The gradients are centred, which removes any linear term of f."""
     with run.stage("gradients"):
-        kernel = partial(gradient_sums, density, _shifts(run, "gradients", survey.z.shape[1]))
-        means, errors = _weak_means(run, "weak-gradients", rows, survey.frame, kernel)
+        kernel, shifts = (
+            partial(gradient_sums, density),
+            _shifts(run, "gradients", survey.z.shape[1]),
+        )
+        means, errors = _weak_means(run, "weak-gradients", rows, survey.frame, kernel, shifts)
         _, values, basis = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
         floor = float(np.linalg.norm(errors - errors.mean(axis=0), 2))
         rank = int(np.sum(values > _SLACK * floor))
-        run.publish("gradient_spectrum", vars(Spectrum(values, rank, floor, gap_at(values, rank))))
+        run.outcome.publish(
+            "gradient_spectrum", vars(Spectrum(values, rank, floor, gap_at(values, rank)))
+        )
         return WeakGradients(basis, rank)
 
 
@@ -124,18 +134,17 @@ def plain_directions(
         return basis
     name = f"weak-hessians{m}-{digest(basis)}"
     with run.stage("hessians"):
-        kernel = partial(hessian_sums, density, basis, _shifts(run, "hessians", k))
-        means, errors = _weak_means(run, name, rows, survey.frame, kernel)
+        kernel, shifts = partial(hessian_sums, density, basis), _shifts(run, "hessians", k)
+        means, errors = _weak_means(run, name, rows, survey.frame, kernel, shifts)
         samples = packing.pack(means.reshape(-1, k, k))
-        job = Job(name, samples.shape, samples.shape, lambda *region: samples[region])
-        parts = [run.fill(job, chunks=samples.shape)]
-    pca = decompose(run, name, parts)
+        y = Matrices(k, (run.steps.store(name, da.from_array(samples, -1), samples),))
+    pca = principal_components(run, name, y)
     rank = min(m, k * (k + 1) // 2, int(np.sum(pca.values > 0)))
     if not rank:  # no row lies inside the window, as when all inputs are at the box's corners
         return basis[:0]
     floor = float(np.linalg.norm(errors, 2))
     spectrum = Spectrum(pca.values, rank, floor, gap_at(pca.values, rank))
-    run.publish("hessian_spectrum", vars(spectrum))
+    run.outcome.publish("hessian_spectrum", vars(spectrum))
     error = max(floor / pca.values[rank - 1], spectrum.error)
-    space = principal_space(run, name, parts, k, pca, rank, error)
-    return find_directions(run, name, space, whiten(run, name, space)).directions @ basis
+    space = principal_space(run, name, y, pca, rank, error)
+    return find_directions(run, width_of(rank, k).strategy(run, space, Starts()), Starts()) @ basis

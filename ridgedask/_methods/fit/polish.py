@@ -7,12 +7,13 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._methods.fit.penalised_splines import SplineModel, smooth
-from ridgedask._methods.fit.sample_frame import SampleFrame
+from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
 from ridgedask._methods.fit.survey import Survey
 from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix
 from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._runtime.run import Run, digest
-from ridgedask._sampling.rows import Rows, remainder_sums
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.rows import Rows
 
 _MAX_PASSES = 6
 # A step this short, in radians, leaves an error of about its square: no further pass checks it.
@@ -32,7 +33,9 @@ def _linearise(run: Run, rows: Rows, frame: SampleFrame, model: SplineModel) -> 
         return _Normal(rows.total(run, remainder_sums(frame, partial(normal_matrix, model))))
 
     name = f"normal-{digest(model.directions, model.coefficients)}"
-    return Linearisation.at(model, run.remember(name, _Normal, compute).matrix)
+    return Linearisation.at(
+        model, run.steps.remember(name, _Normal, compute, model.directions).matrix
+    )
 
 
 def polish(run: Run, rows: Rows, survey: Survey, directions: Array, turn: bool) -> SplineModel:

@@ -15,7 +15,8 @@ from ridgedask._methods.fit.pursuit import best_of, grow, prune
 from ridgedask._methods.fit.survey import N_FOLDS, Survey
 from ridgedask._methods.fit.variable_projection import score
 from ridgedask._runtime.job import Job
-from ridgedask._runtime.run import Run, digest, random_stream
+from ridgedask._runtime.run import Run, random_stream
+from ridgedask._runtime.steps import digest
 
 # Splines follow a smooth profile to about 1e-4 of its size. A misfit below this share of y's
 # nonlinear part may be their own error, which further ridges would only patch.
@@ -112,8 +113,12 @@ def _extend(run: Run, survey: Survey, trials: list[Trial], plain: Array) -> None
         survey.z, survey.remainder, survey.folds, before, plain, survey.frame.slope, run.seed
     )
     tile = (1, (2 * m - 1) * k)
-    job = Job(f"folds{m}-{digest(before, plain)}", (N_FOLDS, tile[1]), tile, kernel)
-    grown, revised = np.split(run.fill(job, chunks=tile).read().reshape(N_FOLDS, -1, k), [m], 1)
+    job = Job(
+        f"folds{m}-{digest(before, plain)}", (survey.folds,), (N_FOLDS, tile[1]), tile, kernel
+    )
+    grown, revised = np.split(
+        run.steps.fill(job, chunks=tile).read().reshape(N_FOLDS, -1, k), [m], 1
+    )
     if not np.array_equal(revised, before):
         trials[-1] = Trial.of(survey, revised)
     trials.append(Trial.of(survey, grown))
@@ -161,4 +166,6 @@ def pool(run: Run, survey: Survey, trial: Trial) -> Array:
         return _Pooled(best_of(survey.z, survey.remainder, list(trial.directions)))
 
     with run.stage("ridge count"):
-        return run.remember(f"pooled-{digest(trial.directions)}", _Pooled, compute).directions
+        return run.steps.remember(
+            f"pooled-{digest(trial.directions)}", _Pooled, compute, survey.z
+        ).directions

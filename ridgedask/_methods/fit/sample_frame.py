@@ -1,5 +1,6 @@
 """The coordinates in which samples are fitted: white inputs z, and y less its linear fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +14,8 @@ _ROUNDING = 8 * np.finfo(float).eps
 _COLLINEAR = 1e-12
 # A linear fit from moments is good to about this share of the terms that it adds up.
 _LINEAR = 1e-14
+# Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
+_TILE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -98,3 +101,17 @@ class SampleFrame:
         weights = self.whitening @ self.slope / self.scale
         terms = np.abs(y).max() + np.abs(x).max(axis=0) @ np.abs(weights)
         return replace(self, unit=size if size > _LINEAR * terms else 0.0)
+
+
+def remainder_sums(
+    frame: SampleFrame, kernel: Callable[[Array, Array], Array]
+) -> Callable[[int, Array, Array], Array]:
+    """For `Rows.total`: Σ kernel(z, remainder of y), over short runs of rows."""
+
+    def block(_: int, x: Array, y: Array) -> Array:
+        z = frame.inputs(x)
+        remainder = frame.remainder(z, y)
+        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
+        return np.asarray(sum(kernel(z[rows], remainder[rows]) for rows in tiles))
+
+    return block

@@ -1,20 +1,20 @@
-"""The pencil method: for m ≤ d, a handful of Hessians determine the directions."""
+"""Take Hessians until their joint diagonalisation separates the directions."""
 
 import numpy as np
 
-from ridgedask._decomposition.whitening import bootstrap
-from ridgedask._errors import Unidentifiable
-from ridgedask._methods.candidates import Candidates, check_count
+from ridgedask._errors import Unidentifiable, UsageError
+from ridgedask._methods.forecast import JOINT, Outlook, Work
+from ridgedask._methods.method import Candidates, State, check_count
 from ridgedask._methods.pencil.solve import Pencil, solve_pencil
-from ridgedask._methods.sizes import MOST_HESSIANS, PENCIL_HESSIANS, ROUGH_HESSIANS, pencil_memory
+from ridgedask._methods.stages import hessians_work, least_memory
+from ridgedask._methods.width import check_width
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.gradients import ActiveSubspace
 from ridgedask._sampling.hessians import Hessians
-from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
-from ridgedask._targets.target import Target
 
+# Hessians: the first forward ones, the first central ones, and the most.
+PENCIL_HESSIANS, ROUGH_HESSIANS, MOST_HESSIANS = 5, 8, 32
 # From an error below this, refinement converges.
 _SEPARATED = 0.02
 _ATTEMPTS = 4
@@ -24,19 +24,36 @@ _UNEXPLAINED = 100.0
 _CONSTANT = 3.0
 
 
+def check(settings: Settings) -> None:
+    check_width(settings)
+    if (given := settings.n_ridges) is not None and given > settings.dim:
+        raise UsageError(
+            f'method="pencil" needs n_ridges ≤ dim, not {given} > {settings.dim}. Use '
+            'method="subspace".'
+        )
+
+
+def _memory(k: int, dim: int, n: int) -> tuple[int, int]:
+    """Bytes for a task and for the driver with n Hessians, beside Python's own and f's."""
+    task, driver = least_memory(dim)
+    return task + 16 * k * dim + min(2**26, 8 * 64 * k * dim), driver + 8 * k * k * (4 * n + 16)
+
+
+def forecast(outlook: Outlook) -> dict[str, Work]:
+    n = ROUGH_HESSIANS if outlook.rough else PENCIL_HESSIANS
+    task, driver = _memory(outlook.k, outlook.settings.dim, MOST_HESSIANS)
+    solving = Work(driver_flops=JOINT * outlook.k**3, task_memory=task, driver_memory=driver)
+    return {"hessians": hessians_work(outlook, n, outlook.rough), "pencil": solving}
+
+
 def _sample_until_separated(
-    run: Run,
-    target: Target,
-    settings: Settings,
-    probe: Probe,
-    hessians: Hessians,
-    most: int,
-    pencil: Pencil | None,
+    run: Run, state: State, hessians: Hessians, most: int, pencil: Pencil | None
 ) -> tuple[Hessians, Pencil]:
+    target, settings, probe = state.target, state.settings, state.probe
     count = ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
     while True:
         with run.stage("hessians"):
-            run.require_memory(*pencil_memory(hessians.frame.size, target.domain.dim, count))
+            run.limits.require_memory(*_memory(hessians.frame.size, target.domain.dim, count))
         hessians = hessians.extended(run, target, probe, count, settings.storage)
         pencil, count = solve_pencil(run, hessians, pencil), 2 * count
         if pencil.variation < _CONSTANT and hessians.central:
@@ -48,28 +65,25 @@ def _sample_until_separated(
             return hessians, pencil
 
 
-def pencil_directions(
-    run: Run, target: Target, settings: Settings, probe: Probe, active: ActiveSubspace
-) -> Candidates:
+def find(run: Run, state: State) -> Candidates:
     """If a few Hessians do not separate the directions, take more; then central differences; then
     steps in a frame that whitens the directions so far (FVD Algorithm 8.1)."""
+    target, settings, probe, active = state.target, state.settings, state.probe, state.active
     k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
     central, most = probe.within(k, target.domain.dim).rough, 2 * ROUGH_HESSIANS
     tried: list[Pencil] = []
     pencil: Pencil | None = None
     for attempt in range(_ATTEMPTS):
-        hessians = Hessians.none_yet(f"hessians{attempt}", target, probe, shape, central)
-        if tried and not run.can_afford(2 * hessians.queries_left(run, target, most)):
+        hessians = Hessians.none_yet(run, f"hessians{attempt}", target, probe, shape, central)
+        if tried and not run.limits.can_afford(2 * hessians.queries_left(run, target, most)):
             break
-        hessians, pencil = _sample_until_separated(
-            run, target, settings, probe, hessians, most, pencil
-        )
+        hessians, pencil = _sample_until_separated(run, state, hessians, most, pencil)
         tried.append(pencil)
         fits = pencil.excess <= _UNEXPLAINED
         if (fits and pencil.error <= _SEPARATED) or (central and not fits):
             break
         if central:
-            whitened = bootstrap(run, hessians, shape, pencil.metric)
+            whitened = hessians.whitened(run, shape, pencil.metric)
             if whitened is None and most == MOST_HESSIANS:
                 break
             shape, most = whitened or shape, MOST_HESSIANS

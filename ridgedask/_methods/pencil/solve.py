@@ -4,19 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, packing, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.joint_diagonalisation import diagonalise, pencil_start, reweighted
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.hessians import Hessians
-from ridgedask._sampling.noise import rms
 
 # Starts cost no queries, so there are a few, until the misfit is near the stencil's error.
 _STARTS, _PLAUSIBLE = 4, 5.0
-
-
-def driver_memory(k: int, n_hessians: int) -> int:
-    return 8 * k * k * (4 * n_hessians + 16)
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,8 @@ def solve_pencil(run: Run, hessians: Hessians, earlier: Pencil | None) -> Pencil
     """An ``earlier`` solution, from fewer or other Hessians, is one of the starts."""
 
     def compute() -> Pencil:
-        matrices, rng, tries = hessians.matrices(), run.rng(hessians.label), []
+        matrices = packing.unpack(hessians.y.read(), hessians.frame.size)
+        rng, tries = run.rng(hessians.label), []
         size = np.abs(matrices).max() or 1.0
         matrices /= size
         if earlier is not None:
@@ -58,4 +54,4 @@ def solve_pencil(run: Run, hessians: Hessians, earlier: Pencil | None) -> Pencil
         return Pencil(directions, errors, scaled.T @ scaled, excess, variation, best.converged)
 
     with run.stage("pencil"):
-        return run.remember(f"{hessians.label}-pencil", Pencil, compute)
+        return run.steps.remember(f"{hessians.label}-pencil", Pencil, compute, hessians.y.tag)

@@ -1,27 +1,33 @@
-"""The method of Fornasier, Vybíral and Daubechies: Hessians, PCA, whitening, rank-1 searches."""
+"""The directions from the span of the whole Hessians, as in FVD §4, §6 and §8."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from ridgedask._decomposition.definite import Definite
-from ridgedask._decomposition.pca import Decomposition, decompose, principal_space
-from ridgedask._decomposition.search import find_directions
-from ridgedask._decomposition.whitening import bootstrap, whiten
+from ridgedask._decomposition.pca import (
+    Components,
+    block_bytes,
+    principal_components,
+    principal_space,
+)
+from ridgedask._decomposition.search import LARGEST_BATCH, batch_length, find_directions
+from ridgedask._decomposition.space import MATRIX_BYTES
+from ridgedask._decomposition.strategy import Starts, Strategy
+from ridgedask._decomposition.whitening import Whitened
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import packing
 from ridgedask._linalg.rank import SPARE, Spectrum, gap_at, read_rank
-from ridgedask._methods.candidates import Candidates, check_count
-from ridgedask._methods.sizes import most_ridges, n_hessians, subspace_memory
+from ridgedask._methods.forecast import EIGH, JOINT, QR, SVD, Outlook, Work
+from ridgedask._methods.method import Candidates, State, check_count
+from ridgedask._methods.stages import hessians_work
+from ridgedask._methods.width import WIDE, most_ridges, width_of
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.gradients import ActiveSubspace
 from ridgedask._sampling.hessians import Hessians
 from ridgedask._sampling.steps import Probe
-from ridgedask._settings import Settings
-from ridgedask._targets.target import Target
 
+# Of the count of Hessians, until the gap shows. Each step repeats the PCA.
 _GROWTH = 1.35
 # Samplings of Y at the most, the first included.
 _ATTEMPTS = 4
@@ -33,7 +39,22 @@ _BEFORE_REFINEMENT, _FINEST = 1e-4, 1e-10
 _CERTAIN_GAP = 10.0
 
 
-def _read(hessians: Hessians, pca: Decomposition, storage: str) -> Spectrum:
+def n_hessians(m: int, rough: bool) -> int:
+    """m Hessians are the least, but badly conditioned: 3e6 at m = 1000, against 1e4 with these."""
+    return math.ceil(1.5 * m) + 10 if rough else math.ceil(1.1 * m) + 5
+
+
+def _memory(k: int, dim: int, n: int) -> tuple[int, int]:
+    """Bytes for a task and for the driver with n Hessians, beside Python's own and f's."""
+    band = max(30 * 2**20, 8 * packing.width(k) * n) * math.ceil(n / n_hessians(k, rough=True))
+    band = min(band, 8 * packing.packed_length(k) * n)
+    sampling, svd = 8 * 10 * n * dim + 4 * band, 8 * 18 * n * n
+    searching = 8 * (6 * n * n + 32 * min(n, LARGEST_BATCH) * k) + 3 * band
+    searching += min(MATRIX_BYTES, 8 * n * k * k)
+    return max(sampling, svd, searching), 8 * (40 * k * k + 4 * n * n + 6 * n * dim)
+
+
+def _read(hessians: Hessians, pca: Components, storage: str) -> Spectrum:
     k = hessians.frame.size
     values = pca.values[: k * (k + 1) // 2]
     floor = hessians.step.floor(2 * packing.packed_length(k), hessians.count)
@@ -43,21 +64,22 @@ def _read(hessians: Hessians, pca: Decomposition, storage: str) -> Spectrum:
 
 
 def _sample_to_gap(
-    run: Run, target: Target, settings: Settings, probe: Probe, hessians: Hessians
-) -> tuple[Hessians, Decomposition, Spectrum]:
+    run: Run, state: State, hessians: Hessians
+) -> tuple[Hessians, Components, Spectrum]:
     """Take more central Hessians, keeping those paid for, while the spectrum points beyond k
     ridges. Forward ones stop at the first batch: nothing refines a wide network's directions, so
     its Hessians must be the accurate kind."""
-    k, dim = hessians.frame.size, target.domain.dim
+    settings, k = state.settings, hessians.frame.size
     count, limit = n_hessians(k, hessians.central), most_ridges(k, settings.n_ridges)
     while True:
         with run.stage("hessians"):
-            run.require_memory(*subspace_memory(k, dim, count))
-        hessians = hessians.extended(run, target, probe, count, settings.storage)
+            run.limits.require_memory(*_memory(k, settings.dim, count))
+        hessians = hessians.extended(run, state.target, state.probe, count, settings.storage)
+        count = hessians.count
         expected = k if len(hessians.parts) == 1 else None
-        pca = decompose(run, hessians.label, hessians.parts, settings.svd, expected)
+        pca = principal_components(run, hessians.label, hessians.y, settings.svd, expected)
         spectrum = _read(hessians, pca, settings.storage)
-        run.publish("hessian_spectrum", vars(spectrum))
+        run.outcome.publish("hessian_spectrum", vars(spectrum))
         # A spectrum that was cut short, or is all signal, bounds the rank from below only.
         open_ended = not spectrum.has_gap and spectrum.rank > len(spectrum.values) - SPARE
         wanted = n_hessians(
@@ -89,47 +111,40 @@ def _settle_rank(spectrum: Spectrum, k: int, given: int | None) -> Spectrum:
 
 
 def _search(
-    run: Run,
-    settings: Settings,
-    probe: Probe,
-    hessians: Hessians,
-    pca: Decomposition,
-    spectrum: Spectrum,
-) -> tuple[Candidates, Definite | None]:
-    name, k, m = hessians.label, hessians.frame.size, spectrum.rank
-    space = principal_space(run, name, hessians.parts, k, pca, m, spectrum.error)
-    definite = whiten(run, name, space) if m == k else None
-    tolerance = _BEFORE_REFINEMENT
+    run: Run, state: State, hessians: Hessians, pca: Components, spectrum: Spectrum
+) -> tuple[Candidates, Strategy]:
+    settings, k, m = state.settings, hessians.frame.size, spectrum.rank
+    width, starts = width_of(m, k), Starts(settings.starts, settings.gamma)
+    space = principal_space(run, hessians.label, hessians.y, pca, m, spectrum.error)
+    strategy, tolerance = width.strategy(run, space, starts), _BEFORE_REFINEMENT
     if not (settings.refine and m == k):
         tolerance = min(max(space.error / 100, _FINEST), tolerance)
-    found = find_directions(run, name, space, definite, settings.starts, settings.gamma, tolerance)
-    doubts = _doubts(spectrum, k, len(found.directions), probe)
-    directions = hessians.frame.lift(found.directions)
-    return Candidates(directions, space.error, found.complete and m == k, doubts), definite
+    found = hessians.frame.lift(find_directions(run, strategy, starts, tolerance))
+    doubts = _doubts(spectrum, k, len(found), state.probe)
+    return Candidates(found, space.error, width, len(found) == m >= k, doubts), strategy
 
 
-def subspace_directions(
-    run: Run, target: Target, settings: Settings, probe: Probe, active: ActiveSubspace
-) -> Candidates:
+def find(run: Run, state: State) -> Candidates:
     """Forward differences in an orthonormal frame come first. If they fall short, Y is sampled
     again with central ones, in a frame that whitens what was seen (FVD Algorithm 8.1)."""
-    k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
-    central = probe.within(k, target.domain.dim).rough
+    target, probe, k = state.target, state.probe, state.active.rank
+    shape, central = Frame(state.active.basis, np.ones(k)), probe.within(k, target.domain.dim).rough
     tried: list[Candidates] = []
     for attempt in range(_ATTEMPTS):
-        hessians = Hessians.none_yet(f"hessians{attempt}", target, probe, shape, central)
-        if tried and not run.can_afford(
-            2 * hessians.queries_left(run, target, n_hessians(k, central))
-        ):
+        hessians = Hessians.none_yet(run, f"hessians{attempt}", target, probe, shape, central)
+        cost = hessians.queries_left(run, target, n_hessians(k, central))
+        if tried and not run.limits.can_afford(2 * cost):
             break
-        hessians, pca, spectrum = _sample_to_gap(run, target, settings, probe, hessians)
+        hessians, pca, spectrum = _sample_to_gap(run, state, hessians)
         if central or spectrum.rank == k or (spectrum.rank < k and not spectrum.has_gap):
-            spectrum = _settle_rank(spectrum, k, settings.n_ridges)
-            candidates, definite = _search(run, settings, probe, hessians, pca, spectrum)
-            tried.append(candidates)
-            if definite is None or (candidates.refinable and candidates.error <= _GOOD_ENOUGH):
+            spectrum = _settle_rank(spectrum, k, state.settings.n_ridges)
+            found, strategy = _search(run, state, hessians, pca, spectrum)
+            tried.append(found)
+            if not isinstance(strategy, Whitened) or (
+                found.complete and found.error <= _GOOD_ENOUGH
+            ):
                 break
-            whitened = bootstrap(run, hessians, shape, definite.matrix)
+            whitened = hessians.whitened(run, shape, strategy.definite.matrix)
             if whitened is None and central:
                 break
             shape = whitened or shape
@@ -137,6 +152,54 @@ def subspace_directions(
             shape = shape.turned(run.rng("turn"))
         central = True
     return min(tried, key=lambda candidates: (-len(candidates.directions), candidates.error))
+
+
+def _search_work(outlook: Outlook, y: Work) -> Work:
+    (rows, n), m, starts, gamma = (
+        y.y_shape,
+        outlook.m,
+        outlook.settings.starts,
+        outlook.settings.gamma,
+    )
+    kind = "wide" if outlook.width is WIDE else "deflated" if starts == "auto" and gamma else starts
+    # Searches for each direction, and the projections of each. A pencil's need half of one.
+    searches = (1 + math.log(m) if starts == "random" else 1) * (3 if outlook.rough else 1)
+    each = searches * {"auto": 0.5, "deflated": 6, "random": 4, "wide": 35}[kind]
+    eigendecompositions = 0 if kind == "auto" else searches * (30 if gamma else 1)
+    each += eigendecompositions if gamma else 0
+    batch = batch_length(m, outlook.slots)
+    task, driver = _memory(outlook.k, outlook.settings.dim, n_hessians(m, rough=True))
+    return Work(
+        flops=m * (4.0 * rows * n * each + EIGH * outlook.k**3 * eigendecompositions),
+        entries=6 * rows * m * each,
+        read=y.written * (1 + 2 * max(outlook.slots, m / batch) * each),  # each batch reads Y
+        driver_flops=JOINT * outlook.k**3 * (kind == "auto"),
+        task_memory=task,
+        driver_memory=driver,
+        search_batch=batch,
+    )
+
+
+def forecast(outlook: Outlook) -> dict[str, Work]:
+    m, k, wide = outlook.m, outlook.k, outlook.width is WIDE
+    y = hessians_work(outlook, n_hessians(m, outlook.rough), outlook.rough or wide)
+    (rows, n), size = y.y_shape, y.written
+    if wide and not outlook.rough:  # forward differences show that it is wide
+        first = hessians_work(outlook, n_hessians(k, False), False)
+        y = replace(y, values=y.values + first.values, gradients=y.gradients + first.gradients)
+    warping = m * (4.0 * rows * n + 8.0 * k**3) * wide
+    return {
+        "hessians": y,
+        "pca": Work(
+            flops=QR * 2.0 * rows * n * n,
+            read=size,
+            written=2 * size * wide,  # the first Hessians, and the parts merged into a basis
+            driver_flops=SVD * n**3,
+            task_memory=block_bytes(rows, n, outlook.slots) + 8 * 18 * n * n,
+        ),
+        "whitening": Work(flops=warping, read=2 * size, driver_flops=EIGH * m**3),
+        "search": _search_work(outlook, y),
+    }
 
 
 def _doubts(spectrum: Spectrum, k: int, n_found: int, probe: Probe) -> tuple[str, ...]:

@@ -1,0 +1,112 @@
+"""Where the searches of a space start, and how their ends are gathered."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._decomposition.matrix_space import MatrixSpace
+from ridgedask._decomposition.rank_one import leading_vectors
+from ridgedask._decomposition.space import Space
+from ridgedask._linalg import Array
+from ridgedask._runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Starts:
+    """The user's choices."""
+
+    kind: str = "auto"
+    gamma: float | None = None
+
+    @property
+    def as_in_the_paper(self) -> bool:
+        return self.kind == "random" or self.gamma is not None
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Of n searches. In the store, a search is one row of these side by side."""
+
+    vectors: Array  # (n, length)
+    scores: Array  # ‖P(u⊗u)‖, which is 1 at a true direction
+    projections: Array
+    converged: Array
+    coefficients: Array  # (n, m) of P(u⊗u)
+
+    def table(self) -> Array:
+        return np.column_stack(list(vars(self).values()))
+
+    @classmethod
+    def from_table(cls, table: Array, length: int) -> Self:
+        vectors, numbers, coefficients = np.hsplit(table, [length, length + 3])
+        scores, projections, converged = numbers.T
+        return cls(vectors, scores, projections, converged > 0, coefficients)
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+
+def complement(rows: Array) -> Array:
+    """Orthonormal rows that complete the span of these."""
+    return scipy.linalg.qr(rows.T)[0][:, len(rows) :].T
+
+
+def cluster(vectors: Array, scores: Array, radius: float) -> tuple[Array, Array]:
+    """Greedy clustering up to sign, best score first.
+
+    Returns the index of each cluster's best member, and the cluster of every row of ``vectors``
+    (n, k). Unlike k-means it needs no count, and cannot average two directions into a false one.
+    """
+    labels = np.full(len(vectors), -1)
+    leaders: list[int] = []
+    for candidate in np.argsort(-scores, kind="stable"):
+        if labels[candidate] < 0:
+            near = np.abs(vectors @ vectors[candidate]) >= 1 - radius**2 / 2
+            near[candidate] = True
+            labels[near & (labels < 0)] = len(leaders)
+            leaders.append(candidate)
+    return np.array(leaders, dtype=int), labels
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """The plain one. Others first change the space, to make its rank-1 members easier to find."""
+
+    space: Space
+    unexplored: Array | None = None  # (m, r) orthonormal coefficients, for the starts
+
+    @property
+    def error(self) -> float:
+        """Of the space that is searched."""
+        return self.space.error
+
+    @property
+    def length(self) -> int:
+        """Of a search's vector."""
+        return self.space.k
+
+    def open(self) -> MatrixSpace:
+        return self.space.open()
+
+    def first_starts(self, run: Run, name: str) -> Array | None:
+        """(m, length) starts next to every direction, if there is a way to get those."""
+        return None
+
+    def n_starts(self, missing: int) -> int:
+        return missing
+
+    def vectors_near(self, opened: MatrixSpace, coefficients: Array) -> Array:
+        """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""
+        return leading_vectors(opened.elements(coefficients), opened.k)
+
+    def away_from(self, found: Ends, stuck: bool) -> "Strategy":
+        return replace(self, unexplored=complement(found.coefficients).T)
+
+    def gather(self, ends: Ends, radius: float) -> tuple[Array, Array]:
+        return cluster(ends.vectors, ends.scores, radius)
+
+    def restore(self, vectors: Array) -> Array:
+        """Into the coordinates of the samples."""
+        return vectors

@@ -1,0 +1,112 @@
+"""The active subspace of gradients that the user already has (FVD Algorithm 2.1)."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import canonical_form
+from ridgedask._runtime.run import random_stream
+from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._sampling.rows import draw_rows, sum_over_blocks
+
+_PERCENTILES = (2.5, 97.5)
+# The bootstrap resamples at most this many rows, and scales its deviations down to all of them.
+_BOOTSTRAP_ROWS = 20_000
+# A smaller ratio of neighbouring singular values is no gap.
+_CLEAR_GAP = 2.0
+
+
+@dataclass(frozen=True)
+class ActiveSubspace:
+    """The eigenpairs of GᵀG/n. Intervals hold 95% of the bootstrap's resamples."""
+
+    eigenvalues: Array  # (dim,) descending
+    eigenvalue_intervals: Array  # (dim, 2)
+    basis: Array  # (k, dim) orthonormal rows, each with its largest entry positive
+    subspace_error: float  # upper end of the interval of the sine of the angle to `basis`
+    activity_scores: Array  # (dim,) Σᵢ λᵢ·basis[i]², each input's part in the k eigenvalues
+    activity_intervals: Array  # (dim, 2)
+    input_names: list[str]
+
+
+def _triangle(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+@dataclass(frozen=True)
+class _Share:
+    factor: Array  # R with RᵀR = GᵀG, which keeps the small eigenvalues that GᵀG would lose
+    drawn: tuple[Array, ...]
+
+    def __add__(self, other: Self) -> Self:
+        factor = _triangle(np.vstack([self.factor, other.factor]))
+        return type(self)(factor, self.drawn + other.drawn)
+
+
+def _reduce(seed: int, n_rows: int, start: int, block: Array) -> _Share:
+    if len(bad := np.argwhere(~np.isfinite(block))):
+        row, column = bad[0]
+        raise UsageError(
+            f"gradients[{start + row}, {column}] is {block[row, column]}. Mend or remove that row."
+        )
+    drawn = draw_rows(block, start, n_rows, _BOOTSTRAP_ROWS, seed)
+    return _Share(_triangle(block), (drawn,))
+
+
+def _widest_gap(values: Array) -> int:
+    """How many singular values stand before their widest clear gap; all if there is none."""
+    floor = values[0] * len(values) * np.finfo(float).eps
+    gaps = values[:-1] / np.maximum(values[1:], floor)
+    return int(np.argmax(gaps)) + 1 if gaps.max(initial=0) >= _CLEAR_GAP else len(values)
+
+
+def _resample(
+    values: Array, vectors: Array, k: int, sample: Array, shrink: float, seed: int, number: int
+) -> tuple[Array, Array, float]:
+    """One resample's eigenvalues, activity scores and angle. ``sample`` is in eigenvectors."""
+    n = len(sample)
+    counts = np.bincount(random_stream(seed, "bootstrap", number).integers(n, size=n), minlength=n)
+    moved, turn = np.linalg.eigh(np.diag(values) + shrink / n * (sample.T * (counts - 1)) @ sample)
+    moved, turn = np.maximum(moved[::-1], 0), turn[:, ::-1][:, :k]
+    sine = np.linalg.svd(turn[k:], compute_uv=False).max(initial=0)
+    return moved, moved[:k] @ (turn.T @ vectors) ** 2, float(sine)
+
+
+def find_subspace(
+    scheduler: Scheduler,
+    table: Any,
+    rank: int | None,
+    resamples: range,
+    seed: int,
+    names: list[str],
+) -> ActiveSubspace:
+    n, dim = table.shape
+    total = sum_over_blocks(scheduler, "gradients", functools.partial(_reduce, seed, n), table)
+    _, singular, vectors = np.linalg.svd(total.factor / np.sqrt(n), full_matrices=False)
+    if not np.sqrt(np.finfo(float).tiny) < singular[0] < np.sqrt(np.finfo(float).max / n):
+        raise UsageError(
+            f"The gradients' size is {singular[0]:.1e}: they are zero, or their squares are out "
+            "of the range of float64."
+        )
+    k, values = rank or _widest_gap(singular), singular**2
+    vectors *= canonical_form(vectors)[1][:, None]
+
+    sample = np.vstack(total.drawn) @ vectors.T
+    one = functools.partial(_resample, values, vectors, k, sample, np.sqrt(len(sample) / n), seed)
+    spectra, scores, sines = zip(*scheduler.map(one, resamples, "bootstrap"), strict=True)
+    beyond = (0, dim - len(values))
+    return ActiveSubspace(
+        eigenvalues=np.pad(values, beyond),
+        eigenvalue_intervals=np.pad(
+            np.percentile(spectra, _PERCENTILES, axis=0).T, (beyond, (0, 0))
+        ),
+        basis=vectors[:k],
+        subspace_error=float(np.percentile(sines, _PERCENTILES[1])),
+        activity_scores=values[:k] @ vectors[:k] ** 2,
+        activity_intervals=np.percentile(scores, _PERCENTILES, axis=0).T,
+        input_names=names,
+    )

@@ -1,0 +1,50 @@
+"""Whether a network has more ridges than active inputs, and all that follows from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ridgedask._decomposition.space import Space
+from ridgedask._decomposition.strategy import Starts, Strategy
+from ridgedask._decomposition.warp import spread
+from ridgedask._decomposition.whitening import whiten
+from ridgedask._errors import UsageError
+from ridgedask._profiles.dual_steps import Profiles, find_profiles
+from ridgedask._profiles.lines import find_wide_profiles
+from ridgedask._runtime.run import Run
+from ridgedask._settings import Settings
+from ridgedask._verdict.isolation import BY_DUAL_BASIS, BY_SUBTRACTION, Isolation
+
+# Without n_ridges, sampling gives up at this many ridges for each active input.
+WIDEST_UNASKED = 8
+
+
+@dataclass(frozen=True)
+class Width:
+    strategy: Callable[[Run, Space, Starts], Strategy]
+    find_profiles: Callable[..., Profiles]
+    isolation: Isolation
+    has_dual_basis: bool  # along which Newton's refinement steps
+
+
+NARROW = Width(whiten, find_profiles, BY_DUAL_BASIS, has_dual_basis=True)
+WIDE = Width(spread, find_wide_profiles, BY_SUBTRACTION, has_dual_basis=False)
+
+
+def width_of(m: int, k: int) -> Width:
+    return WIDE if m > k else NARROW
+
+
+def most_ridges(k: int, given: int | None = None) -> int:
+    """The widest network in k active inputs. Beyond half of the symmetric matrices' dimension,
+    the space holds so many nearly rank-1 matrices that searches rarely end at a direction."""
+    return max(k, min(k * (k + 1) // 4, max(WIDEST_UNASKED * k, given or 0)))
+
+
+def check_width(settings: Settings) -> None:
+    given, dim = settings.n_ridges, settings.dim
+    if given is not None and given > (limit := most_ridges(dim, given)):
+        raise UsageError(
+            f"n_ridges = {given} is beyond the limit of {limit} for dim = {dim}. The matrices "
+            "aᵢ⊗aᵢ may span at most half of the symmetric matrices; in a larger space, searches "
+            "cannot tell them from other matrices of nearly rank 1."
+        )

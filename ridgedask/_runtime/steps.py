@@ -1,0 +1,174 @@
+"""Stored steps, each with a tag of what it depends on.
+
+Resuming is replaying. A method starts from the top every time, and a step that is stored with the
+same tag is not computed again. One with another tag is stale, and is replaced.
+"""
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+import dask.array as da
+import numpy as np
+
+from ridgedask._errors import DamagedChunkError
+from ridgedask._linalg import Array
+from ridgedask._runtime import tasks
+from ridgedask._runtime.job import Job, Pace
+from ridgedask._runtime.journal import Journal
+from ridgedask._runtime.limits import Limits
+from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._store.blocks import Blocks
+from ridgedask._store.records import read_memo, write_memo
+from ridgedask._store.store import Store
+
+Record = TypeVar("Record")
+
+
+def digest(*arrays: Array) -> str:
+    """For the name of a step whose inputs must be the same to the last bit."""
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:8]
+
+
+def tag(*inputs: Any) -> str:
+    """Of arrays and plain values, to seven digits: another machine rounds the rest differently."""
+    state = hashlib.sha256()
+    for item in inputs:
+        if isinstance(item, np.ndarray | float):
+            mantissas, exponents = np.frexp(np.asarray(item, float))
+            state.update(mantissas.astype("<f4").tobytes() + exponents.astype("<i2").tobytes())
+        else:
+            state.update(f"{item};".encode())
+    return state.hexdigest()[:16]
+
+
+class Steps:
+    def __init__(self, store: Store, scheduler: Scheduler, journal: Journal, limits: Limits):
+        self._samples, self._work = store.path / "samples", store.path / "work"
+        self._scheduler, self._journal, self._limits = scheduler, journal, limits
+        self.pace = Pace()
+        self.trusts_untagged = True  # whether format 1's steps, which have no tag, still serve
+
+    def _is_current(self, stored: Blocks, wanted: str) -> bool:
+        found = stored.attributes.get("inputs")
+        return found == wanted or (found is None and self.trusts_untagged)
+
+    def remember(
+        self, name: str, kind: type[Record], compute: Callable[[], Record], *inputs: Any
+    ) -> Record:
+        """The stored dataclass ``name`` if it came from these inputs, or else ``compute()``.
+
+        Fields are plain values or arrays without NaN, which come back as float64. Whatever
+        decides where f is queried must be remembered: an SVD may flip its signs on replay.
+        """
+        if (record := self.recall(name, kind, *inputs)) is None:
+            record = compute()
+            self._journal.flush()  # a resumed run skips `compute`, and would not book its queries
+            write_memo(self._work / name, vars(record), tag(*inputs))
+        return record
+
+    def recall(self, name: str, kind: Any, *inputs: Any) -> Any:
+        """Without inputs, the record is a fact about f, which no release can make stale."""
+        with suppress(DamagedChunkError):
+            stored = Blocks.open(self._work / name)
+            if not inputs or self._is_current(stored, tag(*inputs)):
+                values = read_memo(stored)
+                if values.keys() == {field.name for field in fields(kind)}:
+                    return kind(**values)
+        return None
+
+    def names(self, pattern: str) -> list[str]:
+        return sorted(path.name for path in self._samples.glob(pattern))
+
+    def begun(self, name: str, shape: tuple[int, ...], *inputs: Any) -> Blocks | None:
+        """The array ``name``, finished or not, unless it is absent or stale."""
+        with suppress(DamagedChunkError):
+            stored = Blocks.open(self._samples / name, writable=True)
+            if stored.shape == shape and self._is_current(stored, tag(*inputs)):
+                return stored
+            self._journal.supersede(name)
+        return None
+
+    def queries_left(self, *jobs: Job) -> int:
+        """What these jobs would add to the books."""
+        for job in jobs:
+            self.begun(job.name, job.shape, *job.inputs)
+        return sum(job.cost for job in jobs if not self._journal.booked(job.name))
+
+    def discard(self, name: str) -> None:
+        """Delete samples that are known to be wrong. Their queries stay on the books."""
+        shutil.rmtree(self._samples / name, ignore_errors=True)
+
+    def note_memory(self, peak: int, done: int = 0) -> None:
+        self._journal.advance(done, worker_memory=peak if self._scheduler.client else 0)
+
+    def chunks(self, job: Job) -> tuple[int, int]:
+        capacity = self._scheduler.capacity()
+        return job.chunks(capacity.slots, capacity.chunk_bytes, self.pace)
+
+    def fill(self, job: Job, chunks: tuple[int, int] | None = None) -> Blocks:
+        """Run ``job`` on Dask into the store, skipping the blocks that are already intact."""
+        blocks, label = self.begun(job.name, job.shape, *job.inputs), self._journal.label
+        if not self._journal.booked(job.name):
+            self._limits.require_queries(job.cost)
+
+        def samples(blocks: Blocks, n_tasks: int) -> da.Array:
+            return da.map_blocks(
+                tasks.compute_block,
+                self._scheduler.share(job.kernel, label, n_tasks),
+                blocks,
+                job.tile,
+                chunks=da.core.normalize_chunks(blocks.chunks, blocks.shape),
+                meta=np.empty((0, 0), blocks.dtype),
+                name=f"{label}_samples-{uuid.uuid4().hex}",
+            )
+
+        fresh = blocks is None
+        blocks = blocks or self._create(
+            job.name, job.shape, chunks or self.chunks(job), job.dtype, job.inputs
+        )
+        if job.cost:
+            self._journal.book(job.name, job.queries, job.gradient_queries)
+        seconds = self._complete(blocks, fresh, samples)
+        if job.cost and seconds:
+            self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds / job.cost))
+        return blocks
+
+    def store(self, name: str, array: da.Array, *inputs: Any) -> Blocks:
+        """Any Dask array with two axes that asks f nothing, likewise. It keeps its chunks."""
+        found = self.begun(name, array.shape, *inputs)
+        blocks = found or self._create(name, array.shape, array.chunksize, array.dtype.name, inputs)
+        self._complete(blocks, found is None, lambda *_: array.rechunk(blocks.chunks))
+        return blocks
+
+    def _create(self, name: str, shape: Any, chunks: Any, dtype: str, inputs: Any) -> Blocks:
+        self._limits.require_disk(shape[0] * shape[1] * np.dtype(dtype).itemsize)
+        return Blocks.create(self._samples / name, shape, chunks, dtype, {"inputs": tag(*inputs)})
+
+    def _complete(
+        self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, int], da.Array]
+    ) -> float:
+        """Store the blocks that are not intact. Returns the seconds that all would take."""
+        label, missing = self._journal.label, blocks.indices()
+        n_blocks = len(missing)
+        if not fresh:
+            intact = self._scheduler.map(blocks.is_intact, missing, f"{label}_check")
+            missing = [index for index, good in zip(missing, intact, strict=True) if not good]
+        self._journal.advance(done=n_blocks - len(missing), total=n_blocks)
+        if not missing:
+            return 0.0
+        # Dask's chunks are Zarr's, so writers never meet. It fuses all that a block goes through.
+        options: Any = {"lock": False, "compute": False, "return_stored": True}
+        target: Any = blocks
+        stored = da.store(source(blocks, len(missing)), target, load_stored=False, **options)
+        costs = stored.map_blocks(
+            tasks.read_meter, meta=np.empty((0, 0), object), name=f"{label}-{uuid.uuid4().hex}"
+        ).to_delayed()
+        reports = self._scheduler.compute(
+            [costs[index] for index in missing], lambda cost: self.note_memory(cost.memory, 1)
+        )
+        return sum(cost.seconds for cost in reports) * n_blocks / len(missing)
