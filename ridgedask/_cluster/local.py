@@ -1,6 +1,7 @@
 """Worker processes on this machine, reachable on loopback alone."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, cast
 from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
+from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.signals import handling
@@ -91,6 +93,11 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
 @contextmanager
 def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
     with ExitStack() as stack:
+        # Workers inherit these, and so do their replacements. A nanny would leave them set here.
+        for name, value in malloc_environment().items():
+            if name not in os.environ:
+                os.environ[name] = value
+                stack.callback(os.environ.pop, name, None)
         with _ctrl_c_deferred():
             cluster = stack.enter_context(_start(workers, memory_limit))
             client = stack.enter_context(Client(cluster))

@@ -12,6 +12,7 @@ from typing import Any
 from distributed import Status
 
 from ridgedask._cluster import slurm
+from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.config import ClusterConfig, Options
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.jobqueue import SLURMJob
@@ -74,6 +75,8 @@ def _job_options(options: Options, job_name: str, logs: Path, role: str) -> Opti
 def worker_options(config: ClusterConfig, job_name: str, logs: Path) -> Options:
     """Keyword arguments of `WorkerJob`."""
     job = _job_options(config.worker, job_name, logs, "worker")
+    exports = [f"export {name}={shlex.quote(size)}" for name, size in malloc_environment().items()]
+    job["job_script_prologue"] = [*exports, *job["job_script_prologue"]]  # the user's lines win
     words = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     for argument in map(str, job["worker_extra_args"]):
         words += argument.split(None, 1) if _OPTION_AND_VALUE.match(argument) else [argument]
@@ -131,14 +134,7 @@ def worker_script(config: ClusterConfig, job_name: str, logs: Path) -> str:
     """With placeholders for what exists only once the scheduler runs."""
     options = worker_options(config, job_name, logs)
     if config.tls:
-        options["worker_extra_args"] += [
-            "--tls-ca-file",
-            "CERT",
-            "--tls-cert",
-            "CERT",
-            "--tls-key",
-            "KEY",
-        ]
+        options["worker_extra_args"] += ["--tls-ca-file CERT --tls-cert CERT --tls-key KEY"]
     protocol = "tls" if config.tls else "tcp"
     return WorkerJob(f"{protocol}://SCHEDULER:PORT", "NAME", **options).job_script()
 
