@@ -85,6 +85,13 @@ def test_a_broken_or_ambiguous_table_names_the_cause(tmp_path, form):
         samples(tmp_path, text)
 
 
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("gap", ["\n", "\r\n", " \n "])
+def test_a_line_break_in_a_name_becomes_a_space(tmp_path, separator, gap):
+    text = CLEAN.replace(",", separator).replace("a", f'"wing{gap}span"')
+    assert samples(tmp_path, text) == (VALUES, ["wing span", "b"])
+
+
 def test_options_settle_what_is_ambiguous(tmp_path):
     text = BROKEN["open mark"][0]
     assert samples(tmp_path, text, decimal=",")[0] == [[1234, 5], [2500, 6]]

@@ -16,16 +16,14 @@ from ridgedask._report.progress import say
 _INDEX_NAMES = {"#", "case", "id", "idx", "index", "no", "no.", "nr", "row", "run", "sample"}
 _SHOWN_NAMES = 30
 
-
-# Both have `path`, `names` ("" for a column without one), `has_header`, `wordy` and `read`.
+# Both have `path`, `names` ("" for a column without one), `has_header`, `wordy` (the columns of
+# words, such as labels or remarks) and `read`.
 Table = CsvTable | NpzTable
 
 
 def open_table(path: Path, expected: Sequence[str], encoding: str, decimal: str | None) -> Table:
-    """The ``expected`` names tell a header from the titles above it."""
-    if path.suffix.lower() == ".npz":
-        return NpzTable.open(path)
-    return CsvTable.open(path, expected, encoding, decimal)
+    is_npz = path.suffix.lower() == ".npz"
+    return NpzTable(path) if is_npz else CsvTable(path, expected, encoding, decimal)
 
 
 def _listing(table: Table) -> str:
@@ -57,16 +55,12 @@ def find_column(table: Table, name: str) -> int:
 def _chosen(table: Table, inputs: str, output: int) -> list[int]:
     columns = []
     for item in map(str.strip, next(csv.reader([inputs], skipinitialspace=True), [])):
-        if not _called(table, item):
-            matches = [
-                j
-                for j, name in enumerate(table.names)
-                if name and j != output and fnmatch.fnmatchcase(name.casefold(), item.casefold())
-            ]
-            if matches:
-                columns += matches
-                continue
-        columns.append(find_column(table, item))
+        matches = [
+            j
+            for j, name in enumerate(table.names)
+            if name and j != output and fnmatch.fnmatchcase(name.casefold(), item.casefold())
+        ]
+        columns += matches if matches and not _called(table, item) else [find_column(table, item)]
     if output in columns:
         raise UsageError(f"{table.names[output]!r} cannot be both the output and an input.")
     return list(dict.fromkeys(columns))

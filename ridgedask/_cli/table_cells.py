@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
@@ -46,8 +47,7 @@ class Cells:
 
     def complain(self, row: int, text: str) -> None:
         self._count += 1
-        self._problems = sorted([*self._problems, (row, text)], key=lambda item: item[0])
-        del self._problems[_SHOWN_CELLS:]
+        self._problems = sorted([*self._problems, (row, text)], key=lambda p: p[0])[:_SHOWN_CELLS]
 
     def _number(self, cell: str, row: int, name: str) -> float:
         text = cell.strip().translate(_SPELLINGS)
@@ -73,14 +73,14 @@ class Cells:
             self.complain(row, f"column {name}: {cell!r:.40} is too large")
         return value
 
-    def convert(self, cells: Array, rows: Array, name: str) -> Array:
-        """One column's ``cells``, which stand in those ``rows`` of the file."""
-        text = "".join(cells)
+    def convert(self, column: pd.Series, name: str) -> Array:
+        """``column`` is indexed by the file's rows."""
+        text = "".join(cells := column.to_numpy())
         if ((name, ".") in self._proven or "." not in text) and not _FOREIGN.search(text):
             with suppress(ValueError):  # the usual case, at the speed of C
                 if np.isfinite(values := cells.astype(float)).all():
                     return values
-        return np.array([self._number(*cell, name) for cell in zip(cells, rows, strict=True)])
+        return np.array([self._number(cell, row, name) for row, cell in column.items()])
 
     def check(self, source: str) -> None:
         if self._count:

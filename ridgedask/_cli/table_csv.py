@@ -3,9 +3,8 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -41,17 +40,14 @@ def _text(path: Path, encoding: str) -> str:
 
 
 def _split(lines: list[str], separator: str) -> Rows:
+    """A line break within quotes, as in a spreadsheet's wrapped header, becomes a space."""
     if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     try:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except csv.Error:  # a quote that never closes; pandas says where
         return []
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _is_data(row: list[str]) -> bool:
-    return any(row) and all(is_number(cell) for cell in row if cell)
+    return [[" ".join(filter(None, map(str.strip, c.split("\n")))) for c in row] for row in rows]
 
 
 def _holds_words(rows: Rows, column: int) -> bool:
@@ -83,9 +79,10 @@ def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
             )
         return first
     filled = [sum(map(bool, row)) for row in rows]
-    data = [i for i, row in enumerate(rows) if 2 * sum(map(is_number, row)) >= filled[i] > 0]
+    numbers = [sum(map(is_number, row)) for row in rows]
+    data = [i for i in range(len(rows)) if 2 * numbers[i] >= filled[i] > 0]
     usual = max((filled[i] for i in data), default=0)
-    first_data = next((i for i in data if _is_data(rows[i]) and filled[i] == usual), len(rows))
+    first_data = next((i for i in data if numbers[i] == usual), len(rows))
 
     def merit(i: int) -> tuple[bool, int, int]:
         names = {cell.casefold() for cell in rows[i]}
@@ -95,81 +92,65 @@ def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
     best = max(titles, key=merit, default=None)
     if best is None or merit(best)[1]:
         return best
-    return best if merit(best)[0] and not any(map(is_number, rows[best])) else None
+    return best if merit(best)[0] and not numbers[best] else None
 
 
-@dataclass(frozen=True)
+def _joined(table: pd.DataFrame) -> pd.Series:
+    """The text of each row that has any."""
+    text = pd.Series(["".join(row).strip() for row in table.to_numpy()], table.index, dtype=object)
+    return text[text != ""]
+
+
 class CsvTable:
-    path: Path
-    names: list[str]
-    has_header: bool
-    wordy: set[int]  # columns of words, such as labels or remarks
-    text: str
-    separator: str
-    first_row: int  # of the data, counting from 0
-    places: list[int]  # of the named columns among a row's cells
-    width: int  # of the longest row at the top
-    decimal: str | None
+    """The ``expected`` names tell a header from the titles above it."""
 
-    @classmethod
-    def open(cls, path: Path, expected: Sequence[str], encoding: str, decimal: str | None) -> Self:
-        text = _text(path, encoding)
-        lines = text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    def __init__(self, path: Path, expected: Sequence[str], encoding: str, decimal: str | None):
+        self.path, self._decimal, self._bytes = path, decimal, _text(path, encoding).encode()
+        lines = [line.decode() for line in islice(io.BytesIO(self._bytes), _HEAD_LINES)]
         splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
-        separator = max(splits, key=lambda s: sum(is_number(c) for row in splits[s] for c in row))
-        rows = splits[separator]
-        if not any(is_number(cell) for row in rows for cell in row):
+        numbers = {s: [sum(map(is_number, row)) for row in rows] for s, rows in splits.items()}
+        self._separator = separator = max(numbers, key=lambda s: sum(numbers[s]))
+        if not any(numbers[separator]):
             raise UsageError(f"{path} has no rows of numbers in its first {_HEAD_LINES} lines.")
-        width = max(map(len, rows))
+        rows = splits[separator]
         header = _find_header([_names(row, separator) for row in rows], expected)
         if header is None:
-            first = next(i for i, row in enumerate(rows) if any(map(is_number, row)))
+            first = int(np.flatnonzero(numbers[separator])[0])
             names = [""] * len(rows[first])
         else:
             first, names = header + 1, _names(rows[header], separator)
         # Columns with neither a name nor a value are a spreadsheet's margins.
         used = {j for row in rows[first:] for j, cell in enumerate(row) if cell}
-        places = [j for j, name in enumerate(names) if name or j in used]
-        names = [names[j] for j in places]
-        wordy = {i for i, j in enumerate(places) if _holds_words(rows[first:], j)}
-        return cls(
-            path, names, header is not None, wordy, text, separator, first, places, width, decimal
-        )
+        self._places = [j for j, name in enumerate(names) if name or j in used]
+        self._first_row, self._width = first, max(map(len, rows))
+        self.names, self.has_header = [names[j] for j in self._places], header is not None
+        self.wordy = {i for i, j in enumerate(self._places) if _holds_words(rows[first:], j)}
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
         try:
-            with pd.read_csv(
-                io.BytesIO(self.text.encode()),
-                sep=r"\s+" if self.separator == " " else self.separator,
-                header=None,
-                names=range(self.width + 1),  # one more, to see a row that runs over
+            yield from pd.read_csv(
+                io.BytesIO(self._bytes),
+                sep=r"\s+" if self._separator == " " else self._separator,
+                names=range(self._width + 1),  # one more, to see a row that runs over
                 dtype=object,
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                chunksize=max(1, _CHUNK_CELLS // self.width),
-            ) as chunks:
-                yield from chunks
+                chunksize=max(1, _CHUNK_CELLS // self._width),
+            )
         except pd.errors.ParserError as error:
             raise UsageError(f"{self.path} is not a regular table: {str(error).strip()}") from error
 
     def read(self, columns: Sequence[int]) -> Array:
         """Rows are counted as a spreadsheet does. Only wholly empty ones are passed over."""
-        cells, parts = Cells(self.decimal, point_is_usual=self.separator != ";"), []
+        cells, parts = Cells(self._decimal, point_is_usual=self._separator != ";"), []
+        labels = {self._places[j]: repr(self.names[j] or j + 1) for j in columns}
         for chunk in self._chunks():
-            table, rows = chunk.to_numpy(), chunk.index.to_numpy() + 1
-            filled = np.array([bool("".join(row).strip()) for row in table], dtype=bool)
-            kept = filled & (rows > self.first_row)
-            table, rows = table[kept], rows[kept]
-            for row, rest in zip(rows, np.delete(table, self.places, axis=1), strict=True):
-                if "".join(rest).strip():
-                    cells.complain(
-                        row, f"{''.join(rest).strip()!r:.40} stands beyond the header's columns"
-                    )
-            numbers = np.empty((len(rows), len(columns)))
-            for i, j in enumerate(columns):
-                label = repr(self.names[j]) if self.names[j] else str(j + 1)
-                numbers[:, i] = cells.convert(table[:, self.places[j]], rows, label)
-            parts.append(numbers)
+            chunk.index += 1
+            table = chunk.loc[_joined(chunk.loc[self._first_row + 1 :]).index]
+            for row, rest in _joined(table.drop(columns=self._places)).items():
+                cells.complain(row, f"{rest!r:.40} stands beyond the header's columns")
+            numbers = {j: cells.convert(table[j], label) for j, label in labels.items()}
+            parts.append(np.column_stack([numbers[self._places[j]] for j in columns]))
         cells.check(str(self.path))
         return np.vstack(parts)

@@ -3,9 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -13,16 +11,8 @@ from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 
 
-@dataclass(frozen=True)
 class NpzTable:
-    path: Path
-    names: list[str]
-    has_header: bool  # a lone matrix names nothing
-    wordy: set[int]  # columns of text
-    columns: list[Array]
-
-    @classmethod
-    def open(cls, path: Path) -> Self:
+    def __init__(self, path: Path) -> None:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
@@ -40,8 +30,9 @@ class NpzTable:
                 raise UsageError(f"{name!r} in {path} has shape {array.shape}: it is no table.")
         if not columns:
             raise UsageError(f"{path} holds no vector or matrix.")
-        wordy = {j for j, column in enumerate(columns) if column.dtype.kind in "SU"}
-        return cls(path, names, len(arrays) > 1 or len(columns) == 1, wordy, columns)
+        self.path, self.names, self.columns = path, names, columns
+        self.has_header = len(arrays) > 1 or len(columns) == 1  # a lone matrix names nothing
+        self.wordy = {j for j, column in enumerate(columns) if column.dtype.kind in "SU"}
 
     def read(self, columns: Sequence[int]) -> Array:
         first = columns[0]
