@@ -107,6 +107,11 @@ def workers_client(
         yield client
 
 
+def resource_key(memory_limit: str | None, cluster: str | None) -> Row:
+    """These options as keys that come back unchanged from a `Table`'s file."""
+    return {"memory_limit": f"limit {memory_limit or 'default'}", "cluster": cluster or "local"}
+
+
 def dgemm_gflops(client: Any = None, *, threads: int | None = None, size: int = 2000) -> float:
     """GFLOP/s of a matrix product: of all the client's workers at once, or else of this process.
 

@@ -16,6 +16,7 @@ from workflows._common import (
     cluster_options,
     dgemm_gflops,
     new_figure,
+    resource_key,
     show,
     workers_client,
     workflow,
@@ -121,8 +122,8 @@ def main(
 ) -> None:
     """Time and memory by stage for a network of the paper, against DGEMM and against f alone."""
     m = size or (12 if quick else 1000)
-    key = {"m": m, "oracle": oracle, "workers": workers or 0, "cluster": cluster or "local"}
-    key |= options | {"memory_limit": f"limit {memory_limit or 'default'}"}
+    key = {"m": m, "oracle": oracle, "workers": workers or 0}
+    key |= resource_key(memory_limit, cluster) | options
     table = Table(out, "large", quick, [*key, "stage"])
     if not table.has(**key):
         network = ridgedask.random_network(m)

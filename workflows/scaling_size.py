@@ -14,6 +14,7 @@ from workflows._common import (
     cluster_options,
     mark_sizes,
     new_figure,
+    resource_key,
     show,
     workflow,
 )
@@ -76,12 +77,7 @@ def main(
     cluster: str | None,
 ) -> None:
     """Time and peak memory by stage against m. Each run has a new driver and new workers."""
-    setup = {
-        "oracle": oracle,
-        "workers": workers or 0,
-        "memory_limit": f"limit {memory_limit or 'default'}",
-        "cluster": cluster or "local",
-    }
+    setup = {"oracle": oracle, "workers": workers or 0} | resource_key(memory_limit, cluster)
     table = Table(out, "scaling_size", quick, [*setup, "svd", "m", "stage"])
     for m in sizes or ([8, 16] if quick else [50, 100, 200, 300, 500]):
         for svd in svds:

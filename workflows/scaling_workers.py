@@ -11,7 +11,7 @@ import click
 import pandas as pd
 from matplotlib.figure import Figure
 
-from workflows._common import COUNTS, ListOf, Table, new_figure, show, workflow
+from workflows._common import COUNTS, ListOf, Table, new_figure, resource_key, show, workflow
 from workflows._timing import ORACLES, Case, scratch_option
 
 _STUDIES = ["strong", "weak"]
@@ -64,12 +64,7 @@ def main(
 ) -> None:
     """Speed against the number of workers, at a fixed m and at fixed work for each worker."""
     size = size or (12 if quick else 500)
-    setup = {
-        "size": size,
-        "oracle": oracle,
-        "memory_limit": f"limit {memory_limit or 'default'}",
-        "cluster": cluster or "local",
-    }
+    setup = {"size": size, "oracle": oracle} | resource_key(memory_limit, cluster)
     table = Table(out, "scaling_workers", quick, [*setup, "study", "workers", "repeat"])
     for repeat in range(repeats):  # outermost, so that a drift in speed touches every count
         for workers in counts:
