@@ -21,7 +21,18 @@ def test_accuracy(tmp_path):
 
 
 def test_sweep(tmp_path):
-    assert sweep.audit(table(sweep, tmp_path))["trials"] == 4
+    rows = table(sweep, tmp_path)
+    good = rows[rows.verified]
+    assert list(rows.trial) == [0, 1, 2, 3]
+    assert len(good) > 0
+    assert ((good.error <= sweep.WRONG) & (good.missing_over_floor <= 1)).all()
+    honest = [4, len(good), len(good), 0, 0, 0, 0, 0]
+    assert list(sweep.audit(rows))[:8] == honest
+    # The audit must see each kind of false verdict, and a needless refusal.
+    false = rows.assign(verified=True, error=1, error_over_estimate=11, n_merged=1, n_missing=1)
+    false = false.assign(missing_over_noise=11, missing_over_floor=2)
+    assert list(sweep.audit(false)) == [4, 4, 0, 4, 4, 4, 4, 4, 0]
+    assert sweep.audit(good.assign(verified=False)).iloc[-1] == len(good)
 
 
 def test_large(tmp_path):

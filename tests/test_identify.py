@@ -119,7 +119,9 @@ def test_the_papers_plain_result(options):
     result = identify(network, 12, refine=False, **options)
     assert "refine" not in result.stages
     assert result.verified
-    assert 1e-9 < worst_error(result, network) < 5e-3
+    assert worst_error(result, network) < 2e-4
+    errors = direction_errors(network.directions, result.directions)
+    assert (errors < 10 * result.error_estimates).all()
 
 
 def test_deflated_starts_end_the_coupon_collecting(tmp_path):
