@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from workflows import accuracy, large, minilm, sweep
+from workflows import accuracy, large, minilm, pca, sweep
 
 
 def table(workflow, out, *options):
@@ -45,3 +45,9 @@ def test_large(tmp_path):
 def test_a_corner_of_minilm(tmp_path):
     total = table(minilm, tmp_path, "--layer", "0").iloc[-1]
     assert total["within_1e-3"] == total.found == 36
+
+
+def test_pca(tmp_path):
+    rows = table(pca, tmp_path)
+    assert list(rows.svd) == ["tsqr", "compressed"]
+    assert (rows.sine_to_first < 1e-6).all()

@@ -118,7 +118,9 @@ def test_a_users_workers_keep_their_blas_threads(client):
 
     def raise_to(n):
         threads()
-        threadpool_limits(n, user_api="blas")
+        setter = threading.Thread(target=threadpool_limits, args=(n, "blas"))
+        setter.start()  # a limit from a thread that lives on would be its to lift
+        setter.join()
 
     def f(x):
         assert set(threads()) == {1}

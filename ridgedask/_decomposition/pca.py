@@ -1,7 +1,6 @@
 """PCA of a stack of matrices (FVD Algorithm 4.1), by Dask's tall-skinny or compressed SVD."""
 
 import math
-import uuid
 from dataclasses import dataclass
 
 import dask.array as da
@@ -12,7 +11,6 @@ from ridgedask._decomposition.space import Space
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Capacity
-from ridgedask._runtime.tasks import call
 from ridgedask._store.matrices import Matrices
 
 # Beyond the expected rank, the compressed SVD looks at this many more values for the gap.
@@ -57,9 +55,8 @@ def _bands_a_block(y: Matrices, capacity: Capacity) -> int:
 
 def _r_factors(run: Run, y: Matrices, label: str) -> da.Array:
     """Two to a chunk, which is what makes `tsqr` reduce them as a tree."""
-    blocks, n = y.array(f"{label}_read", _bands_a_block(y, run.scheduler.capacity())), y.shape[1]
-    name = f"{label}-{uuid.uuid4().hex}"
-    factors = da.map_blocks(call, r_factor, blocks, chunks=(n, n), meta=np.empty((0, 0)), name=name)
+    n, bands = y.shape[1], _bands_a_block(y, run.scheduler.capacity())
+    factors = y.mapped(label, r_factor, n, bands, rows=n)
     return factors.rechunk((2 * n, n), method="tasks")
 
 
@@ -108,6 +105,6 @@ def principal_space(
     if len(y.parts) == 1:
         return Space(name, y, transform, right, error)
     with run.stage("pca"):  # searches pass over the samples many times, so parts are merged into U
-        basis = y.array("pca_read") @ da.from_array(transform, chunks=-1, name=False)
+        basis = y.mapped("pca_basis", lambda block: block @ transform, rank)
         stored = run.steps.store(f"{name}-basis{rank}", basis, y.tag, transform)
     return Space(name, Matrices(y.k, (stored,)), None, right, error)

@@ -75,5 +75,5 @@ class Space:
     def elements(self, run: Run, coefficients: Array) -> Array:
         """(m, n) -> (n, k, k), likewise."""
         mix = coefficients if self.transform is None else self.transform @ coefficients
-        y = self.y.array(f"{run.journal.label}_read")
-        return packing.unpack(run.compute(y @ da.from_array(mix, -1, name=False))[0], self.k)
+        packed = self.y.mapped(run.journal.label, lambda block: block @ mix, mix.shape[1])
+        return packing.unpack(run.compute(packed)[0], self.k)

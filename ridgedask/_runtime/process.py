@@ -4,14 +4,17 @@ import functools
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import psutil
 from threadpoolctl import ThreadpoolController
 
 _SAMPLE_SECONDS = 0.02
 _BLAS_LOCK, _BLAS_LIMIT = threading.Lock(), ExitStack()
-_blas_users = 0
+# threadpoolctl lets only the thread that limited OpenBLAS restore it.
+_BLAS_OWNER, _blas_users = ThreadPoolExecutor(1, "ridgedask-blas"), 0
 
 
 class PeakMemory:
@@ -41,13 +44,18 @@ def _libraries(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> Any:
+    """Tasks are the parallelism. A context, which one thread must enter and leave."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+
+
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Tasks are the parallelism. The last one to leave restores what the first one found."""
+def task_with_one_blas_thread() -> Iterator[None]:
+    """The last task to leave restores what the first one found."""
     global _blas_users
     with _BLAS_LOCK:
         if not _blas_users:
-            _BLAS_LIMIT.enter_context(_libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
+            _BLAS_OWNER.submit(lambda: _BLAS_LIMIT.enter_context(one_blas_thread())).result()
         _blas_users += 1
     try:
         yield
@@ -55,4 +63,4 @@ def one_blas_thread() -> Iterator[None]:
         with _BLAS_LOCK:
             _blas_users -= 1
             if not _blas_users:
-                _BLAS_LIMIT.close()
+                _BLAS_OWNER.submit(_BLAS_LIMIT.close).result()

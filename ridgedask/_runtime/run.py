@@ -8,6 +8,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+import dask
 import numpy as np
 
 from ridgedask._runtime import tasks
@@ -53,7 +54,8 @@ class Run:
 
     def compute(self, *collections: Any) -> list[Any]:
         """Dask's own collections. Their tasks report no memory, so the workers are watched."""
-        with self.scheduler.watched(self.steps.note_memory):
+        unfused = dask.config.set({"optimization.fuse.active": False})  # chains keep their names
+        with unfused, self.scheduler.watched(self.steps.note_memory):
             return self.scheduler.compute(collections)
 
 

@@ -15,7 +15,7 @@ import psutil
 from ridgedask._errors import TargetError
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Kernel
-from ridgedask._runtime.process import PeakMemory, one_blas_thread
+from ridgedask._runtime.process import PeakMemory, task_with_one_blas_thread
 from ridgedask._store.blocks import Blocks, Index
 
 # A Dask array's blocks carry values alone, so a block's cost waits here until it is stored.
@@ -40,11 +40,17 @@ def _unpickle(payload: bytes) -> Any:
         ) from error
 
 
-def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
+def _using(payload: Any, use: Callable[[Any], Any]) -> Any:
     """On workers a function arrives as bytes, so that a failed import has a clear message."""
-    function = _unpickle(payload) if isinstance(payload, bytes) else payload
-    with one_blas_thread():
-        return function(*arguments)
+    if not isinstance(payload, bytes):
+        return use(payload)
+    function = _unpickle(payload)
+    with task_with_one_blas_thread():
+        return use(function)
+
+
+def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
+    return _using(payload, lambda function: function(*arguments))
 
 
 def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Cost]:
@@ -71,11 +77,10 @@ def compute_block(
     payload: Kernel | bytes, blocks: Blocks, tile: tuple[int, int], block_id: Index
 ) -> Array:
     """One block of a job's Dask array, tile by tile."""
-    kernel = _unpickle(payload) if isinstance(payload, bytes) else payload
     rows, columns = blocks.region(block_id)
     values = np.empty((rows.stop - rows.start, columns.stop - columns.start), blocks.dtype)
 
-    def fill() -> None:
+    def fill(kernel: Kernel) -> None:
         for i in range(0, values.shape[0], tile[0]):
             for j in range(0, values.shape[1], tile[1]):
                 values[i : i + tile[0], j : j + tile[1]] = kernel(
@@ -83,7 +88,7 @@ def compute_block(
                     slice(columns.start + j, min(columns.start + j + tile[1], columns.stop)),
                 )
 
-    _meter.cost = call(measured, fill)[1]
+    _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
     return values
 
 

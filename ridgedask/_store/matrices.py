@@ -1,8 +1,10 @@
 """The seam between sampling and decomposition: a stack of matrices, as a Dask array in Zarr."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -40,12 +42,28 @@ class Matrices:
         return values
 
     def array(self, label: str, bands: int = 1) -> da.Array:
-        """In blocks that are ``bands`` chunks tall, whose tasks are named ``label``."""
+        """In blocks that are ``bands`` chunks tall."""
+        return self.mapped(label, np.asarray, self.shape[1], bands)
+
+    def mapped(
+        self,
+        label: str,
+        function: Callable[[Array], Array],
+        width: int,
+        bands: int = 1,
+        rows: int = 0,
+    ) -> da.Array:
+        """``function`` of each block, which gives ``rows`` rows or else as many as it got.
+
+        The annotation keeps Dask from fusing these tasks under another name than ``label``.
+        """
         height = bands * self.parts[0].chunks[0]
+        (heights,) = da.core.normalize_chunks(height, self.shape[:1])
 
-        def block(block_id: Index) -> Array:
-            return self.read(slice(block_id[0] * height, (block_id[0] + 1) * height))
+        def block(apply: Callable[[Array], Array], block_id: Index) -> Array:
+            return apply(self.read(slice(block_id[0] * height, (block_id[0] + 1) * height)))
 
-        chunks = da.core.normalize_chunks((height, -1), self.shape)
-        name = f"{label}-{uuid.uuid4().hex}"
-        return da.map_blocks(block, chunks=chunks, meta=np.empty((0, 0)), name=name)
+        chunks, name = (tuple(rows or n for n in heights), (width,)), f"{label}-{uuid.uuid4().hex}"
+        with dask.annotate(stage=label):
+            shared = dask.delayed(function, name=f"inputs-{name}", traverse=False)
+            return da.map_blocks(block, shared, chunks=chunks, meta=np.empty((0, 0)), name=name)
