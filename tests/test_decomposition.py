@@ -57,7 +57,7 @@ def test_tsqr_reduces_every_block(run, monkeypatch):
     y, fed, tsqr = stack(run, 8, 24, 12)[0], [], da.linalg.tsqr
     monkeypatch.setattr(da.linalg, "tsqr", lambda a, **o: fed.append(a.shape) or tsqr(a, **o))
     pca.principal_components(run, "y", y)
-    assert fed[0][0] >= 12 * 12  # an R factor for every two of the 24 chunks, or more
+    assert fed[0][0] == 24 * 12  # an R factor for each of the 24 chunks
 
 
 def test_the_compressed_svd_of_many_samples_forms_no_r_factor(run, monkeypatch):

@@ -85,7 +85,7 @@ def test_a_warped_space_is_the_space_of_the_warped_directions(rng, k):
 def test_the_r_factor_keeps_singular_values_over_ten_decades(rng, n):
     values = np.logspace(0, -10, n)
     y = np.linalg.qr(rng.standard_normal((40, n)))[0] * values @ np.linalg.qr(rng.random((n, n)))[0]
-    r = r_factor(y)
+    r = r_factor(np.array_split(y, 7), n)
     assert_allclose(np.linalg.svd(r, compute_uv=False), values, rtol=1e-4)
 
 

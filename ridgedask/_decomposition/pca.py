@@ -1,6 +1,7 @@
 """PCA of a stack of matrices (FVD Algorithm 4.1), by Dask's tall-skinny or compressed SVD."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import dask.array as da
@@ -10,13 +11,15 @@ from scipy.linalg.lapack import dtpqrt
 from ridgedask._decomposition.space import Space
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
-from ridgedask._runtime.scheduler import Capacity
 from ridgedask._store.matrices import Matrices
 
 # Beyond the expected rank, the compressed SVD looks at this many more values for the gap.
 _LOOK_AHEAD = 10
 # The compressed SVD holds a basis as tall as Y, which must be a small share of it.
 _OUTNUMBERED = 8
+# Each block costs `tsqr` as much as a dozen times n rows cost the fast QR. So, unless the user
+# limits their size, blocks are several times as tall as that, and only enough to share the work.
+_TALL, _BLOCKS_A_SLOT = 20, 6
 
 
 @dataclass(frozen=True)
@@ -25,38 +28,24 @@ class Components:
     right: Array  # V, (n, len(values))
 
 
-def r_factor(block: Array) -> Array:
+def r_factor(bands: Iterable[Array], n: int) -> Array:
     """The (n, n) triangle R with RᵀR = YᵀY, which has Y's singular values and V.
 
     The reflections are not kept, which makes this several times faster than NumPy's QR inside
     Dask. A Gram matrix would square the condition number, and lose the gap.
     """
-    n = block.shape[1]
-    r, height = np.zeros((n, n), order="F"), max(256, 2**21 // n)
-    for top in range(0, len(block), height):
-        band = np.array(block[top : top + height], order="F")
-        r, *_ = dtpqrt(0, min(64, n), r, band, True, True)
+    r = np.zeros((n, n), order="F")
+    for band in bands:
+        r, *_ = dtpqrt(0, min(64, n), r, np.array(band, order="F"), True, True)
     return r
 
 
-def block_bytes(rows: int, n: int, slots: int) -> int:
-    """Every block costs `tsqr` a slow QR of 2n rows, so blocks are as tall as is safe: those of
-    all tasks together are a twelfth of Y, unless that is tiny or hardly taller than wide."""
-    return min(8 * rows * n, max(8 * rows * n // (12 * slots), 2**26, 8 * 5 * n * n))
-
-
-def _bands_a_block(y: Matrices, capacity: Capacity) -> int:
-    (rows, n), band = y.shape, y.parts[0].chunks[0]
-    size = min(
-        block_bytes(rows, n, capacity.slots), capacity.largest_block or capacity.task_memory // 4
-    )
-    return math.ceil(rows / band / math.ceil(rows / max(size // (8 * n), band)))
-
-
 def _r_factors(run: Run, y: Matrices, label: str) -> da.Array:
-    """Two to a chunk, which is what makes `tsqr` reduce them as a tree."""
-    n, bands = y.shape[1], _bands_a_block(y, run.scheduler.capacity())
-    factors = y.mapped(label, r_factor, n, bands, rows=n)
+    """Of Y's blocks. Two go to a chunk, which is what makes `tsqr` reduce them as a tree."""
+    (rows, n), capacity = y.shape, run.scheduler.capacity()
+    n_blocks = max(1, min(_BLOCKS_A_SLOT * capacity.slots, rows // (_TALL * n)))
+    bands = 1 if capacity.largest_block else math.ceil(len(y.parts[0].bands()) / n_blocks)
+    factors = y.mapped(label, lambda block: r_factor((band for _, band in block), n), (n, n), bands)
     return factors.rechunk((2 * n, n), method="tasks")
 
 
@@ -105,6 +94,6 @@ def principal_space(
     if len(y.parts) == 1:
         return Space(name, y, transform, right, error)
     with run.stage("pca"):  # searches pass over the samples many times, so parts are merged into U
-        basis = y.mapped("pca_basis", lambda block: block @ transform, rank)
+        basis = y.mapped("pca_basis", lambda block: next(block)[1] @ transform, (0, rank))
         stored = run.steps.store(f"{name}-basis{rank}", basis, y.tag, transform)
     return Space(name, Matrices(y.k, (stored,)), None, right, error)

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import dask.array as da
 import numpy as np
 
 from ridgedask._decomposition.matrix_space import MatrixSpace
 from ridgedask._linalg import Array, packing
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import tag
-from ridgedask._store.matrices import Matrices
+from ridgedask._store.matrices import Block, Matrices
 
 # A basis this small is read once by a task and then held.
 _HELD_BYTES = 32 * 2**20
@@ -67,13 +66,24 @@ class Space:
 
     def coefficients(self, run: Run, matrices: Array) -> Array:
         """(n, k, k) -> (m, n), with the pass over the samples shared among the workers."""
-        y = self.y.array(f"{run.journal.label}_read")
-        packed = da.from_array(packing.pack(matrices), (y.chunks[0], -1), name=False)
-        (products,) = run.compute(da.tensordot(y, packed, (0, 0)))
+        packed, shape = packing.pack(matrices), (self.y.shape[1], len(matrices))
+
+        def share(block: Block) -> Array:
+            return np.sum([band.T @ packed[rows] for rows, band in block], axis=0)
+
+        shares = self.y.mapped(run.journal.label, share, shape, self._bands(run))
+        (products,) = run.compute(shares.reshape(-1, *shape).sum(axis=0))
         return products if self.transform is None else self.transform.T @ products
 
     def elements(self, run: Run, coefficients: Array) -> Array:
         """(m, n) -> (n, k, k), likewise."""
         mix = coefficients if self.transform is None else self.transform @ coefficients
-        packed = self.y.mapped(run.journal.label, lambda block: block @ mix, mix.shape[1])
+
+        def share(block: Block) -> Array:
+            return np.vstack([band @ mix for _, band in block])
+
+        packed = self.y.mapped(run.journal.label, share, (0, mix.shape[1]), self._bands(run))
         return packing.unpack(run.compute(packed)[0], self.k)
+
+    def _bands(self, run: Run) -> int:
+        return -(-len(self.y.parts[0].bands()) // run.scheduler.capacity().slots)

@@ -1,7 +1,7 @@
 """The seam between sampling and decomposition: a stack of matrices, as a Dask array in Zarr."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import dask
@@ -10,6 +10,8 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._store.blocks import Blocks, Index
+
+Block = Iterator[tuple[slice, Array]]  # its chunks, and the rows of Y that each holds
 
 
 @dataclass(frozen=True)
@@ -33,37 +35,26 @@ class Matrices:
         return " ".join(f"{part.path.name}:{part.attributes.get('inputs')}" for part in self.parts)
 
     def read(self, rows: slice = slice(None)) -> Array:
-        """Chunk by chunk, since Zarr would hold all of them twice."""
-        start, stop, _ = rows.indices(self.shape[0])
-        height, values = self.parts[0].chunks[0], np.empty((stop - start, self.shape[1]))
-        for top in range(start, stop, height):
-            pieces = [part.read(slice(top, min(top + height, stop))) for part in self.parts]
-            np.concatenate(pieces, axis=1, out=values[top - start : top - start + height])
-        return values
+        pieces = [part.read(rows) for part in self.parts]
+        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
-    def array(self, label: str, bands: int = 1) -> da.Array:
-        """In blocks that are ``bands`` chunks tall."""
-        return self.mapped(label, np.asarray, self.shape[1], bands)
+    def array(self, label: str) -> da.Array:
+        """Y itself. Its tasks are named ``label``."""
+        return self.mapped(label, lambda block: next(block)[1], (0, self.shape[1]))
 
     def mapped(
-        self,
-        label: str,
-        function: Callable[[Array], Array],
-        width: int,
-        bands: int = 1,
-        rows: int = 0,
+        self, label: str, function: Callable[[Block], Array], shape: tuple[int, int], bands: int = 1
     ) -> da.Array:
-        """``function`` of each block, which gives ``rows`` rows or else as many as it got.
+        """``function`` of each block of ``bands`` chunks, which it gets one at a time. It returns
+        an array of ``shape``, where 0 stands for as many rows as it got."""
+        every = self.parts[0].bands()
+        blocks = [every[i : i + bands] for i in range(0, len(every), bands)]
+        heights = tuple(shape[0] or block[-1].stop - block[0].start for block in blocks)
 
-        The annotation keeps Dask from fusing these tasks under another name than ``label``.
-        """
-        height = bands * self.parts[0].chunks[0]
-        (heights,) = da.core.normalize_chunks(height, self.shape[:1])
+        def task(apply: Callable[[Block], Array], block_id: Index) -> Array:
+            return apply((rows, self.read(rows)) for rows in blocks[block_id[0]])
 
-        def block(apply: Callable[[Array], Array], block_id: Index) -> Array:
-            return apply(self.read(slice(block_id[0] * height, (block_id[0] + 1) * height)))
-
-        chunks, name = (tuple(rows or n for n in heights), (width,)), f"{label}-{uuid.uuid4().hex}"
-        with dask.annotate(stage=label):
+        name, meta = f"{label}-{uuid.uuid4().hex}", np.empty((0, 0))
+        with dask.annotate(stage=label):  # keeps Dask from fusing these under another name
             shared = dask.delayed(function, name=f"inputs-{name}", traverse=False)
-            return da.map_blocks(block, shared, chunks=chunks, meta=np.empty((0, 0)), name=name)
+            return da.map_blocks(task, shared, chunks=(heights, shape[1:]), meta=meta, name=name)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ridgedask._decomposition.pca import (
     Components,
-    block_bytes,
     principal_components,
     principal_space,
 )
@@ -195,7 +194,6 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
             read=size,
             written=2 * size * wide,  # the first Hessians, and the parts merged into a basis
             driver_flops=SVD * n**3,
-            task_memory=block_bytes(rows, n, outlook.slots) + 8 * 18 * n * n,
         ),
         "whitening": Work(flops=warping, read=2 * size, driver_flops=EIGH * m**3),
         "search": _search_work(outlook, y),
