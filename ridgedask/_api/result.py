@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
-from ridgedask._model.ridge_sum import RidgeSum, evaluate
+from ridgedask._model.profile import evaluate
+from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._store.snapshot import Snapshot
 
@@ -20,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """The model f(x) = offset + linear·x + Σ gᵢ(aᵢ·x), and whether it can be trusted."""
+    """The model f(x) = offset + linear·x + Σ gᵢ(aᵢ·x), and whether it can be trusted.
+
+    With p > 1 outputs each term is wᵢ gᵢ(aᵢ·x), and in a gated block wᵢ gᵢ(aᵢ·x)(uᵢ·x + cᵢ).
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         """Private: results come from `identify`, `fit` and `load`."""
@@ -34,13 +39,34 @@ class Result:
         return self._model.directions.copy()
 
     @property
+    def outer(self) -> Array | None:
+        """(m, p) unit rows wᵢ, each with its largest entry positive; None for one output."""
+        return copy(self._model.outer)
+
+    @property
+    def multipliers(self) -> Array | None:
+        """(m, dim) unit rows uᵢ of a gated block; otherwise None."""
+        return copy(self._model.multipliers)
+
+    @property
+    def multiplier_biases(self) -> Array | None:
+        """(m,) the constants cᵢ of a gated block; otherwise None."""
+        return copy(self._model.multiplier_biases)
+
+    @property
     def linear(self) -> Array:
-        """(dim,) the part of f's linear term that the profiles do not carry."""
+        """(dim,) or (p, dim): the part of f's linear term that the profiles do not carry."""
         return self._model.linear.copy()
 
     @property
-    def offset(self) -> float:
-        return self._model.offset
+    def offset(self) -> Any:
+        """A float, or (p,) for several outputs."""
+        return copy(self._model.offset)
+
+    @property
+    def method(self) -> str:
+        """The method that found the model."""
+        return self._snapshot.settings["method"]
 
     @property
     def verified(self) -> bool:
@@ -53,7 +79,7 @@ class Result:
 
     @property
     def error_estimates(self) -> Array:
-        """(m,) estimates of min ‖âᵢ ± aᵢ‖."""
+        """(m,) estimates of min ‖âᵢ ± aᵢ‖, or of the error of wᵢ or uᵢ where that is larger."""
         return self._verdict.direction_errors.copy()
 
     @property
@@ -65,6 +91,11 @@ class Result:
     def detection_floor(self) -> float:
         """A ridge whose nonlinear part has a smaller RMS over the domain may be missing."""
         return self._verdict.detection_floor
+
+    @property
+    def unseen_share(self) -> float | None:
+        """A feature confined to less of the domain may have escaped. None if not measured."""
+        return self._verdict.unseen_share
 
     @property
     def r2(self) -> float | None:
@@ -91,8 +122,10 @@ class Result:
         return {name: dict(books) for name, books in self._snapshot.status["stages"].items()}
 
     def predict(self, x: ArrayLike) -> Array:
-        """(n, dim) -> (n,). Outside the domain each profile continues along its tangent.
+        """(n, dim) -> (n,), or (n, p) for several outputs.
 
+        Outside the domain a profile continues as its activation, if one was detected, and
+        otherwise along its tangent.
         The columns of a data frame are taken by name if the inputs have names.
         """
         names = self._snapshot.status.get("input_names")
@@ -101,7 +134,7 @@ class Result:
             if missing := [name for name in names if name not in columns]:
                 raise UsageError(f"x has no column {', '.join(map(repr, missing))}.")
             x = x[[columns[name] for name in names]]  # type: ignore[index]
-        dim = len(self._model.linear)
+        dim = self._model.directions.shape[1]
         try:
             points = np.asarray(x, dtype=float)
         except (TypeError, ValueError) as error:
@@ -135,7 +168,9 @@ class Result:
     def __repr__(self) -> str:
         m, dim = self._model.directions.shape
         state = "verified" if self.verified else "not verified"
-        return f"<ridgedask.Result: {m} ridges in {dim} dimensions, {state}. {self.reason}>"
+        outputs = "" if self._model.outer is None else f" with {self._model.n_outputs} outputs"
+        size = f"{m} ridges in {dim} dimensions{outputs}"
+        return f"<ridgedask.Result: {size}, {state}. {self.reason}>"
 
 
 def load(store: str | os.PathLike[str]) -> Result:

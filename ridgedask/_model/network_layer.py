@@ -23,7 +23,8 @@ from ridgedask._model.network_fit import (
     without,
 )
 from ridgedask._model.network_signs import choose_subset, reflection_slope, row_equations
-from ridgedask._model.ridge_sum import RidgeSum, support
+from ridgedask._model.profile import support
+from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 
 # A residual within this factor of the expected error is put down to that error.

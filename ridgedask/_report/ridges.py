@@ -11,7 +11,8 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from ridgedask._linalg import Array
-from ridgedask._model.ridge_sum import RidgeSum, support
+from ridgedask._model.profile import support
+from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._report.style import (
     BLUE,
     GREY,

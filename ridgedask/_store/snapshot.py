@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from ridgedask._store.records import Fields, read_record
 from ridgedask._store.store import Store
 
-OUTCOMES = ("gradient_spectrum", "hessian_spectrum", "searches", "model", "verdict")
+OUTCOMES = (
+    "gradient_spectrum",
+    "hessian_spectrum",
+    "jacobian_spectrum",
+    "searches",
+    "model",
+    "verdict",
+)
 # A driver rewrites its status every second or two. File locks do not cross nodes on every file
 # system, so a driver on another host counts as alive while its status is younger than this.
 _HEARTBEAT_SECONDS = 30.0
