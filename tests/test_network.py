@@ -18,6 +18,7 @@ from ridgedask._targets.loaders import load_target
 from ridgedask._targets.random_networks import Network
 
 ODD = ("tanh", "logistic")
+SMOOTH = [name for name in ACTIVATIONS if name != "relu"]
 
 
 def varied_network(m, dim, activation, seed=0):
@@ -88,7 +89,7 @@ def test_the_weights_come_back_from_queries(activation, m, dim, domain):
     assert plain == pytest.approx(true(x) + 7, abs=30 * tolerance)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", SMOOTH)
 @pytest.mark.parametrize("ends", [(-1, 1), (-20, 20), (-0.5, 4)])
 def test_every_activation_on_short_long_and_lopsided_arcs(activation, ends):
     true = varied_network(12, 15, activation)
@@ -140,7 +141,7 @@ def test_a_wrong_activation_shows_even_on_the_unit_ball(true, wrong):
     assert found.misfit.min() > 30 * right.misfit.max()
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", SMOOTH)
 @pytest.mark.parametrize("error", [1e-7, 1e-5, 1e-3])
 def test_error_estimates_cover_the_errors(activation, error):
     true = varied_network(20, 20, activation)
@@ -213,7 +214,7 @@ def test_a_result_without_ridges_is_an_affine_network(tmp_path):
         assert predict(np.ones((2, 3))) == pytest.approx([10, 10])
 
 
-@pytest.mark.parametrize("activation", ["relu", None, ["tanh"], lambda u: 2 * u, float, np.sum])
+@pytest.mark.parametrize("activation", ["step", None, ["tanh"], lambda u: 2 * u, float, np.sum])
 def test_unusable_activations(activation):
     model, verdict = planted(varied_network(2, 2, "tanh"))
     with pytest.raises(UsageError, match="activation must"):
@@ -226,7 +227,7 @@ def test_onnxruntime_runs_the_saved_file_to_the_same_values(tmp_path, activation
     x = np.vstack([points(5), 1000 * points(5)])  # a plain softplus would overflow
     scale = 1 + np.abs(x).sum(axis=1)
     for dtype, tolerance in (
-        ("float64", 1e-7 if activation == "gelu" else 1e-14),
+        ("float64", 1e-11 if activation == "gelu" else 1e-14),
         ("float32", 1e-6),
     ):
         path = tmp_path / f"{dtype}.onnx"

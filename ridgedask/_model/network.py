@@ -2,9 +2,11 @@
 
 import io
 import os
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -28,32 +30,41 @@ _STRAIGHT = 1e-6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecoveredNetwork:
-    """f(x) = offset + linear·x + outer·g(weights x + biases). Row i belongs to direction i."""
+    """f(x) = offset + linear·x + outer·g(weights x + biases). Row i belongs to direction i.
+
+    In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases).
+    """
 
     weights: Array  # (m, dim)
     biases: Array  # (m,)
-    outer: Array  # (m,)
-    offset: float
-    linear: Array  # (dim,) a skip connection, or else zero but for the errors
+    outer: Array  # (m,), or (m, p) for several outputs
+    offset: Any  # a float, or (p,)
+    linear: Array  # (dim,) or (p, dim): a skip connection, or else zero but for the errors
     activation: str | Activation
     misfit: Array  # (m,) RMS of profile − neuron, as a share of the profile's nonlinear part
     error_estimates: Array  # (m,) relative for weights and outer weights, absolute for biases
     verified: bool
     reason: str
+    multipliers: Array | None = None  # (m, dim) unit rows; None unless gated
+    multiplier_biases: Array | None = None  # (m,)
 
     def predict(self, x: ArrayLike) -> Array:
-        """(n, dim) -> (n,)"""
+        """(n, dim) -> (n,), or (n, p)"""
         try:
             points = np.asarray(x, dtype=float)
         except (TypeError, ValueError) as error:
             raise UsageError(f"x must be an array of numbers: {error}") from error
-        if points.ndim != 2 or points.shape[1] != len(self.linear):
-            raise UsageError(f"x must have shape (n, {len(self.linear)}), not {points.shape}.")
-        g, y = _function(self.activation), self.offset + points @ self.linear
+        dim = self.weights.shape[1]
+        if points.ndim != 2 or points.shape[1] != dim:
+            raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
+        g, y = _function(self.activation), self.offset + points @ self.linear.T
         batch = _BATCH_ENTRIES // max(1, len(self.outer))
         for start in range(0, len(points), batch):
             rows = slice(start, start + batch)
-            y[rows] += g(points[rows] @ self.weights.T + self.biases) @ self.outer
+            hidden = g(points[rows] @ self.weights.T + self.biases)
+            if self.multipliers is not None:
+                hidden = hidden * (points[rows] @ self.multipliers.T + self.multiplier_biases)
+            y[rows] += hidden @ self.outer
         return y
 
     def save(self, path: str | os.PathLike[str], dtype: DTypeLike = "float64") -> None:
@@ -78,7 +89,9 @@ class RecoveredNetwork:
             raise RidgeDaskError(f"Cannot write {path}: {error.strerror}.") from error
 
     def _archive(self, dtype: np.dtype) -> bytes:
-        numbers = ("weights", "biases", "outer", "offset", "linear", "misfit", "error_estimates")
+        numbers = ["weights", "biases", "outer", "offset", "linear", "misfit", "error_estimates"]
+        if self.multipliers is not None:
+            numbers += ["multipliers", "multiplier_biases"]
         fields = {name: np.asarray(getattr(self, name), dtype) for name in numbers}
         fields |= {
             "activation": np.array(self.activation if isinstance(self.activation, str) else ""),
@@ -92,21 +105,22 @@ class RecoveredNetwork:
     def __repr__(self) -> str:
         m, dim = self.weights.shape
         state = "verified" if self.verified else "not verified"
-        return f"<RecoveredNetwork: {m} neurons on {dim} inputs, {state}. {self.reason}>"
+        outputs = f" with {len(self.linear)} outputs" if self.linear.ndim == 2 else ""
+        return f"<RecoveredNetwork: {m} neurons on {dim} inputs{outputs}, {state}. {self.reason}>"
 
 
 def to_network(model: RidgeSum, activation: str | Activation, verdict: Verdict) -> RecoveredNetwork:
     """The network with this activation that comes closest to ``model``."""
     with np.errstate(all="ignore"):  # starts stray into overflow and flat arcs, and are dropped
-        layer = fit_layer(model, _checked(activation), verdict)
+        layer = fit_layer(model, _checked(activation), activation, verdict)
     doubts = _doubts(layer, verdict)
     findings = doubts or [
         f"Every neuron fits its profile (largest misfit {layer.misfit.max(initial=0):.1e})."
     ]
     if layer.skips:
         findings.append(
-            f"A linear term of length {np.linalg.norm(layer.linear):.2g} is left beside the "
-            "neurons; it is in .linear, and part of the predictions."
+            f"A linear term {_size(layer.linear)} is left beside the neurons; it is in .linear, "
+            "and part of the predictions."
         )
     return RecoveredNetwork(
         layer.weights,
@@ -119,7 +133,18 @@ def to_network(model: RidgeSum, activation: str | Activation, verdict: Verdict) 
         layer.error_estimates,
         verified=not doubts,
         reason=" ".join(findings),
+        multipliers=copy(model.multipliers),
+        multiplier_biases=copy(model.multiplier_biases),
     )
+
+
+def _size(linear: Array) -> str:
+    length = np.linalg.norm(linear)
+    if linear.ndim == 2 and len(linear) == linear.shape[1]:
+        factor = np.trace(linear) / len(linear)
+        if np.linalg.norm(linear - factor * np.eye(len(linear))) < _DETERMINED * length:
+            return f"of about {factor:.3g} times the identity"
+    return f"of length {length:.2g}"
 
 
 def _doubts(layer: Layer, verdict: Verdict) -> list[str]:
@@ -140,10 +165,15 @@ def _doubts(layer: Layer, verdict: Verdict) -> list[str]:
             f"(largest error estimate {layer.error_estimates.max():.2g}). Less noise would help, "
             "or a larger domain, which shows more of the activation."
         )
-    elif not layer.oriented:
+    elif layer.open_signs == m:
         doubts.append(
             "Weights and biases are known only up to each neuron's sign: turning a neuron round "
             "changes the linear term alone, and no choice of signs was found that cancels it."
+        )
+    if 0 < layer.open_signs < m:
+        doubts.append(
+            f"The signs of {layer.open_signs} of {m} neurons are open: turning one of them round "
+            "changes the linear term by too little to tell from its errors."
         )
     return doubts
 

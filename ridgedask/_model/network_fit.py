@@ -61,6 +61,11 @@ def _dot(u: Array, v: Array) -> Array:
     return np.einsum("ij,ij->i", u, v)
 
 
+def is_homogeneous(g: Activation) -> bool:
+    """Whether g(cu) = c·g(u) for c > 0, as for ReLU. A neuron's scale is then free."""
+    return np.array_equal(g(4 * NODES), 4 * g(NODES))
+
+
 def slope(g: Activation, u: Array) -> Array:
     return (g(u + _DIFFERENCE_STEP) - g(u - _DIFFERENCE_STEP)) / (2 * _DIFFERENCE_STEP)
 
@@ -98,7 +103,7 @@ def polish(
 
     shapes, lengths = _shapes(g, basis, scale, shift)
     residual = rms(errors_of(shapes, targets))
-    damping = np.ones(len(targets))
+    damping, fixed_scale = np.ones(len(targets)), is_homogeneous(g)
     active = np.flatnonzero(np.isfinite(lengths))
     for step in range(_MAX_STEPS):
         if not active.size:
@@ -114,6 +119,8 @@ def polish(
         overlap = _dot(by_shift, by_scale) / _dot(by_shift, by_shift)
         by_scale -= overlap[:, None] * by_shift
         d_scale = _dot(by_scale, errors) / _dot(by_scale, by_scale)
+        if fixed_scale:
+            d_scale[:] = 0
         d_shift = _dot(by_shift, errors) / _dot(by_shift, by_shift)
         promise = rms(d_shift[:, None] * by_shift + d_scale[:, None] * by_scale)
         d_shift -= overlap * d_scale
@@ -163,6 +170,7 @@ def sensitivity(g: Activation, arcs: Arcs, origin: Array) -> Array:
     u = arcs.arguments()
     slopes = slope(g, u)
     by_scale = slopes * arcs.scale[:, None] * (NODES - origin[:, None])
-    jacobians = without(AFFINE, np.stack([by_scale, slopes, g(u)], axis=1))
+    columns = [slopes, g(u)] if is_homogeneous(g) else [by_scale, slopes, g(u)]
+    jacobians = without(AFFINE, np.stack(columns, axis=1))
     jacobians = np.nan_to_num(jacobians * arcs.gain[:, None, None], posinf=0, neginf=0)
     return np.sqrt(len(NODES)) / np.linalg.svd(jacobians, compute_uv=False)[:, -1]

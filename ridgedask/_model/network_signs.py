@@ -1,13 +1,15 @@
 """What an activation's symmetry leaves open, and how the linear term settles it.
 
-If g(u) − g(−u) = k·u, as for softplus, GELU and SiLU with k = 1, then turning a neuron round,
+If g(u) − g(−u) = k·u, as for ReLU, softplus, GELU and SiLU with k = 1, then turning a neuron round,
 (w, b) → (−w, −b), changes the network only by an affine term. Its profile cannot tell which way it
 faces. The sum can: the right choices leave no linear term beside the neurons.
 """
 
 import itertools
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.optimize import Bounds, minimize
 from scipy.spatial import KDTree
 
@@ -22,6 +24,10 @@ _DEPENDENT = 1e-8
 _EXHAUSTIVE_NEURONS = 32
 # Enough coordinates to single out one sum, and few enough for a k-d tree to be quick.
 _TREE_DIMENSIONS = 6
+# An eigenvalue of a normal matrix with a unit diagonal that counts as zero.
+_SINGULAR = 1e-11
+# A term's share counts as 0 or 1 within this, and errors reach this many times their median.
+_WHOLE, _CHANCE = 0.25, 2.5
 
 
 def reflection_slope(g: Activation) -> float | None:
@@ -77,3 +83,66 @@ def _meet_in_the_middle(vectors: Array, total: Array) -> Array:
     distances, partners = KDTree(left @ halves[0]).query(total - right @ halves[1])
     best = distances.argmin()
     return np.concatenate([left[partners[best]], right[best]]).astype(bool)
+
+
+class RankOneTerms:
+    """The matrices wᵢaᵢᵀ of unit rows, as a means to cancel a linear term L of shape (p, d).
+
+    Σ zᵢwᵢaᵢᵀ + L = αI has pd equations, whose normal matrix is (WWᵀ)∘(AAᵀ). Where p = d > 1, α is
+    free, and is eliminated by taking the trace out of every matrix; otherwise it is 0.
+    """
+
+    def __init__(self, left: Array, right: Array) -> None:
+        self._left, self._right = left, right
+        self._shape = left.shape[1], right.shape[1]
+        self._square = self._shape[0] == self._shape[1] > 1
+
+    def _traceless(self, matrix: Array) -> Array:
+        matrix = matrix.reshape(self._shape)
+        if not self._square:
+            return matrix
+        return matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+
+    def _overlaps(self, linear: Array) -> Array:
+        return np.einsum("ij,ij->i", self._left @ self._traceless(linear), self._right)
+
+    def _gram(self) -> Array:
+        gram = self._left @ self._left.T
+        gram *= self._right @ self._right.T
+        if self._square:
+            traces = np.einsum("ij,ij->i", self._left, self._right)
+            gram -= np.outer(traces, traces / self._shape[0])
+        return gram
+
+    @cached_property
+    def _factor(self) -> tuple[Array, bool] | None:
+        try:
+            factor = cho_factor(self._gram().T, overwrite_a=True, check_finite=False)
+        except LinAlgError:
+            return None
+        return factor if np.diag(factor[0]).min() ** 2 > _SINGULAR else None
+
+    def cancelling(self, linear: Array) -> Array | None:
+        """The least-squares z (m,), or None if the terms are linearly dependent."""
+        if self._factor is None:
+            return None
+        return -cho_solve(self._factor, self._overlaps(linear), check_finite=False)
+
+    def choose(self, sizes: Array, linear: Array, tolerance: float) -> tuple[Array, Array]:
+        """Which of the terms, times ``sizes`` (m,), cancel ``linear``; and of which that is sure.
+
+        Nothing is sure if they leave more than ``tolerance``, as a Frobenius norm.
+        """
+        if (z := self.cancelling(linear)) is None:
+            values, vectors = np.linalg.eigh(self._gram())
+            roots, vectors = np.sqrt(values[values > _SINGULAR]), vectors[:, values > _SINGULAR]
+            total = -self._overlaps(linear) @ vectors / roots
+            z = sizes * choose_subset(sizes[:, None] * vectors * roots, total)
+        chosen = z / sizes > 0.5
+        taken = np.where(chosen, sizes, 0)
+        rest = self._traceless(linear.reshape(self._shape) + (self._left.T * taken) @ self._right)
+        residual, misses = np.linalg.norm(rest), np.abs(z - taken)
+        # A term as weak as the usual error would land near 0 or 1 by chance.
+        usual = max(np.median(misses), residual / np.sqrt(rest.size))
+        sure = np.maximum(misses, _CHANCE * usual) < _WHOLE * np.abs(sizes)
+        return chosen, sure & (residual <= tolerance)

@@ -1,0 +1,166 @@
+"""`to_network` for several outputs, ReLU and gates, on planted models."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from block_support import exact_model, random_block, verdict_on
+from numpy.testing import assert_allclose
+from scipy.interpolate import make_interp_spline
+
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.network import to_network
+from ridgedask._targets.loaders import load_target
+
+REFLECTING = ["relu", "gelu", "gelu_tanh", "silu", "softplus"]
+
+
+def points(block):
+    return 3 * np.random.default_rng(2).standard_normal((50, block.weights.shape[1]))
+
+
+def planted(block):
+    """Half of the neurons face backwards, where the activation lets them."""
+    turned = np.random.default_rng(3).random(len(block.biases)) < 0.5
+    free = block.activation in REFLECTING and block.multipliers is None
+    return exact_model(block, turned if free else None)
+
+
+def as_splines(model):
+    """With an arbitrary slope in each profile, or behind a gate an arbitrary constant."""
+    extra, t = (
+        np.random.default_rng(4).standard_normal(len(model.profiles)),
+        np.linspace(-4, 4, 200),
+    )
+    gated, splines = model.multipliers is not None, []
+    for arc, c in zip(model.profiles, extra, strict=True):
+        knots, degree = ([-4, -arc.shift / arc.scale, 4], 1) if arc.activation == "relu" else (t, 7)
+        splines.append(
+            make_interp_spline(knots, arc(knots) + c * np.power(knots, 1 - gated), degree)
+        )
+    weighted = model.outer.T * extra
+    linear = model.linear - weighted @ (model.multipliers if gated else model.directions)
+    offset = model.offset - (weighted @ model.multiplier_biases if gated else 0)
+    return replace(model, profiles=tuple(splines), linear=linear, offset=offset)
+
+
+def worst_error(found, block, order):
+    """Of all parameters, once the true ones have the free scales and signs of the found ones."""
+    inner, outer = np.column_stack([block.weights, block.biases])[order], block.outer[order]
+    pairs = []
+    if block.activation == "relu":
+        lengths = np.linalg.norm(inner[:, :-1], axis=1, keepdims=True)
+        inner, outer = inner / lengths, outer * lengths
+    if block.activation in ("tanh", "logistic"):
+        signs = np.sign(np.sum(found.weights * inner[:, :-1], axis=1, keepdims=True))
+        inner, outer = signs * inner, signs * outer
+    if block.multipliers is not None:
+        gate = np.column_stack([block.multipliers, block.multiplier_biases])[order]
+        lengths = np.sum(found.multipliers * gate[:, :-1], axis=1, keepdims=True)
+        outer = outer * lengths
+        pairs = [(np.column_stack([found.multipliers, found.multiplier_biases]), gate / lengths)]
+    pairs += [(np.column_stack([found.weights, found.biases]), inner), (found.outer, outer)]
+    return max(np.abs(ours - true).max() for ours, true in pairs)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("splines", [False, True])
+@pytest.mark.parametrize(("p", "skip"), [(12, 0.0), (12, 1.0), (5, 0.0)])
+def test_the_weights_come_back(activation, gated, splines, p, skip):
+    block = random_block(activation, m=20, p=p, skip=skip, gated=gated)
+    model, order = planted(block)
+    found = to_network(as_splines(model) if splines else model, activation, verdict_on(model))
+    tolerance = 1e-8 if splines else 1e-12
+    assert found.verified, found.reason
+    assert ("about 1 times the identity" in found.reason) == bool(skip)
+    assert worst_error(found, block, order) < tolerance
+    assert_allclose(found.linear, block.linear, atol=tolerance)
+    assert_allclose(found.predict(points(block)), block(points(block)), atol=100 * tolerance)
+
+
+@pytest.mark.parametrize(("own", "asked"), [("tanh", "logistic"), ("logistic", "tanh")])
+def test_tanh_and_logistic_stand_for_each_other(own, asked):
+    block = random_block(own)
+    model = planted(block)[0]
+    found = to_network(model, asked, verdict_on(model))
+    assert found.verified
+    assert_allclose(found.predict(points(block)), block(points(block)), atol=1e-12)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize(
+    ("own", "asked"), [("gelu", "gelu_tanh"), ("silu", "relu"), ("relu", "gelu")]
+)
+def test_arcs_of_another_activation_are_told_apart(own, asked, gated):
+    model = planted(random_block(own, m=10, gated=gated))[0]
+    found = to_network(model, asked, verdict_on(model))
+    assert not found.verified
+    assert "no arcs of this activation" in found.reason
+
+
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_signs_are_settled_in_a_model_with_errors(activation):
+    block, rng = random_block(activation, m=200, d=48, p=48, skip=1.0), np.random.default_rng(5)
+    model, order = planted(block)
+
+    def blurred(rows):
+        return rows + 1e-4 * unit_rows(rng.standard_normal(rows.shape))
+
+    rough = {name: unit_rows(blurred(getattr(model, name))) for name in ("directions", "outer")}
+    model = replace(model, linear=blurred(model.linear), **rough)
+    found = to_network(model, activation, verdict_on(model, 1e-4, 1e-4))
+    assert found.verified, found.reason
+    assert worst_error(found, block, order) < 2e-4
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-6])
+def test_any_other_linear_term_leaves_the_signs_open(size):
+    block = random_block("gelu")
+    block.linear = size * np.random.default_rng(6).standard_normal((12, 12))
+    model = planted(block)[0]
+    found = to_network(model, "gelu", verdict_on(model))
+    assert not found.verified
+    assert "up to each neuron's sign" in found.reason
+    assert_allclose(found.predict(points(block)), block(points(block)), atol=1e-11)
+
+
+def test_a_neuron_as_weak_as_the_errors_keeps_an_open_sign():
+    block = random_block("gelu")
+    block.outer[7] *= 1e-7
+    model = planted(block)[0]
+    noise = 1e-7 * np.random.default_rng(7).standard_normal((12, 12))
+    model = replace(model, linear=model.linear + noise)
+    found = to_network(model, "gelu", verdict_on(model, 1e-6, 1e-7))
+    assert not found.verified
+    assert "signs of 1 of 40 neurons are open" in found.reason
+
+
+@pytest.mark.parametrize(("m", "d", "p"), [(20, 6, 2), (70, 25, 2), (8, 10, 1)])
+def test_signs_with_few_outputs(m, d, p):
+    block = random_block("silu", m, d, p)
+    model, order = planted(block)
+    if p == 1:
+        model = replace(model, outer=None, linear=model.linear[0], offset=0.0)
+    found = to_network(model, "silu", verdict_on(model))
+    assert found.verified, found.reason
+    assert worst_error(replace(found, outer=found.outer.reshape(m, p)), block, order) < 1e-10
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("gated", [False, True])
+def test_saved_files_reproduce_the_block(activation, gated, tmp_path):
+    block = random_block(activation, p=7, gated=gated)
+    model, x = planted(block)[0], points(block)
+    found, expected = to_network(model, activation, verdict_on(model)), block(x)
+    for dtype, tolerance in (("float64", 1e-10), ("float32", 2e-6)):
+        found.save(path := tmp_path / f"{dtype}.onnx", dtype)
+        onnx.checker.check_model(path, full_check=True)
+        values = load_target(str(path)).function(x)
+        assert_allclose(values, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
+    found.save(tmp_path / "block.npz")
+    with np.load(tmp_path / "block.npz", allow_pickle=False) as saved:
+        arrays = {name: saved[name] for name in saved if name in vars(block)}
+    assert_allclose(type(block)(**arrays | {"activation": activation})(x), expected, atol=1e-11)
