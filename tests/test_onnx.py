@@ -17,6 +17,7 @@ NETWORK = ridgedask.random_network(3, 5)
 X = np.random.default_rng(0).uniform(-1, 1, (11, 5))
 ROWS = ("float32", ["batch", 5])
 ANY = ("float32", None)
+SEQUENCES = [[batch, length, 5] for batch in ("batch", 1, 2) for length in ("length", 1, 3)]
 
 
 @pytest.fixture
@@ -24,7 +25,9 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-@pytest.mark.parametrize("shape", [["batch", 5], [None, 5], [1, 5], [4, 5], [16, 5], [5]])
+@pytest.mark.parametrize(
+    "shape", [["batch", 5], [None, 5], [1, 5], [4, 5], [16, 5], [5], *SEQUENCES]
+)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-14)])
 def test_free_fixed_or_no_batch_axis(path, shape, dtype, tolerance):
     target = pickle.loads(pickle.dumps(load_target(write_network(path, NETWORK, shape, dtype))))
@@ -57,8 +60,56 @@ def test_several_outputs(path):
     for wrong in ("label", "6", "-1"):
         with pytest.raises(UsageError, match="has no output"):
             load_target(spec, output=wrong)
-    for output, expected in (("dense:0[2]", -X[:, 2]), ("1", -X[:, 1]), ("peak", X.max(axis=1))):
+    for output, expected in {
+        "dense:0[2]": -X[:, 2],
+        "1": -X[:, 1],
+        "peak": X.max(axis=1),
+        "dense:0": -X,
+    }.items():
         assert load_target(spec, output=output).function(X) == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("shape", [["batch", 5], [4, 5], [5], *SEQUENCES])
+def test_the_only_output_is_used_whole(path, shape):
+    outer = np.random.default_rng(1).standard_normal((3, 4))
+    spec = write_network(path, NETWORK, shape, outer=outer)
+    expected = np.tanh(X @ NETWORK.weights.T + NETWORK.biases) @ outer
+    assert load_target(spec).function(X) == pytest.approx(expected, abs=2e-6)
+    assert load_target(spec).function(X[0]) == pytest.approx(expected[0], abs=2e-6)
+    assert load_target(spec, output="y[3]").function(X) == pytest.approx(expected[:, 3], abs=2e-6)
+
+
+def test_outputs_that_are_stacked_in_one_column(path):
+    nodes = [make_node("Reshape", ["x", "shape"], ["y"])]
+    spec = write_onnx(path, nodes, {"x": ROWS}, {"y": ANY}, shape=np.array([-1, 1]))
+    assert load_target(spec).function(X) == pytest.approx(X, abs=1e-7)
+
+
+@pytest.mark.parametrize("shape", SEQUENCES)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_model_that_mixes_positions_never_mixes_points(path, shape, axis):
+    nodes = [
+        make_node("ReduceMean", ["x"], ["mean"], axes=[axis]),
+        make_node("Add", ["x", "mean"], ["y"]),
+    ]
+    spec = write_onnx(path, nodes, {"x": ("float32", shape)}, {"y": ANY})
+    if axis == 0 and shape[0] == 2:
+        with pytest.raises(UsageError, match="depend on the others in its fixed batch of 2"):
+            load_target(spec)
+    else:
+        assert load_target(spec).function(X) == pytest.approx(2 * X, abs=1e-6)
+
+
+@pytest.mark.parametrize("shape", SEQUENCES)
+def test_a_sequence_that_is_pooled(path, shape):
+    nodes = [make_node("ReduceMean", ["x"], ["y"], axes=[1], keepdims=0)]
+    spec = write_onnx(path, nodes, {"x": ("float32", shape)}, {"y": ANY})
+    assert load_target(spec).function(X) == pytest.approx(X, abs=1e-6)
+
+
+def test_positions_that_keep_apart_share_a_run(path):
+    model = load_target(write_network(path, NETWORK, [2, 16, 5])).function.model
+    assert model.run_size(1000) == 32
 
 
 def test_a_gradient_from_a_second_file(path):

@@ -45,8 +45,11 @@ def test_values_arrive_exactly(server):
 
 def test_several_inputs_and_outputs_with_a_gradient_and_a_config():
     with Server(Served(NETWORK, inputs=(1, 2), outputs=(1, 3), gradient=True)) as server:
-        with pytest.raises(UsageError, match=r"4 outputs.*--output.*output1\[2\]"):
-            load_target(server.url)
+        whole = pickle.loads(pickle.dumps(load_target(server.url)))
+        assert whole.function(X) == pytest.approx(np.outer(NETWORK(X), [1, 2, 3, 4]), abs=1e-12)
+        assert whole.gradient is None
+        with pytest.raises(UsageError, match=r"no output '4'.*--output.*output1\[2\]"):
+            load_target(server.url, output=4)
         for output in ("2", "output1[1]"):
             target = load_target(server.url + '?config={"factor":10}', output=output)
             assert target.function(X) == pytest.approx(30 * NETWORK(X), abs=1e-12)

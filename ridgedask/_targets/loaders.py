@@ -32,20 +32,22 @@ def load_target(
     """Load ``file.py:name``, ``package.module:name``, ``model.onnx`` or a UM-Bridge URL.
 
     ``gradient`` is named in the same ways, and replaces a server's own. ``output`` picks one of
-    several outputs. ``dim`` is needed unless the model declares it, and is checked if it does.
+    several outputs, or one of an ONNX file's tensors; without it, all are used. ``dim`` is needed
+    unless the model declares it, and is checked if it does.
     """
     output = None if output is None else str(output)
     function: Function
     slope: Function | None = None
     if _is_url(spec):
         remote = RemoteModel.open(spec, dim)
-        entry = remote.entry(output)
-        function, dim = partial(remote.values, entry), remote.dim
-        if remote.has_gradient:
-            slope = partial(remote.gradients, entry)
+        function, dim = remote.vectors, remote.dim
+        if output is not None or sum(remote.output_sizes) == 1:
+            entry = remote.entry(output)
+            function = partial(remote.values, entry)
+            slope = partial(remote.gradients, entry) if remote.has_gradient else None
     elif _is_onnx(spec):
         model = OnnxModel.open(spec, dim)
-        function, dim = model.scalar(output), model.dim
+        function, dim = model.function(output), model.dim
     else:
         function = PythonFunction.open(*_split(spec), output)
         dim = agreed_dim(spec, None, dim)

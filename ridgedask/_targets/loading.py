@@ -75,8 +75,13 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names)
 
 
-def choose_output(model: str, labels: Sequence[str], output: str | None) -> int:
-    """The position of ``output``, a label or a number from 0, among a model's scalar outputs."""
+def choose_output(
+    model: str, labels: Sequence[str], output: str | None, tensors: Sequence[str] = ()
+) -> int:
+    """The position of ``output``, a label or a number from 0, among a model's scalar outputs.
+
+    ``tensors`` are the names that would have stood for several of them.
+    """
     if output is None and len(labels) == 1:
         return 0
     if output in labels:
@@ -84,9 +89,10 @@ def choose_output(model: str, labels: Sequence[str], output: str | None) -> int:
     if output is not None and output.isdecimal() and int(output) < len(labels):
         return int(output)
     problem = f"has {len(labels)} outputs" if output is None else f"has no output {output!r}"
+    whole = f" Or name a whole tensor: {listing(tensors)}." if tensors else ""
     raise UsageError(
         f"{model} {problem}. Pick one with --output, by its position (0 to {len(labels) - 1}) or "
-        f"by its name: {listing(labels)}."
+        f"by its name: {listing(labels)}.{whole}"
     )
 
 

@@ -193,7 +193,7 @@ class RemoteModel:
         return self._map(gradient, x)
 
     def vectors(self, x: Array) -> Array:
-        """All outputs, for a model whose outputs are another's gradient."""
+        """All outputs, end to end."""
         return self._map(lambda inputs: np.concatenate(self.client(inputs, self.server.config)), x)
 
     def _map(self, request: Callable[[list[list[float]]], Any], x: Array) -> Array:
