@@ -48,9 +48,12 @@ def print_json(fields: dict[str, Any]) -> None:
 def summary_fields(result: "Result") -> dict[str, Any]:
     n_ridges, dim = result.directions.shape
     fields = {
-        "method": result._snapshot.settings["method"],
+        "method": result.method,
         "dim": dim,
+        "n_outputs": result._model.n_outputs,
         "n_ridges": n_ridges,
+        "activation": result._model.activation,
+        "gated": result._model.multipliers is not None,
         "verified": bool(result.verified),
         "reason": result.reason,
         "n_queries": result.n_queries,
@@ -60,6 +63,7 @@ def summary_fields(result: "Result") -> dict[str, Any]:
         "error_estimates": result.error_estimates.tolist(),
         "noise": result.noise,
         "detection_floor": result.detection_floor,
+        "unseen_share": result.unseen_share,
         "stages": result.stages,
     }
     return fields if result.r2 is None else fields | {"r2": result.r2}
@@ -80,11 +84,16 @@ def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
     queries = query_counts(result.n_queries, result.n_gradient_queries)
     rows = {
         "Ridges": f"{fields['n_ridges']} in {fields['dim']} dimensions",
+        "Outputs": str(fields["n_outputs"]) if fields["n_outputs"] > 1 else None,
+        "Activation": ", ".join(filter(None, (fields["activation"], fields["gated"] and "gated"))),
         "Queries": None if fields["method"] == "fit" else queries,
         "Time": duration(fields["seconds"]),
         "Held-out R2": None if result.r2 is None else f"{result.r2:.4f}",
         "Error estimate": _figure(fields["worst_error_estimate"], "worst direction"),
         "Detection floor": _figure(result.detection_floor, "a weaker ridge may be missing"),
+        "Unseen share": _figure(
+            result.unseen_share, "a feature in less of the domain may be missing"
+        ),
         "Verdict": verdict_text(result.verified, result.reason),
     }
     for name, value in extra.items():

@@ -58,13 +58,13 @@ def scores(axes: Axes, fields: Fields) -> None:
     legend(axes)
 
 
-def discoveries(axes: Axes, fields: Fields, wanted: int | None) -> None:
+def discoveries(axes: Axes, fields: Fields, wanted: int | None, of: str) -> None:
     clusters = fields["clusters"]
     labels, first = np.unique(clusters, return_index=True)
     first = np.sort(first[labels >= 0]) + 1
     found = np.arange(len(first) + 1)
     if wanted:
-        axes.axhline(wanted, color=GREY, linestyle="--", linewidth=1, label="Hessian rank")
+        axes.axhline(wanted, color=GREY, linestyle="--", linewidth=1, label=f"{of} rank")
     steps = np.r_[0, first, len(clusters)], np.r_[found, len(first)]
     axes.step(*steps, where="post", color=BLUE, linewidth=1.5, label="found")
     rounds = count(len(np.unique(fields["rounds"])), "round")

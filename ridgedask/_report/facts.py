@@ -14,6 +14,8 @@ from ridgedask._store.snapshot import Snapshot
 _LEADING_INPUTS = 4
 _NEGLIGIBLE = 0.005  # of a unit vector: rounds to 0.00
 _LONGEST_SETTING = 200
+# A table of more ridges than these two together is cut down to them.
+STRONGEST, _LEAST_CERTAIN = 150, 50
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,24 @@ def headline(snapshot: Snapshot) -> Headline:
     return Headline("doubtful", f"Interrupted{where}", text)
 
 
+def searched_matrix(snapshot: Snapshot) -> str:
+    """What the searches ran among. Hessians serve where Jacobians were not tried, or did not do."""
+    outcome = snapshot.outcome
+    only_jacobians = "jacobian_spectrum" in outcome and "hessian_spectrum" not in outcome
+    return "Jacobian" if only_jacobians else "Hessian"
+
+
 def key_figures(snapshot: Snapshot) -> dict[str, str]:
     outcome, stages = snapshot.outcome, snapshot.status["stages"].values()
     figures = {}
     if "model" in outcome:
         figures["Ridges"] = f"{len(outcome['model']['directions']):,}"
     figures["Inputs"] = f"{snapshot.settings['dim']:,}"
+    model = outcome.get("model", {})
+    if "outer" in model:
+        figures["Outputs"] = f"{model['outer'].shape[1]:,}"
+    if "activation" in model:
+        figures["Activation"] = model["activation"] + (", gated" if "multipliers" in model else "")
     if verdict := outcome.get("verdict"):
         if verdict.get("r2") is not None:
             figures["Held-out R²"] = f"{verdict['r2']:.4f}"
@@ -57,6 +71,8 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
             figures["Misfit"] = quantity(verdict["misfit"])
             figures["Noise"] = quantity(verdict["noise"])
             figures["Detection floor"] = quantity(verdict["detection_floor"])
+        if verdict.get("unseen_share") is not None:
+            figures["Unseen share"] = quantity(verdict["unseen_share"])
     for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
         if total := sum(stage[key] for stage in stages):
             done = snapshot.status["state"] == "done"
@@ -73,21 +89,26 @@ def _leading_terms(direction: Array, names: list[str]) -> list[tuple[str, str]]:
 
 
 def ridge_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
-    """One row for each ridge, strongest first."""
+    """A row for each ridge, strongest first. Of very many: the strongest and the least certain."""
     if "model" not in snapshot.outcome or not len(snapshot.outcome["model"]["directions"]):
         return []
     model, names = RidgeSum.from_fields(snapshot.outcome["model"]), snapshot.input_names
     strengths = Curves.of(model).strengths
     errors = snapshot.outcome.get("verdict", {}).get("direction_errors", ())
+    order, known = np.argsort(-strengths, kind="stable"), len(errors) == len(strengths)
+    if len(order) > STRONGEST + _LEAST_CERTAIN:
+        rest = order[STRONGEST:][::-1]  # among equal errors, the weakest
+        rest = rest[np.argsort(-errors[rest], kind="stable")] if known else rest
+        order = np.concatenate([order[:STRONGEST], rest[:_LEAST_CERTAIN]])
     return [
         {
             "index": i,
             "terms": _leading_terms(model.directions[i], names),
             "more": np.sum(np.abs(model.directions[i]) >= _NEGLIGIBLE) > _LEADING_INPUTS,
             "strength": quantity(strengths[i]),
-            "error": quantity(errors[i]) if len(errors) == len(strengths) else "unknown",
+            "error": quantity(errors[i]) if known else "unknown",
         }
-        for i in np.argsort(-strengths, kind="stable")
+        for i in order
     ]
 
 

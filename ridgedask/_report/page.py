@@ -15,7 +15,7 @@ from ridgedask._store.snapshot import Snapshot
 
 _DOTS_PER_INCH = 170  # of heat maps and dense clouds; the rest of a picture is vectors
 _SUMMARY_RIDGES = 5
-_PICTURES = ("spectra", "searches", "directions", "profiles", "predictions")
+_PICTURES = ("spectra", "searches", "directions", "outer", "multipliers", "profiles", "predictions")
 
 
 @functools.cache
@@ -63,6 +63,10 @@ def page_html(snapshot: Snapshot, title: str) -> str:
         title=title,
         subtitle=facts.subtitle(snapshot),
         is_fit=snapshot.settings["method"] == "fit",
+        matrix=facts.searched_matrix(snapshot),
+        has_jacobians="jacobian_spectrum" in snapshot.outcome,
+        strongest=facts.STRONGEST,
+        n_ridges=len(snapshot.outcome.get("model", {}).get("directions", ())),
         pictures={name: _picture(snapshot, name) for name in shown},
         stages=facts.stage_rows(snapshot),
         settings=facts.settings_rows(snapshot),

@@ -8,13 +8,17 @@ from matplotlib.figure import Figure
 
 from ridgedask._errors import UsageError
 from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._report import evidence, ridges
+from ridgedask._report import evidence, facts, ridges
 from ridgedask._report.style import new_figure
 from ridgedask._store.snapshot import Snapshot
 
 Panel = Callable[[Axes], None]
 
-_SPECTRA = {"gradient_spectrum": "Gradients", "hessian_spectrum": "Hessians"}
+_SPECTRA = {
+    "gradient_spectrum": "Gradients",
+    "hessian_spectrum": "Hessians",
+    "jacobian_spectrum": "Jacobians",
+}
 _ROW_HEIGHT = 3.2  # inches
 
 
@@ -23,9 +27,11 @@ def _model(snapshot: Snapshot) -> RidgeSum:
 
 
 def _spectrum_panels(snapshot: Snapshot) -> list[Panel]:
+    """That of the matrices which were searched comes last."""
+    searched = f"{facts.searched_matrix(snapshot).lower()}_spectrum"
     return [
-        partial(evidence.spectrum, fields=snapshot.outcome[name], of=title)
-        for name, title in _SPECTRA.items()
+        partial(evidence.spectrum, fields=snapshot.outcome[name], of=_SPECTRA[name])
+        for name in sorted(_SPECTRA, key=lambda name: name == searched)
         if name in snapshot.outcome
     ]
 
@@ -47,13 +53,25 @@ def _searches(snapshot: Snapshot) -> Figure:
     searches, figure = snapshot.outcome["searches"], new_figure(_ROW_HEIGHT)
     left, middle, right = figure.subplots(1, 3, width_ratios=[4, 3.4, 2.6])
     evidence.scores(left, searches)
-    evidence.discoveries(middle, searches, snapshot.outcome.get("hessian_spectrum", {}).get("rank"))
+    matrix = facts.searched_matrix(snapshot)
+    spectrum = snapshot.outcome.get(f"{matrix.lower()}_spectrum", {})
+    evidence.discoveries(middle, searches, spectrum.get("rank"), matrix)
     evidence.cluster_sizes(right, searches)
     return figure
 
 
 def _directions(snapshot: Snapshot) -> Figure:
-    return ridges.directions_figure(_model(snapshot), snapshot.input_names)
+    return ridges.rows_figure(_model(snapshot).directions, snapshot.input_names, "direction")
+
+
+def _outer(snapshot: Snapshot) -> Figure:
+    outer = snapshot.outcome["model"]["outer"]
+    return ridges.rows_figure(outer, [f"y{k}" for k in range(outer.shape[1])], "outer vector")
+
+
+def _multipliers(snapshot: Snapshot) -> Figure:
+    multipliers = snapshot.outcome["model"]["multipliers"]
+    return ridges.rows_figure(multipliers, snapshot.input_names, "multiplier")
 
 
 def _profiles(snapshot: Snapshot) -> Figure:
@@ -93,6 +111,8 @@ _PLOTS = {
     "spectra": _spectra,
     "searches": _searches,
     "directions": _directions,
+    "outer": _outer,
+    "multipliers": _multipliers,
     "profiles": _profiles,
     "predictions": _predictions,
     "stages": _stages,
@@ -104,12 +124,14 @@ def available(snapshot: Snapshot) -> list[str]:
     outcome = snapshot.outcome
 
     def holds(name: str, array: str) -> bool:
-        return name in outcome and len(outcome[name][array]) > 0
+        return name in outcome and len(outcome[name].get(array, ())) > 0
 
     has = {
         "spectra": any(name in outcome for name in _SPECTRA),
         "searches": holds("searches", "scores"),
         "directions": holds("model", "directions"),
+        "outer": holds("model", "outer"),
+        "multipliers": holds("model", "multipliers"),
         "profiles": holds("model", "directions"),
         "predictions": holds("verdict", "observed"),
         "stages": bool(snapshot.status["stages"]),

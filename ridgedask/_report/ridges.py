@@ -67,7 +67,9 @@ def pooled(matrix: Array, most: int) -> tuple[Array, int, int]:
     return np.where(high >= -low, high, low), down, across
 
 
-def heat_map(axes: Axes, directions: Array, names: list[str], share: float = 1.0) -> None:
+def heat_map(
+    axes: Axes, directions: Array, names: list[str], share: float = 1.0, noun: str = "direction"
+) -> None:
     """``share`` is the part of the figure's width that ``axes`` has."""
     m, dim = directions.shape
     cells, down, across = pooled(directions, _MOST_CELLS)
@@ -82,7 +84,7 @@ def heat_map(axes: Axes, directions: Array, names: list[str], share: float = 1.0
         extent=(-0.5, cells.shape[1] * across - 0.5, cells.shape[0] * down - 0.5, -0.5),
     )
     pooling = f" (largest of each {down} × {across})" if down * across > 1 else ""
-    dress(axes, f"{count(m, 'direction')}{pooling}", "", "ridge")
+    dress(axes, f"{count(m, noun)}{pooling}", "", "ridge")
     axes.set(xlim=(-0.5, dim - 0.5), ylim=(m - 0.5, -0.5))
     axes.grid(False)
     axes.spines[:].set(visible=True, color=GREY)
@@ -108,10 +110,11 @@ def heat_map(axes: Axes, directions: Array, names: list[str], share: float = 1.0
     bar.ax.spines[:].set_visible(False)
 
 
-def directions_figure(model: RidgeSum, names: list[str]) -> Figure:
+def rows_figure(rows: Array, names: list[str], noun: str) -> Figure:
+    """A heat map with a row for each ridge and a column for each name."""
     longest = max(len(label_text(name)) for name in names)
-    figure = new_figure(min(1.2 + 0.3 * len(model.profiles), 5.2) + 0.065 * longest)
-    heat_map(figure.subplots(), model.directions, names)
+    figure = new_figure(min(1.2 + 0.3 * len(rows), 5.2) + 0.065 * longest)
+    heat_map(figure.subplots(), rows, names, noun=noun)
     return figure
 
 
