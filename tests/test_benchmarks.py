@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from workflows import accuracy, large, minilm, sweep
+from workflows import accuracy, block, large, sweep
 
 
 def table(workflow, out, *options):
@@ -31,6 +31,6 @@ def test_large(tmp_path):
 
 
 @pytest.mark.skipif("not os.environ.get('CI')", reason="downloads a model; set CI=true")
-def test_a_corner_of_minilm(tmp_path):
-    total = table(minilm, tmp_path, "--layer", "0").iloc[-1]
+def test_a_mix_of_a_corner_of_minilm(tmp_path):
+    total = table(block, tmp_path, "sentence-transformers/all-MiniLM-L6-v2", "--mix").iloc[-1]
     assert total["within_1e-3"] == total.found == 36

@@ -15,6 +15,8 @@ from safetensors import safe_open
 import ridgedask
 from ridgedask._linalg import Array
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.network import RecoveredNetwork
+from ridgedask._model.network_onnx import serialize
 
 # Points in one pass: enough for a quick GEMM, and few enough for the allocator to reuse its pages.
 _PASS_POINTS = 512
@@ -71,6 +73,11 @@ class Block:
     multiplier_biases: Array | None = None  # (m,)
     skip: bool = False
 
+    @property
+    def radius(self) -> float:
+        """The length of an input that comes from a layer norm."""
+        return len(self.offset) ** 0.5
+
     def function(self) -> Callable[[Array], Array]:
         """The black box, (n, d) -> (n, d) in float64."""
         g, m, gated = (
@@ -100,6 +107,14 @@ class Block:
             return y
 
         return block
+
+    def float32_onnx(self) -> bytes:
+        """With an input of shape (batch, sequence, d), as exporters write it."""
+        parameters = {name: value for name, value in vars(self).items() if name != "skip"}
+        linear, exact = self.skip * np.eye(len(self.offset)), np.zeros(len(self.biases))
+        verdict = {"misfit": exact, "error_estimates": exact, "verified": True, "reason": ""}
+        network = RecoveredNetwork(**parameters, linear=linear, **verdict)
+        return serialize(network, np.dtype("float32"), ("batch", "sequence"))
 
     def corner(self, m: int, d: int) -> Self:
         """The first m neurons on the first d inputs and outputs, lengthened to bend as before."""

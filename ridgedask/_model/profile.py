@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ class Arc:
         return (self.gain * self.scale**nu * values).reshape(np.shape(t))
 
 
-Profile = BSpline | Arc
+Profile: TypeAlias = BSpline | Arc
 
 
 def support(profile: Profile) -> tuple[float, float]:

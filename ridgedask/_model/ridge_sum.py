@@ -89,7 +89,7 @@ class RidgeSum:
         multipliers, biases, gains = None, None, np.ones(len(lengths))
         if self.multipliers is not None:
             multipliers, gains = _stretched(self.multipliers, scale)
-            biases = self.multiplier_biases / gains - multipliers @ center
+            biases = np.asarray(self.multiplier_biases) / gains - multipliers @ center
         profiles = map(substitute, self.profiles, 1 / lengths, directions @ center, gains)
         linear = self.linear / scale
         offset = self.offset - (linear @ center if linear.ndim == 2 else float(linear @ center))

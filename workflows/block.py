@@ -1,0 +1,131 @@
+"""Recover a transformer's feed-forward block from forward queries.
+
+The block's inputs come from a layer norm, so the domain is the ball of radius √d. Nothing else is
+told: not the number of neurons, the activation, nor whether there is a gate. The true weights serve
+only to score the answer.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ridgedask
+from ridgedask._cli.stopping import NOT_VERIFIED
+from workflows import large
+from workflows._block_scores import score
+from workflows._blocks import Block, read_block
+from workflows._common import Row, Table, cluster_options, dgemm_gflops, workers_client, workflow
+from workflows._timing import scratch_option, warm_up
+
+_QUICK_NEURONS, _QUICK_INPUTS = 36, 16
+
+Workers = Callable[[], AbstractContextManager[Any]]
+Run = tuple[ridgedask.Result, float, float]  # with its seconds, and the GFLOP/s of its cores
+
+
+def _yardstick(client: Any, quick: bool) -> float:
+    return dgemm_gflops(client, size=300 if quick else 2000)
+
+
+def from_python(block: Block, folder: Path, workers: Workers, quick: bool) -> Run:
+    """Starting the workers and importing are not timed."""
+    f, dim = block.function(), len(block.offset)
+    with workers() as client:
+        if not quick:
+            warm_up(folder, client=client)
+        before, start = _yardstick(client, quick), time.perf_counter()
+        options = {"client": client, "store": folder / "run.zarr", "progress": not quick}
+        result = ridgedask.identify(f, dim, radius=block.radius, **options)
+        seconds = time.perf_counter() - start
+        return result, seconds, (before + _yardstick(client, quick)) / 2
+
+
+def from_onnx(block: Block, folder: Path, workers: Workers, quick: bool, flags: list[str]) -> Run:
+    """The whole command is timed, its start too."""
+    model, store = folder / "block.onnx", folder / "run.zarr"
+    model.write_bytes(block.float32_onnx())
+    command = [sys.executable, "-m", "ridgedask", "identify", model, "--store", store]
+    with workers() as client:
+        before = _yardstick(client, quick)
+    start = time.perf_counter()
+    done = subprocess.run([*command, f"--radius={block.radius}", *flags], stdout=subprocess.DEVNULL)
+    seconds = time.perf_counter() - start
+    if done.returncode not in (0, NOT_VERIFIED):
+        raise click.ClickException(f"ridgedask identify exited with {done.returncode}.")
+    with workers() as client:
+        return ridgedask.load(store), seconds, (before + _yardstick(client, quick)) / 2
+
+
+def rows_of(block: Block, result: ridgedask.Result, seconds: float, gflops: float) -> list[Row]:
+    """A row for each stage, and the total."""
+    rows = [
+        {"stage": name, "seconds": stage["seconds"], "queries": stage["queries"]}
+        | {f"{process}_mib": stage[f"{process}_memory"] / 2**20 for process in ("driver", "worker")}
+        for name, stage in result.stages.items()
+    ]
+    total = {"stage": "total", "seconds": seconds, "queries": result.n_queries}
+    total |= {peak: max(row[peak] for row in rows) for peak in ("driver_mib", "worker_mib")}
+    total |= {"dgemm_gflops": gflops, "dgemm_tflop": seconds * gflops / 1000}
+    return [*rows, total | score(block, result, block.radius)]
+
+
+@workflow
+@click.argument("model")
+@click.option("--layer", type=click.IntRange(min=0), default=0, help="Counted from 0.")
+@click.option("--skip", is_flag=True, help="Add the skip connection.")
+@click.option("--float32-onnx", is_flag=True, help="Run the command line on a float32 ONNX file.")
+@click.option("--mix", is_flag=True, help="One fixed random mix of the outputs, with its gradient.")
+@scratch_option
+@cluster_options
+def main(
+    quick: bool,
+    out: Path,
+    model: str,
+    layer: int,
+    skip: bool,
+    float32_onnx: bool,
+    mix: bool,
+    scratch: Path | None,
+    **resources: Any,
+) -> None:
+    """A feed-forward block of MODEL, from queries alone, against its true weights.
+
+    MODEL is a name on Hugging Face, or a folder. --quick takes a corner of the weights.
+    """
+    if mix and float32_onnx:
+        raise click.UsageError("Give --mix or --float32-onnx, not both.")
+    oracle = "mix" if mix else "float32 onnx" if float32_onnx else "values"
+    flags = [f"--{name.replace('_', '-')}={v}" for name, v in sorted(resources.items()) if v]
+    key = {"model": model, "layer": layer, "skip": skip, "oracle": oracle}
+    key |= {"resources": " ".join(flags) or "threads"}
+    table = Table(out, "block", quick, [*key, "stage"])
+    if not table.has(**key):
+        block, scratch = read_block(model, layer, skip), scratch or out
+        block = block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+        workers = partial(workers_client, **resources, out=scratch)
+        if mix:
+            network, options = block.mixed(), {"radius": block.radius, "progress": not quick}
+            with workers() as client:
+                rows = large.measure(network, "gradient", scratch, client, quick, **options)
+        else:
+            run = partial(from_onnx, flags=flags) if float32_onnx else from_python
+            with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as folder:
+                rows = rows_of(block, *run(block, Path(folder), workers, quick))
+        table.add(*(key | row for row in rows))
+    frame = table.frame(**key).dropna(axis=1, how="all")
+    reasons = frame.filter(like="reason")
+    large.report(table, frame.drop(columns=reasons.columns))
+    for name, text in reasons.iloc[-1].items():
+        click.echo(f"{name}: {text}")
+
+
+if __name__ == "__main__":
+    main()
