@@ -55,7 +55,6 @@ def test_a_profile_carries_its_own_slope():
 
 def test_every_kind_of_array_and_a_cluster_give_one_answer(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "_BLOCK_ENTRIES", 1)  # 2,048 rows a block
-    monkeypatch.setattr(rows, "_PARTIAL_SUMS", 4)
     x, y, directions = planted(20_000, 3, 1, noise=0.1)
     options = {"n_ridges": 1, "search_rows": 200}
     reference = ridgedask.fit(x, y, **options)
