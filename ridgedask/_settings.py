@@ -80,6 +80,7 @@ class Settings:
     gamma: float | None = None
     storage: str = "float64"
     curvature_bound: float | None = None
+    sketch: Any = "auto"  # or a number of directions, or False
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
@@ -106,6 +107,30 @@ class Settings:
                 )
         for name, value in plain.items():
             object.__setattr__(self, name, value)
+        object.__setattr__(self, "sketch", self._checked_sketch())
+
+    @property
+    def as_in_the_paper(self) -> bool:
+        return not self.refine or self.gamma is not None or self.starts == "random"
+
+    def _checked_sketch(self) -> Any:
+        whole = self.as_in_the_paper or self.method != "subspace"
+        if self.sketch is False or (isinstance(self.sketch, str) and self.sketch == "auto"):
+            return False if whole else self.sketch
+        if (
+            isinstance(self.sketch, bool)
+            or not isinstance(self.sketch, Integral)
+            or int(self.sketch) < 2
+        ):
+            raise UsageError(
+                f'sketch must be "auto", False or a whole number from 2, not {self.sketch!r}.'
+            )
+        if whole:
+            raise UsageError(
+                'A sketch is for method="subspace", and not for refine=False, gamma or '
+                'starts="random", which ask for the paper\'s whole matrices.'
+            )
+        return int(self.sketch)
 
     @property
     def domain(self) -> Domain:

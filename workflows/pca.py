@@ -12,7 +12,7 @@ from ridgedask._decomposition.pca import principal_components
 from ridgedask._runtime.run import open_run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.hessians import Hessians
-from ridgedask._sampling.probe import probe_target
+from ridgedask._sampling.probe import measure_lines
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.target import Target
@@ -35,7 +35,7 @@ def measure(m: int, count: int, svds: tuple[str, ...], store: str, client: Any) 
     for svd in svds:
         with open_run(store, settings.to_json(), Resources(client)) as run, run.working():
             run.journal.note(stages={})
-            probe = probe_target(run, target)
+            probe = measure_lines(run, target)
             hessians = Hessians.none_yet(
                 run, "hessians", target, probe, Frame(None, np.ones(m)), False
             )

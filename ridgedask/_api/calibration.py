@@ -6,7 +6,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +14,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.process import PeakMemory
 from ridgedask._runtime.run import open_run, random_stream
-from ridgedask._sampling.probe import probe_target
+from ridgedask._sampling.probe import measure_lines
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.blocks import Blocks
@@ -78,11 +79,13 @@ def _allocated(query: Query, points: Array) -> int:
 
 
 def query_cost(query: Query, domain: Domain, allowance: int) -> QueryCost:
-    """Time batches that grow towards a run's, with about ``allowance`` points in all."""
+    """Time batches that grow towards a run's, with about ``allowance`` points in all.
+
+    One point has woken f up.
+    """
     full = batch_size(domain.dim)
     largest = max(_BATCH_GROWTH, min(full, allowance // (_REPEATS + 1)))
     points = domain.sample(random_stream(0, "calibration"), largest)
-    query(points[:1])  # wakes f up
     spent, size, times = 1, 0, [0.0]
     with threadpool_limits(1, user_api="blas"), PeakMemory() as peak:
         before = peak.bytes
@@ -106,7 +109,11 @@ def query_cost(query: Query, domain: Domain, allowance: int) -> QueryCost:
 def measured_probe(target: Target, settings: Settings) -> Probe:
     """The run's own first stage, in a store that is thrown away."""
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
-        return probe_target(run, target)
+        if target.n_outputs > 1:
+            target = replace(
+                target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs))
+            )
+        return measure_lines(run, target)
 
 
 def assumed_probe(settings: Settings) -> Probe:

@@ -8,8 +8,9 @@ from typing import Any
 from ridgedask._api.result import Result
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
-from ridgedask._methods.method import Method, State
 from ridgedask._methods.stages import least_memory
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.verdict import Verdict
 from ridgedask._profiles.dual_steps import affine_model
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
@@ -25,16 +26,24 @@ from ridgedask._verdict.judge import without_ridges
 _REPAIRS = 2
 
 
-def _recover(run: Run, method: Method, state: State) -> None:
+def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
     """The method's stages in order. If one gives up, the model is the best affine one."""
     with run.stage("probe"):
-        run.limits.require_memory(*least_memory(state.settings.dim))
+        run.limits.require_memory(*least_memory(settings.dim))
+        target = replace(target, n_outputs=identity.record(run, target, "function").shape[1])
+    try:
+        method = choose_method(settings, target.n_outputs)
+    except UsageError:
+        run.steps.forget("function-fingerprint")  # the store is free for other settings
+        raise
+    state = method.state(target, settings)
     try:
         for stage in method.stages:
             stage.run(run, state)
     except Unidentifiable as reason:
-        state.model = affine_model(run, state.target)
-        state.verdict = without_ridges(run, state.target, state.model, str(reason))
+        model = affine_model(run, target)
+        return model, without_ridges(run, target, model, str(reason))
+    return state.model, state.verdict
 
 
 def execute(
@@ -48,23 +57,24 @@ def execute(
     notes: dict[str, Any] | None = None,
 ) -> Result:
     """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
-    method, state, notes = choose_method(settings), State(target, settings), dict(notes or {})
+    choose_method(settings)
+    notes = dict(notes or {})
     if input_names is not None:
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
+        settings = replace(settings, sketch=run.store.settings()["sketch"])
         identity.check(run, target)
         run.journal.note(**notes)
         run.steps.trusts_untagged = samples_as_format_1()
         with run.working():
             for _ in range(_REPAIRS):
                 with suppress(DamagedChunkError):
-                    _recover(run, method, state)
+                    model, verdict = _recover(run, target, settings)
                     break
                 run.journal.replay()
             else:
-                _recover(run, method, state)
-            domain, verdict = target.domain, state.verdict
-            model, order = state.model.unscaled(domain.center, domain.scale).canonical()
+                model, verdict = _recover(run, target, settings)
+            model, order = model.unscaled(target.domain.center, target.domain.scale).canonical()
             run.outcome.publish("model", model.to_fields())
             verdict = replace(verdict, direction_errors=verdict.direction_errors[order])
             run.outcome.publish("verdict", vars(verdict))
@@ -83,6 +93,7 @@ def identify(
     client: Any = None,
     seed: int = 0,
     *,
+    sketch: int | str = "auto",
     vectorized: bool = True,
     refine: bool = True,
     svd: str = "tsqr",
@@ -98,11 +109,11 @@ def identify(
     chunk_size: int | str | None = None,
     progress: bool = False,
 ) -> Result:
-    """Recover the directions and profiles of f(x) = Σ gᵢ(aᵢ·x) by querying f.
+    """Recover the directions and profiles of f(x) = Σ wᵢ gᵢ(aᵢ·x) by querying f.
 
     Parameters
     ----------
-    f : (n, dim) array -> (n,) or (n, 1). Or a target as the command line names it:
+    f : (n, dim) array -> (n,), or (n, p) for several outputs. Or a target by its name:
         "file.py:name", "package.module:name", "model.onnx" or a UM-Bridge URL.
     dim : the number of inputs.
     n_ridges : None to detect it. A count that the samples contradict is an error.
@@ -113,6 +124,8 @@ def identify(
     store : folder of the run's Zarr store, resumed if it exists. None for a temporary one.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : the same seed gives the same answer on any number of workers.
+    sketch : how many input directions to take derivatives along. "auto" finds that out, and for
+        one output sketches only where it is cheaper. False takes the paper's whole matrices.
     vectorized : False if f and gradient take one point (dim,) at a time.
     refine : False to stop at the papers' plain result.
     svd : "tsqr" or "compressed", Dask's SVD for the PCA.
@@ -154,6 +167,7 @@ def identify(
         gamma=gamma,
         storage=storage,
         curvature_bound=curvature_bound,
+        sketch=sketch,
     )
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     target = Target(f, gradient, settings.domain, vectorized)

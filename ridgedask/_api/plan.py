@@ -20,6 +20,7 @@ from ridgedask._methods.choice import choose_method
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
 from ridgedask._methods.subspace.hessian_space import n_hessians
+from ridgedask._runtime.run import random_stream
 from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
@@ -214,9 +215,15 @@ def make_plan(
     path = store or Path.cwd()
     folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
 
-    method, budget = choose_method(settings), resources.max_queries
+    first = target.domain.sample(random_stream(0, "calibration"), 1)
+    target = replace(target, n_outputs=target.first_values(first).shape[1])
+    if target.gradient is not None and target.n_outputs == 1:
+        target.gradients(first)
+    method, budget = choose_method(settings, target.n_outputs), resources.max_queries
     m = (known := method.n_ridges or settings.n_ridges) or settings.dim
-    outlook = Outlook(settings, m, calibration.assumed_probe(settings), team.slots)
+    outlook = Outlook(
+        settings, m, calibration.assumed_probe(settings), team.slots, target.n_outputs
+    )
     forecast = method.forecast(outlook)
     costs = _time_queries(target, forecast, budget)
     probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)

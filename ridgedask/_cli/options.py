@@ -35,6 +35,12 @@ def _size(ctx: click.Context, param: click.Parameter, value: str | None) -> int 
     raise click.BadParameter(f"{value!r} is not a size such as 512MiB or 4GB.")
 
 
+def _sketch(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if value.lower() not in ("auto", "false") and not value.isdecimal():
+        raise click.BadParameter(f"{value!r} is not auto, false or a number of directions.")
+    return value.lower()
+
+
 def _choice(name: str, *choices: str, help: str) -> Callable[[Command], Command]:
     kind = click.Choice(choices, case_sensitive=False)
     return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
@@ -62,6 +68,13 @@ _RUN_OPTIONS = (
         help="Query f only in this box: two numbers, or two lists with commas.",
     ),
     _choice("--method", "subspace", "pencil", "dantzig", help="How to find the directions."),
+    click.option(
+        "--sketch",
+        default="auto",
+        metavar="auto|false|N",
+        callback=_sketch,
+        help="Input directions for the derivatives; false takes whole matrices.  [auto]",
+    ),
     seed,
     click.option(
         "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."

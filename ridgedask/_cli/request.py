@@ -95,6 +95,9 @@ def read_request(options: dict[str, Any]) -> Request:
         dim=options["dim"],
     )
     given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
+    given["sketch"] = (
+        int(word) if (word := options["sketch"]).isdecimal() else word == "auto" and word
+    )
     settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
     choose_method(settings)
     names = options["input_names"] and checked_names(options["input_names"], settings.dim)

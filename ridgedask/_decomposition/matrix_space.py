@@ -6,7 +6,7 @@ operation is one pass over the bands of Y, with one GEMM a band for the whole ba
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class MatrixSpace:
     k: int
     bands: Bands
     transform: Array | None = None  # T, (n, m); None if the bands hold U itself
+    # Scores are computed with cancellation; a fall below this share of one is not a fall.
+    rounding: ClassVar[float] = 1e-9
 
     @classmethod
     def spanned_by(cls, basis: Array, k: int) -> Self:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ridgedask._decomposition.matrix_space import MatrixSpace
+from ridgedask._decomposition.pair_space import PairSpace
 from ridgedask._linalg import Array, packing
 from ridgedask._linalg.directions import unit_rows
 
@@ -13,8 +14,6 @@ from ridgedask._linalg.directions import unit_rows
 _HISTORY = 6
 # Longest move on the sphere, so that an extrapolated step stays in its basin.
 _LONGEST_MOVE = 0.7
-# Scores are computed with cancellation; a fall below this share of one is not a fall.
-_SCORE_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,9 @@ def _quasi_newton(slope: Array, moves: Array, changes: Array) -> Array:
     return step
 
 
-def ascend(space: MatrixSpace, starts: Array, max_steps: int, tolerance: float) -> Ascent:
+def ascend(
+    space: MatrixSpace | PairSpace, starts: Array, max_steps: int, tolerance: float
+) -> Ascent:
     """Maximise ‖P(u⊗u)‖ on the sphere from each row of ``starts``.
 
     The plain step, u ← P(u⊗u) u, is Algorithm 6.2 with γ → ∞ and a power step for the
@@ -104,14 +105,14 @@ def ascend(space: MatrixSpace, starts: Array, max_steps: int, tolerance: float) 
             coefficients = np.empty_like(found)
         projections[active] += 1
         squares = np.maximum(_dot(found, found), 1e-300)
-        rose = squares[:, 0] >= score[active] * (1 - _SCORE_ROUNDING)
+        rose = squares[:, 0] >= score[active] * (1 - space.rounding)
         step[active[~rose]] /= 2
 
         up, trial = active[rose], trial[rose]
         new_slope = np.zeros_like(trial)
         # 1 − score² is the squared distance of u⊗u from the space. A start that is already close
         # enough needs no slope, which is half of the work.
-        far = np.abs(1 - squares[rose, 0]) + _SCORE_ROUNDING > tolerance**2
+        far = np.abs(1 - squares[rose, 0]) + space.rounding > tolerance**2
         if far.any():
             products = space.products(found[rose][far], trial[far])
             new_slope[far] = products / squares[rose][far] - trial[far]

@@ -7,10 +7,10 @@ coupon collecting of FVD §9.2.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ridgedask._decomposition.matrix_space import MatrixSpace
 from ridgedask._decomposition.rank_one import amplify_leading, ascend
 from ridgedask._decomposition.strategy import Ends, Starts, Strategy
 from ridgedask._linalg import Array
@@ -45,7 +45,7 @@ class _Round:
     stuck: bool  # the last round found nothing new
     given: Array | None  # starts
 
-    def _random_starts(self, opened: MatrixSpace, indices: range) -> tuple[Array, Array]:
+    def _random_starts(self, opened: Any, indices: range) -> tuple[Array, Array]:
         """Vectors from random matrices of the unexplored space, and the projections spent."""
         streams = (random_stream(self.seed, "start", self.number, index) for index in indices)
         start = np.hstack([self.strategy.space.random_coefficients(rng, 1) for rng in streams])
@@ -112,7 +112,9 @@ def find_directions(run: Run, fresh: Strategy, starts: Starts, tolerance: float 
             rounds = np.append(rounds, np.full(n_starts, number))
 
             known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
-            best, members = fresh.gather(ends[good], max(20 * tolerance, 1e-4))
+            best, members = strategy.gather(
+                ends[good], max(20 * tolerance, 1e-4), np.searchsorted(good, leaders)
+            )
             leaders, labels = good[best[:m]], np.full(len(table), -1.0)
             labels[good] = np.where(members < m, members, -1)
             fruitless = 0 if len(leaders) > known else fruitless + 1
@@ -122,3 +124,13 @@ def find_directions(run: Run, fresh: Strategy, starts: Starts, tolerance: float 
         totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
         run.outcome.publish("searches", searches | totals)
     return fresh.restore(ends.vectors[leaders])
+
+
+def polish_directions(run: Run, strategy: Strategy, vectors: Array, tolerance: float) -> Array:
+    """The same searches, taken further."""
+    space, n = strategy.space, len(vectors)
+    tile = (batch_length(n, run.scheduler.capacity().slots), strategy.length + 3 + space.rank)
+    kernel = _Round(strategy, run.seed, 0, tolerance, None, False, vectors)
+    job = Job(f"{space.name}-polish", (space.tag, vectors, tolerance), (n, tile[1]), tile, kernel)
+    with run.stage("search"):
+        return Ends.from_table(run.steps.fill(job, chunks=tile).read(), strategy.length).vectors

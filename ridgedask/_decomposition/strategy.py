@@ -1,12 +1,11 @@
 """Where the searches of a space start, and how their ends are gathered."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
 
-from ridgedask._decomposition.matrix_space import MatrixSpace
 from ridgedask._decomposition.rank_one import leading_vectors
 from ridgedask._decomposition.space import Space
 from ridgedask._linalg import Array
@@ -87,7 +86,7 @@ class Strategy:
         """Of a search's vector."""
         return self.space.k
 
-    def open(self) -> MatrixSpace:
+    def open(self) -> Any:
         return self.space.open()
 
     def first_starts(self, run: Run, name: str) -> Array | None:
@@ -97,14 +96,15 @@ class Strategy:
     def n_starts(self, missing: int) -> int:
         return missing
 
-    def vectors_near(self, opened: MatrixSpace, coefficients: Array) -> Array:
+    def vectors_near(self, opened: Any, coefficients: Array) -> Array:
         """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""
         return leading_vectors(opened.elements(coefficients), opened.k)
 
     def away_from(self, found: Ends, stuck: bool) -> "Strategy":
         return replace(self, unexplored=complement(found.coefficients).T)
 
-    def gather(self, ends: Ends, radius: float) -> tuple[Array, Array]:
+    def gather(self, ends: Ends, radius: float, known: Array) -> tuple[Array, Array]:
+        """The ends that lead the clusters, and each end's cluster. ``known`` led them so far."""
         return cluster(ends.vectors, ends.scores, radius)
 
     def restore(self, vectors: Array) -> Array:

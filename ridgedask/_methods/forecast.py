@@ -36,6 +36,7 @@ class Outlook:
     m: int
     probe: Probe
     slots: int = 1
+    n_outputs: int = 1
 
     @property
     def k(self) -> int:

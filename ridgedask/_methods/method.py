@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ridgedask._errors import RidgeCountError
 from ridgedask._linalg import Array
@@ -46,7 +47,7 @@ class State:
 
 @dataclass(frozen=True)
 class Stage:
-    run: Callable[[Run, State], None]
+    run: Callable[[Run, Any], None]  # fills in the method's State
     forecast: Callable[[Outlook], dict[str, Work]]  # by the names under which it keeps its books
 
 
@@ -55,6 +56,7 @@ class Method:
     stages: tuple[Stage, ...]
     check: Callable[[Settings], None]  # refuses what is beyond the method's limits
     n_ridges: int | None = None  # if it is always the same
+    state: type[State] = State
 
     def forecast(self, outlook: Outlook) -> dict[str, Work]:
         return {

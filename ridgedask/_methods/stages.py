@@ -29,7 +29,7 @@ def least_memory(dim: int) -> tuple[int, int]:
 
 
 def _probe(run: Run, state: State) -> None:
-    state.probe = probe.probe_target(run, state.target)
+    state.probe = probe.measure_lines(run, state.target)
 
 
 def _probe_work(outlook: Outlook) -> dict[str, Work]:

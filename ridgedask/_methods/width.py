@@ -7,7 +7,7 @@ from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import Starts, Strategy
 from ridgedask._decomposition.warp import spread
 from ridgedask._decomposition.whitening import whiten
-from ridgedask._errors import UsageError
+from ridgedask._errors import Unidentifiable, UsageError
 from ridgedask._profiles.dual_steps import Profiles, find_profiles
 from ridgedask._profiles.lines import find_wide_profiles
 from ridgedask._runtime.run import Run
@@ -48,3 +48,12 @@ def check_width(settings: Settings) -> None:
             "aᵢ⊗aᵢ may span at most half of the symmetric matrices; in a larger space, searches "
             "cannot tell them from other matrices of nearly rank 1."
         )
+
+
+def too_wide(rank: int, k: int, given: int | None) -> Unidentifiable:
+    return Unidentifiable(
+        f"Not a sum of few enough ridges: the Hessians span at least {rank} dimensions, "
+        f"and {k} active inputs let this method identify at most {most_ridges(k, given)} ridges. "
+        "Either f is of another kind, such as a deeper network, or it is too wide. With n_ridges "
+        f"given, the limit is {most_ridges(k, k * k)}."
+    )

@@ -110,17 +110,18 @@ def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> R
     points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, anywhere])
     left = values_at(run, f"affine-{digest(model.directions)}", target, points)
     left = left - model.predict(points)
-    ahead, behind = left[:-N_OFFSET].reshape(2, -1)
-    linear = (ahead - behind) / (2 * ends) @ axes
-    return replace(
-        model, linear=linear, offset=float(np.mean(left[-N_OFFSET:] - anywhere @ linear))
-    )
+    ahead, behind = np.split(left[:-N_OFFSET], 2)
+    linear = (ahead - behind).T / (2 * ends) @ axes
+    offset = np.mean(left[-N_OFFSET:] - anywhere @ linear.T, axis=0)
+    return replace(model, linear=linear, offset=offset if offset.ndim else float(offset))
 
 
 def affine_model(run: Run, target: Target) -> RidgeSum:
-    dim = target.domain.dim
+    dim, shape = target.domain.dim, (target.width,) * (target.width > 1)
     with run.stage("profiles"):
-        return add_affine_part(run, target, RidgeSum.affine(np.zeros(dim), 0.0), np.eye(dim))
+        return add_affine_part(
+            run, target, RidgeSum.affine(np.zeros((*shape, dim)), 0.0), np.eye(dim)
+        )
 
 
 def find_profiles(

@@ -1,6 +1,8 @@
 """The profiles of a wide network, from f on lines through the centre (`rays`)."""
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -36,60 +38,87 @@ def _line_ends(domain: Domain, directions: Array) -> Array:
     return np.vstack([ends, *neighbours, directions / domain.norm(directions)[:, None]])
 
 
-def _line_job(name: str, target: Target, ends: Array, nodes: Array) -> Job:
+def _line_job(name: str, target: Target, ends: Array, views: Array | None, nodes: Array) -> Job:
     def kernel(rows: slice, columns: slice) -> Array:
-        return target.values(ends[rows, None] * nodes[columns, None])
+        values = target.values(ends[rows, None] * nodes[columns, None])
+        return values if views is None else np.vecdot(values, views[rows, None])
 
     height = tile_length(len(ends), longest=batch_size(ends.shape[1]) // len(nodes))
     tile = (height, tile_length(len(nodes), len(ends) // height))
-    return Job(name, (ends, nodes), (len(ends), len(nodes)), tile, kernel, len(ends) * len(nodes))
+    inputs, shape = (ends, nodes, *([] if views is None else [views])), (len(ends), len(nodes))
+    return Job(name, inputs, shape, tile, kernel, len(ends) * len(nodes))
 
 
-def _line_series(
-    run: Run, target: Target, probe: Probe, ends: Array, accuracy: float, reserve: int
-) -> Array:
-    """Chebyshev coefficients of f on each line, doubling the degree until they have decayed.
+@dataclass(frozen=True)
+class Lines:
+    """Of several outputs, each line records their part along its own ridge's outer weights."""
 
-    ``accuracy`` only limits the queries. Every coefficient that was paid for is kept, because
-    separating the lines amplifies what is cut off, and the weakest ridges would drown in it.
-    """
-    tag, degree = digest(ends), _FIRST_DEGREE
-    values = run.steps.fill(
-        _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree))
-    ).read()
-    while True:
-        series = chebyshev_series(values)
-        sizes = rms(series, axis=0)
-        floor = max(3 * probe.noise / np.sqrt(degree), TOLERANCE * sizes[2:].max())
-        enough = max(floor, accuracy * sizes[2:].max())
-        degree *= 2
-        job = _line_job(f"lines{degree}-{tag}", target, ends, lobatto_nodes(degree)[1::2])
-        resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
-        if resolved or not run.limits.can_afford(run.steps.queries_left(job) + reserve):
-            return series[:, : 1 + np.flatnonzero(sizes > floor).max(initial=2)]
-        values = np.insert(
-            values, np.arange(1, values.shape[1]), run.steps.fill(job).read(), axis=1
+    domain: Domain
+    ends: Array  # (lines, d)
+    views: Array | None  # (lines, p)
+    series: Array  # (lines, degrees) Chebyshev coefficients
+
+    @classmethod
+    def sample(
+        cls,
+        run: Run,
+        target: Target,
+        noise: float,
+        directions: Array,
+        outer: Array | None = None,
+        accuracy: float = 0.0,
+        reserve: int = 0,
+    ) -> Self:
+        """Doubles the degree until the coefficients have decayed.
+
+        ``accuracy`` only limits the queries. Every coefficient that was paid for is kept, because
+        separating the lines amplifies what is cut off, and the weakest ridges would drown in it.
+        """
+        ends, degree = _line_ends(target.domain, directions), _FIRST_DEGREE
+        views = None if outer is None else np.resize(outer, (len(ends), outer.shape[1]))
+
+        def job(nodes: Array) -> Job:
+            return _line_job(f"lines{degree}-{digest(ends)}", target, ends, views, nodes)
+
+        values = run.steps.fill(job(lobatto_nodes(degree))).read()
+        while True:
+            series = chebyshev_series(values)
+            sizes = rms(series, axis=0)
+            floor = max(3 * noise / np.sqrt(degree), TOLERANCE * sizes[2:].max())
+            enough = max(floor, accuracy * sizes[2:].max())
+            degree *= 2
+            more = job(lobatto_nodes(degree)[1::2])
+            resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
+            if resolved or not run.limits.can_afford(run.steps.queries_left(more) + reserve):
+                kept = 1 + np.flatnonzero(sizes > floor).max(initial=2)
+                return cls(target.domain, ends, views, series[:, :kept])
+            values = np.insert(
+                values, np.arange(1, values.shape[1]), run.steps.fill(more).read(), 1
+            )
+
+    def profiles(
+        self, run: Run, directions: Array, outer: Array | None = None
+    ) -> tuple[BSpline, ...]:
+        """Without their affine parts. The ridges may have turned a little since the sampling."""
+        reaches = self.domain.reach(directions)
+        cosines = np.clip(self.ends @ directions.T / reaches, -1, 1)
+        coupling = 1.0 if self.views is None or outer is None else self.views @ outer.T
+        even, odd = run.map(partial(separate, cosines, self.series, coupling=coupling), [0, 1])
+        nodes = lobatto_nodes(3 * self.series.shape[1] + DEGREE)[::-1]
+        curves = make_interp_spline(nodes, chebyshev.chebval(nodes, (even + odd).T).T, DEGREE)
+        return tuple(
+            BSpline(reach * curves.t, coefficients.copy(), DEGREE)
+            for reach, coefficients in zip(reaches, curves.c.T, strict=True)
         )
 
 
 def find_wide_profiles(
     run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
 ) -> Profiles:
-    domain = target.domain
-    ends, reaches = _line_ends(domain, directions), domain.reach(directions)
+    dim = target.domain.dim
     with run.stage("profiles"):
-        series = _line_series(
-            run, target, probe, ends, accuracy, reserve + 2 * domain.dim + N_OFFSET
-        )
-        cosines = np.clip(ends @ directions.T / reaches, -1, 1)
-        even, odd = run.map(partial(separate, cosines, series), [0, 1])
-        nodes = lobatto_nodes(3 * series.shape[1] + DEGREE)[::-1]
-        curves = make_interp_spline(nodes, chebyshev.chebval(nodes, (even + odd).T).T, DEGREE)
-        profiles = tuple(
-            BSpline(reach * curves.t, coefficients.copy(), DEGREE)
-            for reach, coefficients in zip(reaches, curves.c.T, strict=True)
-        )
-        model = RidgeSum(directions, profiles, np.zeros(domain.dim), 0.0)
-        return Profiles(
-            add_affine_part(run, target, model, np.eye(domain.dim)), np.full(len(profiles), np.inf)
-        )
+        reserve += 2 * dim + N_OFFSET
+        lines = Lines.sample(run, target, probe.noise, directions, None, accuracy, reserve)
+        model = RidgeSum(directions, lines.profiles(run, directions), np.zeros(dim), 0.0)
+        errors = np.full(len(directions), np.inf)
+        return Profiles(add_affine_part(run, target, model, np.eye(dim)), errors)

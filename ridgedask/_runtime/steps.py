@@ -99,6 +99,9 @@ class Steps:
             self.begun(job.name, job.shape, *job.inputs)
         return sum(job.cost for job in jobs if not self._journal.booked(job.name))
 
+    def forget(self, name: str) -> None:
+        shutil.rmtree(self._work / name, ignore_errors=True)
+
     def discard(self, name: str) -> None:
         """Delete samples that are known to be wrong. Their queries stay on the books."""
         shutil.rmtree(self._samples / name, ignore_errors=True)
@@ -143,6 +146,26 @@ class Steps:
         found = self.begun(name, array.shape, *inputs)
         blocks = found or self._create(name, array.shape, array.chunksize, array.dtype.name, inputs)
         self._complete(blocks, found is None, lambda *_: array.rechunk(blocks.chunks))
+        return blocks
+
+    def whole(self, name: str, *inputs: Any) -> Blocks | None:
+        """The array that `put` stored, if it is current and intact."""
+        with suppress(DamagedChunkError):
+            stored = Blocks.open(self._samples / name)
+            if self._is_current(stored, tag(*inputs)) and all(
+                map(stored.is_intact, stored.indices())
+            ):
+                return stored
+        return None
+
+    def put(self, name: str, values: Array, height: int, *inputs: Any) -> Blocks:
+        """Store an array that the driver holds, in chunks of that height."""
+        self._limits.require_disk(values.nbytes)
+        attributes = {"inputs": tag(*inputs)}
+        chunks = (height, values.shape[1])
+        blocks = Blocks.create(self._samples / name, values.shape, chunks, attributes=attributes)
+        for index in blocks.indices():
+            blocks[blocks.region(index)] = values[blocks.region(index)]
         return blocks
 
     def _create(self, name: str, shape: Any, chunks: Any, dtype: str, inputs: Any) -> Blocks:

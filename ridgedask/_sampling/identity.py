@@ -1,23 +1,22 @@
 """Tie a store to its function, by the function's values at a few fixed points."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
 from ridgedask._errors import StoreError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array, rms
-from ridgedask._runtime.job import Pace
+from ridgedask._runtime.job import Pace, slow_call
 from ridgedask._runtime.run import Run
+from ridgedask._sampling.ladder import Ladder
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 
 # Several calls, which are timed too: the first may have to wake f up.
 # The points are part of the store's format: other ones could not recognise f.
 _CALLS, N_POINTS = 3, 9
-# f is slow if a call takes this long, beyond the time to read a dense layer of d² weights.
-_SLOW_SECONDS, _LAYER_SECONDS = 5e-4, 1e-8
 # Two draws of the noise differ by √2 deviations; this leaves room for a poor estimate of it.
 _DEVIATIONS = 10.0
 # Another machine's BLAS rounds differently.
@@ -36,34 +35,36 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
             start = perf_counter()
             values.append(query(batch))
             seconds.append(perf_counter() - start)
+        if len(widths := {batch.shape[1] for batch in values}) > 1:
+            raise TargetError(
+                f"f returned {' and '.join(map(str, sorted(widths)))} outputs for a point. The "
+                "number of its outputs must be the same in every call."
+            )
         return np.concatenate(values), min(seconds)
 
     values, seconds = run.scheduler.call(timed, "probe")
-    slow = seconds > _SLOW_SECONDS + _LAYER_SECONDS * points.shape[1] ** 2
+    slow = seconds > slow_call(points.shape[1])
     run.steps.pace = Pace(
         slow or run.steps.pace.slow, max(seconds * _CALLS / N_POINTS, run.steps.pace.per_query)
     )
     return values
 
 
-def reconsider_pace(run: Run, dim: int) -> None:
-    """After a job, f also counts as slow by its cost for each point."""
-    if run.steps.pace.per_query > (_SLOW_SECONDS + _LAYER_SECONDS * dim**2) / 10:
-        run.steps.pace = replace(run.steps.pace, slow=True)
-
-
 def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:
     if target.gradient is None:
-        return {"function": target.values}
-    return {"function": target.values, "gradient": target.gradients}
+        return {"function": target.first_values}
+    return {"function": target.first_values, "gradient": target.gradients}
 
 
 def _points(run: Run, target: Target) -> Array:
     return target.domain.sample(run.rng("fingerprint"), N_POINTS)
 
 
-def record(run: Run, target: Target, what: str) -> None:
-    """Store the fingerprint of the "function" or of the "gradient", unless there is one."""
+def record(run: Run, target: Target, what: str) -> Array:
+    """Store the fingerprint of the "function" or of the "gradient", unless there is one.
+
+    Returns its values, (n, p).
+    """
 
     def compute() -> Fingerprint:
         run.limits.require_queries(N_POINTS)
@@ -79,22 +80,32 @@ def record(run: Run, target: Target, what: str) -> None:
         run.journal.book(f"{what}-fingerprint", N_POINTS * is_f, N_POINTS * (not is_f))
         return Fingerprint(values)
 
-    run.steps.remember(f"{what}-fingerprint", Fingerprint, compute)
+    return run.steps.remember(f"{what}-fingerprint", Fingerprint, compute).values.reshape(
+        N_POINTS, -1
+    )
 
 
 def check(run: Run, target: Target) -> None:
     """Refuse a store that was made with another function. Writes nothing."""
     probe, points = run.steps.recall("probe", Probe), _points(run, target)
+    ladder = run.steps.recall("ladder", Ladder)
     for what, query in _queries(target).items():
         if (stored := run.steps.recall(f"{what}-fingerprint", Fingerprint)) is None:
             continue
-        values = _take(run, query, points)
-        if probe is not None:
+        values, before = _take(run, query, points), stored.values.reshape(N_POINTS, -1)
+        if values.shape != before.shape:
+            raise StoreError(
+                f"{run.store.path} was made with another {what}, and was left untouched: it had "
+                f"{before.shape[1]} outputs, and now has {values.shape[1]}. Choose another store."
+            )
+        if ladder is not None:
+            values, before, noise = values / ladder.units, before / ladder.units, ladder.noise
+        elif probe is not None:
             noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
         else:
             noise = float(rms(values - _take(run, query, points)))
-        difference = float(rms(values - stored.values))
-        if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(stored.values))):
+        difference = float(rms(values - before))
+        if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(before))):
             raise StoreError(
                 f"{run.store.path} was made with another {what}, and was left untouched: at "
                 f"{N_POINTS} stored points it now differs by {difference:.3g} (RMS), where its "

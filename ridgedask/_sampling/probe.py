@@ -31,7 +31,7 @@ class _Lines:
         self.vectors = domain.sample(rng, len(_OFFSETS))
         self.vectors /= domain.norm(self.vectors)[:, None]
         self.spread = float(rms(np.linalg.norm(self.vectors, axis=1)))
-        self.inputs = (self.centers, self.vectors, HALF_LENGTHS, NODES)
+        self.inputs = (self.centers, self.vectors, HALF_LENGTHS, NODES, *target.inputs)
 
     def job(self, name: str) -> Job:
         return Job(name, self.inputs, _TABLE, _TILE, self.values, N_QUERIES)
@@ -99,7 +99,7 @@ def _along_gradient(run: Run, target: Target, noise: float) -> Array | None:
     return None if sizes is None else sizes * seen ** np.arange(2, 5)
 
 
-def probe_target(run: Run, target: Target) -> Probe:
+def measure_lines(run: Run, target: Target) -> Probe:
     lines = _Lines(run, target)
 
     def compute() -> Probe:
@@ -123,7 +123,6 @@ def probe_target(run: Run, target: Target) -> Probe:
         return Probe(noise, gradient_noise, magnitude, second, third, fourth, lines.spread)
 
     with run.stage("probe"):
-        identity.record(run, target, "function")
         probe = run.steps.remember("probe", Probe, compute)
-    identity.reconsider_pace(run, target.domain.dim)
+    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim)
     return probe

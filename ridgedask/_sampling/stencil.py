@@ -51,12 +51,13 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
 
 def points_job(name: str, target: Target, points: Array) -> Job:
     """A row for each point: f there."""
-    tile = (tile_length(len(points), longest=batch_size(points.shape[1])), 1)
+    (n, dim), p = points.shape, target.width
+    tile = (tile_length(n, longest=batch_size(max(dim, p))), p)
 
     def kernel(rows: slice, _: slice) -> Array:
-        return target.values(points[rows, None])
+        return target.values(points[rows]).reshape(-1, p)
 
-    return Job(name, (points,), (len(points), 1), tile, kernel, len(points))
+    return Job(name, (points, *target.inputs), (n, p), tile, kernel, n)
 
 
 def gradients_job(name: str, target: Target, points: Array, height: int | None = None) -> Job:
@@ -67,4 +68,6 @@ def gradients_job(name: str, target: Target, points: Array, height: int | None =
 
 
 def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
-    return run.steps.fill(points_job(name, target, points)).read()[:, 0]
+    """(n,), or (n, p) for several outputs."""
+    table = run.steps.fill(points_job(name, target, points)).read()
+    return table if target.width > 1 else table[:, 0]

@@ -17,6 +17,7 @@ from ridgedask._store.records import Fields, read_attributes
 
 FORMAT = 2
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
+_EARLIER: Fields = {"sketch": False}
 _GROUPS = ("samples", "work", "outcome")
 # `status` holds the lock for an instant to see whether it is free.
 _LOCK_SECONDS = 1.0
@@ -86,6 +87,7 @@ class Store:
     def claim(self, settings: Fields) -> Iterator[None]:
         """Create the store, or check that it is this run's, and keep others out meanwhile."""
         if not self._is_blank():
+            settings = self._adopted(settings)
             self._check(settings)
         lock = FileLock(self.live / "lock", timeout=_LOCK_SECONDS, thread_local=False)
         with writing(self.path):
@@ -113,15 +115,28 @@ class Store:
             return {entry.name for entry in self.live.iterdir()} <= {"lock"}
         return not names
 
+    def settings(self) -> Fields:
+        """A store from before a setting existed has the value that its release behaved like."""
+        return _EARLIER | self.header()["settings"]
+
+    def _adopted(self, settings: Fields) -> Fields:
+        stored = settings if self._is_unused() else self.settings()
+        return settings | {name: stored[name] for name in _EARLIER if settings.get(name) == "auto"}
+
+    def _is_unused(self) -> bool:
+        """It failed before its first sample, as with a wrong dim: nothing can be lost."""
+        self.header()
+        return self.read_status().get("state") == "failed" and not any(
+            self.path.glob("*/*/zarr.json")
+        )
+
     def _check(self, settings: Fields) -> None:
-        stored = self.header()["settings"]
+        stored = self.settings()
         changed = [name for name in stored if name in settings and stored[name] != settings[name]]
         status = self.read_status()
         if changed == ["n_ridges"] and status.get("cause") == RidgeCountError.__name__:
             return
-        if status.get("state") == "failed" and not any(self.path.glob("*/*/zarr.json")):
-            return  # it failed before its first sample, as with a wrong dim: nothing can be lost
-        if changed:
+        if changed and not self._is_unused():
             differences = "; ".join(
                 f"{name} was {stored[name]!r:.60}, now {settings[name]!r:.60}" for name in changed
             )
@@ -136,9 +151,8 @@ class Store:
             self._put(header | {"versions": {name: version(name) for name in _PACKAGES}})
         else:
             self._check(settings)  # again, now that nobody else can write
-            header = self.header()
-            if any(settings.get(name) != value for name, value in header["settings"].items()):
-                self._put(header | {"settings": settings})
+            if _EARLIER | settings != self.settings():
+                self._put(self.header() | {"settings": settings})
 
     def _put(self, header: Fields) -> None:
         with writing(self.path):

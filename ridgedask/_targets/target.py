@@ -37,13 +37,37 @@ class Target:
     gradient: Function | None
     domain: Domain
     vectorized: bool = True
+    n_outputs: int = 1
+    units: Array | None = None  # (p,) by which several outputs are divided
+    mix: Array | None = None  # (p,) that makes them one
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        """What stored values depend on, beside f and the points."""
+        return tuple(array for array in (self.units, self.mix) if array is not None)
+
+    @property
+    def width(self) -> int:
+        return self.n_outputs if self.mix is None else 1
 
     def values(self, z: Array) -> Array:
-        """(..., d) -> (...)"""
-        return self._query(self.function, "f", z, 1).reshape(z.shape[:-1])
+        """(..., d) -> (...), or (..., p) for several outputs."""
+        values = self._query(self.function, "f", z, self.n_outputs)
+        if self.units is not None:
+            values /= self.units
+        values = values if self.mix is None else values @ self.mix
+        return values.reshape(z.shape[:-1] + (self.width,) * (self.width > 1))
+
+    def first_values(self, z: Array) -> Array:
+        """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""
+        first = z if self.vectorized else z[:1]
+        values = self._checked(self._call(self.function, "f", first), "f", first, None)
+        return np.vstack(
+            [values, self._query(self.function, "f", z[len(first) :], values.shape[1])]
+        )
 
     def values_at_sums(self, points: Array, steps: Array) -> Array:
-        """(n, d), (s, d) -> (n, s): f at every point plus every step, a batch at a time."""
+        """(n, d), (s, d) -> (n, s, ...): f at every point plus every step, a batch at a time."""
         n_batches = -(-len(points) * len(steps) // batch_size(self.domain.dim))
         batches = np.array_split(points, max(1, min(n_batches, len(points))))
         return np.vstack([self.values(batch[:, None] + steps) for batch in batches])
@@ -100,7 +124,7 @@ class Target:
             f"x = {_show(self.domain.to_user(z)[0])}."
         )
 
-    def _checked(self, output: Any, name: str, z: Array, width: int) -> Array:
+    def _checked(self, output: Any, name: str, z: Array, width: int | None) -> Array:
         def where(row: int) -> str:
             return f"x = {_show(self.domain.to_user(z[row : row + 1])[0])}"
 
@@ -114,12 +138,15 @@ class Target:
                 f"at {where(0)}."
             )
         n = len(z)
+        rows = values.shape[:-1] == (n,) or (not self.vectorized and values.ndim == 1)
+        given = max(1, values.shape[-1]) if rows else 1
+        width = width or given
         allowed = [(n, width), (n,)] if width == 1 else [(n, width)]
         if not self.vectorized:
             allowed += [shape[1:] for shape in allowed]
         if values.shape not in allowed:
-            several = width == 1 and values.ndim == 2 and len(values) == n
-            advice = "For several outputs, pick one: lambda x: f(x)[:, 0]. " if several else ""
+            changed = name == "f" and given != width
+            advice = "The number of its outputs must be the same in every call. " if changed else ""
             raise TargetError(
                 f"{name} returned shape {values.shape} for {n} points of dim = {self.domain.dim}; "
                 f"expected {allowed[-1]}. {advice}The first point was {where(0)}."

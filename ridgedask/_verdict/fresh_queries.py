@@ -17,6 +17,7 @@ from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
+from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target, batch_size
 from ridgedask._verdict.isolation import Isolation
 
@@ -44,8 +45,16 @@ def _n_tests(m: int) -> int:
     return min(24, max(8, 240 // m))
 
 
-def _n_outer(m: int) -> int:
+def n_outer(m: int) -> int:
     return max(48, 2 * m)
+
+
+def outer_points(domain: Domain, rng: np.random.Generator, directions: Array) -> Array:
+    """Points out to both ends of every ridge."""
+    n = n_outer(len(directions))
+    outward = np.resize(domain.extreme(np.vstack([directions, -directions])), (n, domain.dim))
+    shares = np.minimum(1, rng.uniform(0.3, 1.3, (n, 1)))
+    return shares * outward + (1 - shares) * domain.sample(rng, n)
 
 
 def _is_noisy(probe: Probe) -> bool:
@@ -54,7 +63,7 @@ def _is_noisy(probe: Probe) -> bool:
 
 def cost(m: int, probe: Probe) -> int:
     noise = 3 * _N_NOISE if _is_noisy(probe) else 0
-    return N_UNIFORM + 5 * _N_OUTSIDE + noise + _n_outer(m) + _n_tests(m) * (4 * m + 1)
+    return N_UNIFORM + 5 * _N_OUTSIDE + noise + n_outer(m) + _n_tests(m) * (4 * m + 1)
 
 
 def noise_far_out(run: Run, target: Target, probe: Probe) -> float:
@@ -95,10 +104,7 @@ def gather_evidence(
     (m, dim), n = directions.shape, _n_tests(len(directions))
     rng, tag = run.rng("verdict"), digest(directions)
 
-    n_outer = _n_outer(m)
-    outward = np.resize(domain.extreme(np.vstack([directions, -directions])), (n_outer, dim))
-    shares = np.minimum(1, rng.uniform(0.3, 1.3, (n_outer, 1)))
-    outer = shares * outward + (1 - shares) * domain.sample(rng, n_outer)
+    outer = outer_points(domain, rng, directions)
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
 
     axes = isolation.axes(directions)

@@ -24,7 +24,7 @@ LARGEST_ERROR = 0.03
 # Nor may it miss more than this share of f's nonlinear part.
 _LARGEST_MISFIT = 0.05
 # After refinement, nothing may be left beyond this multiple of what the noise explains.
-_UNEXPLAINED = 2.5
+UNEXPLAINED = 2.5
 # The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
 _BENT = 1.85
 # Noise below this share of the nonlinear part is not what went wrong.
@@ -72,7 +72,7 @@ def _bends(model: RidgeSum, points: Array) -> tuple[float, Array]:
     return float(np.linalg.norm(rms(bends, axis=1))), swings
 
 
-def _in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
+def in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
     stretch = rms(1 / scale) / np.linalg.norm(directions / scale, axis=1)
     return np.minimum(errors * stretch, _WORST_ERROR)
 
@@ -126,7 +126,7 @@ def judge(
         nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
         # A weak ridge near the span of the others can hide in such turns, and leave no misfit.
         hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
-        errors = _in_user_coordinates(errors, model.directions, target.domain.scale)
+        errors = in_user_coordinates(errors, model.directions, target.domain.scale)
         outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
         noise = max(probe.noise, LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
         excess = bend = 0.0
@@ -139,7 +139,7 @@ def judge(
                 bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
 
     causes = list(doubts)
-    if excess > _UNEXPLAINED or bend > _BENT:
+    if excess > UNEXPLAINED or bend > _BENT:
         causes.append(
             f"Not a sum of these ridges: fresh queries leave {max(excess, bend):.2g} times what "
             f"f's noise of {probe.noise:.1e} explains. A ridge is missing or not smooth, "
@@ -180,5 +180,6 @@ def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Ve
     predicted = model.predict(points)
     misfit = float(rms(observed - predicted))
     probe = run.steps.recall("probe", Probe)
-    noise = probe.noise if probe else 0.0
+    noise = probe.noise if probe and target.width == 1 else 0.0
+    observed, predicted = observed.ravel()[:: target.width], predicted.ravel()[:: target.width]
     return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)

@@ -14,13 +14,12 @@ from ridgedask._decomposition.search import LARGEST_BATCH, batch_length, find_di
 from ridgedask._decomposition.space import MATRIX_BYTES
 from ridgedask._decomposition.strategy import Starts, Strategy
 from ridgedask._decomposition.whitening import Whitened
-from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import packing
 from ridgedask._linalg.rank import SPARE, Spectrum, gap_at, read_rank
 from ridgedask._methods.forecast import EIGH, JOINT, QR, SVD, Outlook, Work
 from ridgedask._methods.method import Candidates, State, check_count
 from ridgedask._methods.stages import hessians_work
-from ridgedask._methods.width import WIDE, most_ridges, width_of
+from ridgedask._methods.width import WIDE, most_ridges, too_wide, width_of
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.hessians import Hessians
@@ -89,20 +88,15 @@ def _sample_to_gap(
         count = min(math.ceil(_GROWTH * count), wanted)
 
 
-def _too_wide(spectrum: Spectrum, k: int, given: int | None) -> Unidentifiable:
-    return Unidentifiable(
-        f"Not a sum of few enough ridges: the Hessians span at least {spectrum.rank} dimensions, "
-        f"and {k} active inputs let this method identify at most {most_ridges(k, given)} ridges. "
-        "Either f is of another kind, such as a deeper network, or it is too wide. With n_ridges "
-        f"given, the limit is {most_ridges(k, k * k)}."
-    )
+def check_rank(spectrum: Spectrum, k: int, given: int | None) -> None:
+    if spectrum.rank > most_ridges(k, given):
+        raise too_wide(spectrum.rank, k, given)
+    if spectrum.gap >= _CERTAIN_GAP and spectrum.rank >= k:
+        check_count(given, spectrum.rank, "the Hessians' spectrum shows")
 
 
 def _settle_rank(spectrum: Spectrum, k: int, given: int | None) -> Spectrum:
-    if spectrum.rank > most_ridges(k, given):
-        raise _too_wide(spectrum, k, given)
-    if spectrum.gap >= _CERTAIN_GAP and spectrum.rank >= k:
-        check_count(given, spectrum.rank, "the Hessians' spectrum shows")
+    check_rank(spectrum, k, given)
     if spectrum.has_gap:
         return spectrum
     rank = min(given or max(spectrum.rank, k), len(spectrum.values))  # they know the count best
@@ -119,8 +113,8 @@ def _search(
     if not (settings.refine and m == k):
         tolerance = min(max(space.error / 100, _FINEST), tolerance)
     found = hessians.frame.lift(find_directions(run, strategy, starts, tolerance))
-    doubts = _doubts(spectrum, k, len(found), state.probe)
-    return Candidates(found, space.error, width, len(found) == m >= k, doubts), strategy
+    reasons = doubts(spectrum, k, len(found), state.probe)
+    return Candidates(found, space.error, width, len(found) == m >= k, reasons), strategy
 
 
 def find(run: Run, state: State) -> Candidates:
@@ -200,7 +194,7 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
     }
 
 
-def _doubts(spectrum: Spectrum, k: int, n_found: int, probe: Probe) -> tuple[str, ...]:
+def doubts(spectrum: Spectrum, k: int, n_found: int, probe: Probe) -> tuple[str, ...]:
     if spectrum.rank < k:
         return (
             f"Directions not unique: the gradients span {k} dimensions but the Hessians only "

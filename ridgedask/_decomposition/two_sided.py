@@ -1,0 +1,157 @@
+"""The strategy for matrices that are not symmetric, and the terms that it finds."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._decomposition.pair_space import PairSpace, balance
+from ridgedask._decomposition.pca import Components
+from ridgedask._decomposition.search import find_directions, polish_directions
+from ridgedask._decomposition.space import Space
+from ridgedask._decomposition.strategy import Ends, Starts, Strategy
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._runtime.run import Run
+from ridgedask._store.matrices import Block, Matrices
+
+# Searches run in float32, at twice the speed. That resolves a term to the first figure, and the
+# sine of its angle to the space to the second.
+TOLERANCE, _RESOLVED = 1e-4, 6e-4
+# A term is new if its coefficients are this far from the span of the others'. One that is far
+# less new than another is left to a later round, which may offer a better one in its plane.
+_INDEPENDENT, _NEARLY_NEWEST = 0.02, 0.2
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Rows that span the sᵢ and the wᵢ, and take them back from the balanced space."""
+
+    across: Array  # (k′, k)
+    down: Array  # (q′, q)
+
+
+@dataclass(frozen=True)
+class TwoSided(Strategy):
+    sides: Sides = field(kw_only=True)
+    precision: str = "float32"
+
+    @property
+    def error(self) -> float:
+        return max(self.space.error, _RESOLVED)
+
+    @property
+    def length(self) -> int:
+        return len(self.sides.across) + len(self.sides.down)
+
+    def open(self) -> PairSpace:
+        (blocks,) = self.space.y.parts
+        basis = np.empty(blocks.shape, self.precision)
+        for rows in blocks.bands():
+            basis[rows] = blocks.read(rows)
+        return PairSpace(self.space.k, basis)
+
+    def n_starts(self, missing: int) -> int:
+        return max(missing, min(4 * missing, 64))
+
+    def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
+        return opened.nearest(coefficients)
+
+    def gather(self, ends: Ends, radius: float, known: Array) -> tuple[Array, Array]:
+        """Terms that share their w fill a plane, in which searches end anywhere. So a cluster is
+        led by an end that is independent of those that lead the others."""
+        rest = np.setdiff1d(np.arange(len(ends.scores)), known)
+        novel = ends.coefficients[rest]
+        novel = novel if self.unexplored is None else novel @ self.unexplored
+        leaders = known
+        if novel.size:
+            newest = float(np.linalg.norm(novel, axis=1).max())
+            least = max(_INDEPENDENT, _NEARLY_NEWEST * newest)
+            _, order, rank, _ = scipy.linalg.lapack.dpstrf(novel @ novel.T, tol=least**2)
+            rank *= newest > least
+            leaders = np.append(known, rest[order[:rank] - 1])
+        labels = np.zeros(len(ends.scores), int)
+        labels[leaders] = np.arange(len(leaders))
+        if len(rest := np.setdiff1d(rest, leaders)) and len(leaders):
+            s, w = (unit_rows(half) for half in np.hsplit(ends.vectors, [self.space.k]))
+            labels[rest] = np.abs((s[rest] @ s[leaders].T) * (w[rest] @ w[leaders].T)).argmax(
+                axis=1
+            )
+        return leaders, labels
+
+
+def two_sided(
+    run: Run, name: str, y: Matrices, transform: Array, right: Array, error: float
+) -> TwoSided:
+    """For the span of Y·transform, whose columns are orthonormal."""
+    m, inputs = right.shape[1], (y.tag, right)
+
+    basis = run.steps.whole(f"{name}-balanced", *inputs)
+
+    def compute() -> Sides:
+        nonlocal basis
+        product = y.mapped("whitening", lambda block: next(block)[1] @ transform, (0, m))
+        balanced, across, down = balance(run.compute(product).pop, y.k, error)
+        height = len(down) * max(1, 2**20 // (len(down) * m))
+        basis = run.steps.put(f"{name}-balanced", balanced, min(height, len(balanced)), *inputs)
+        return Sides(across, down)
+
+    with run.stage("whitening"):
+        run.limits.require_memory(task=4 * m * y.shape[0], driver=8 * m * (2 * y.shape[0] + 2 * m))
+        if basis is None:
+            run.steps.forget(f"{name}-sides")
+        sides = run.steps.remember(f"{name}-sides", Sides, compute, *inputs)
+    assert basis is not None
+    return TwoSided(
+        Space(name, Matrices(len(sides.across), (basis,)), None, right, error), sides=sides
+    )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Matrix n of the stack is Σ weights[n, i] across[i]⊗down[i], and what the lost terms add."""
+
+    across: Array  # (m, k) unit rows sᵢ
+    down: Array  # (m, q) unit rows wᵢ
+    weights: Array  # (n, m)
+    lost: Array  # (n, r) the span of the weights of the r terms that were not found
+
+
+def find_terms(
+    run: Run, strategy: TwoSided, y: Matrices, pca: Components, tolerance: float
+) -> Terms:
+    """If some are lost, the others are polished in any case: nothing may refine them later."""
+
+    vectors = find_directions(run, strategy, Starts("deflated"), TOLERANCE)
+    space, q, n = strategy.space, y.shape[0] // y.k, y.shape[1]
+    if n_lost := space.rank - len(vectors):
+        tolerance = min(tolerance, max(space.error / 100, 1e-9))
+    if tolerance < TOLERANCE and len(vectors):
+        vectors = polish_directions(run, replace(strategy, precision="float64"), vectors, tolerance)
+    s, w = np.hsplit(vectors, [space.k])
+    s, w = unit_rows(s @ strategy.sides.across), unit_rows(w @ strategy.sides.down)
+    if not len(s):
+        return Terms(s, w, np.empty((n, 0)), space.right)
+
+    def share(block: Block) -> Array:
+        total = np.zeros((len(s), n))
+        for rows, band in block:
+            for j, slab in enumerate(band.reshape(-1, q, n), rows.start // q):
+                total += (s[:, j, None] * w) @ slab
+        return total
+
+    def compute() -> Terms:
+        bands = -(-len(y.parts[0].bands()) // run.scheduler.capacity().slots)
+        shares = y.mapped("search_weights", share, (len(s), n), bands)
+        (products,) = run.compute(shares.reshape(-1, len(s), n).sum(axis=0))
+        gram = (s @ s.T) * (w @ w.T) + 1e-13 * np.eye(len(s))
+        weights = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), products).T
+        lost = np.empty((n, 0))
+        if n_lost:
+            scaled, kept = pca.right * pca.values, space.right.any(axis=1)
+            left = (scaled @ scaled.T - weights @ products) * np.outer(kept, kept)
+            lost = np.linalg.eigh(left)[1][:, -n_lost:]
+        return Terms(s, w, weights, lost)
+
+    with run.stage("search"):
+        return run.steps.remember(f"{space.name}-terms", Terms, compute, y.tag, vectors)

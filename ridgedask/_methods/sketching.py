@@ -1,0 +1,205 @@
+"""Grow a sketch until its spectrum shows the gap. Neither m nor the sketch's size is known."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._decomposition.pca import Components, principal_components, r_factor
+from ridgedask._decomposition.search import batch_length
+from ridgedask._decomposition.strategy import complement
+from ridgedask._decomposition.two_sided import TwoSided, two_sided
+from ridgedask._errors import Unidentifiable
+from ridgedask._linalg import Array
+from ridgedask._linalg.rank import SPARE, Spectrum, read_rank
+from ridgedask._methods.forecast import EIGH, QR, SVD, Outlook, Work
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.sketch import Sketch
+from ridgedask._store.matrices import Matrices
+
+# Entries of a matrix for each term: searches need three, and are quickest with four. Any term
+# has a part along eight random steps that is not much below its usual size.
+ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
+# Matrices: the first, and up to how many they are doubled. From there they grow by the factor.
+_FIRST, _DOUBLED, _GROWTH = 16, 200, 1.4
+# The errors of the samples put a new one at most this many times as far from the others' span.
+_AMPLIFIED = 100.0
+# What a matrix's leverage lacks of 1, if no other has a part along its own dimension.
+_LONE = 1e-7
+
+
+@dataclass(frozen=True)
+class Plan:
+    stage: str  # that books the queries
+    error: float  # RMS, of an entry
+    noisy: bool
+    centred: bool  # which removes what all the matrices share
+    most: int  # terms
+    expected: int = 0
+    n_steps: int = 0  # if the user has chosen them
+    svd: str = "tsqr"
+    size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
+
+
+@dataclass(frozen=True)
+class Sketched:
+    sketch: Sketch
+    y: Matrices
+    pca: Components
+    spectrum: Spectrum
+
+    def strategy(self, run: Run, without_lone: bool = False) -> TwoSided:
+        """A difference across a kink adds a dimension that its matrix has all to itself. Such
+        lone matrices can be left out, which their rows of zeros in V then show."""
+        rank, n = self.spectrum.rank, self.y.shape[1]
+        right, values = self.pca.right[:, :rank], self.pca.values[:rank]
+        transform = right / values
+        lone = np.flatnonzero(1 - 1 / n - np.vecdot(right, right) < _LONE)
+        if without_lone and 0 < len(lone) < rank:
+            rest = complement(transform[lone]).T
+            transform, right = transform @ rest, right @ rest
+            right[lone] = 0
+        name = self.y.parts[0].path.name
+        return two_sided(run, name, self.y, transform, right, self.spectrum.error)
+
+    def require_room(self, plan: Plan, q: int) -> None:
+        m, k = self.spectrum.rank, self.y.k
+        if plan.n_steps and k < len(self.sketch.steps[0]) and not has_room(m, k, q):
+            raise Unidentifiable(
+                f"The sketch is too small: its {k} directions leave no room to tell {m:,} or more "
+                'terms apart. Choose a larger one, or sketch="auto".'
+            )
+
+
+@dataclass(frozen=True)
+class _Distances:
+    values: Array
+
+
+def has_room(m: int, k: int, q: int) -> bool:
+    """Whether searches can tell m terms apart whose factors span k and q dimensions."""
+    return m <= min(k, q) or ROOM * m <= k * q
+
+
+def n_matrices(m: int, noisy: bool) -> int:
+    """As many as terms would do, but be badly conditioned."""
+    return math.ceil((2 if noisy else 1.15) * m) + 10
+
+
+def n_steps(m: int, q: int, most: int, room: float = _AMPLE) -> int:
+    return min(most, max(FEWEST_STEPS, math.ceil(room * m / q)))
+
+
+def _last_news(run: Run, sketch: Sketch, plan: Plan) -> int:
+    """The last matrix that lies outside the span of those before it, by the diagonal of an R
+    factor: a tenth of the PCA's work, and taken on no more rows than it needs."""
+    n, q = sketch.count, plan.size or sketch.field.size
+    k = min(sketch.k, math.ceil(1.2 * n / q) + 1)
+
+    def compute() -> _Distances:
+        y = sketch.array("pca_growth", k, n, False).rechunk(-1, method="tasks")
+
+        def diagonal(block: Array) -> Array:
+            bands = np.array_split(block, k)
+            if plan.centred:
+                return np.abs(np.diag(r_factor((b[:, 1:] - b[:, :1] for b in bands), n - 1)))
+            return np.abs(np.diag(r_factor(bands, n)))
+
+        shape = ((n - plan.centred,),)
+        return _Distances(
+            run.compute(
+                y.map_blocks(
+                    diagonal, drop_axis=0, chunks=shape, meta=np.empty(0), token="pca_growth"
+                )
+            )[0]
+        )
+
+    with run.stage("pca"):
+        distances = run.steps.remember(
+            f"{sketch.name}-{n}-{k}", _Distances, compute, sketch.tag
+        ).values
+    level = np.quantile(distances[-max(6, n // 25) :], 0.25)
+    floor = plan.error * math.sqrt(k * sketch.field.size)
+    if level > _AMPLIFIED * floor:
+        return n
+    return 1 + int(np.flatnonzero(distances > 8 * max(level, floor)).max(initial=0))
+
+
+def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int) -> Sketched:
+    name, rows = f"{sketch.name}-{k}x{count}", k * sketch.field.size
+    with run.stage("pca"):
+        run.limits.require_memory(task=8 * 11 * count**2)
+        array = sketch.array("pca_assemble", k, count, plan.centred)
+        y = Matrices(k, (run.steps.store(name, array, sketch.tag),))
+    pca = principal_components(run, name, y, plan.svd)
+    values = np.pad(pca.values[: min(rows, count - plan.centred)], (0, SPARE * (rows < count)))
+    floor, ceiling = plan.error * (rows**0.5 + count**0.5), plan.error * (rows * count) ** 0.5
+    return Sketched(sketch, y, pca, read_rank(values, floor, plan.expected, ceiling=ceiling))
+
+
+def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
+    """None if the matrices span more than ``plan.most`` dimensions."""
+    q, most_steps = plan.size or sketch.field.size, plan.n_steps or len(sketch.steps)
+    count, limit = (
+        max(_FIRST, n_matrices(plan.expected, plan.noisy)),
+        n_matrices(plan.most, plan.noisy),
+    )
+    first_look = True
+    while True:
+        with run.stage(plan.stage):
+            k = plan.n_steps or n_steps(max(count, sketch.count), q, most_steps, ROOM)
+            run.limits.require_memory(task=8 * 4 * count**2)
+            sketch = sketch.extended(run, k, count)
+        count, rank = sketch.count, _last_news(run, sketch, plan)
+        wanted = n_matrices(rank, plan.noisy)
+        if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
+            columns = min(count, wanted) if first_look else count
+            k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
+            found, first_look = _analyse(run, sketch, plan, k, columns), False
+            if columns < count and not found.spectrum.has_gap:
+                found = _analyse(run, sketch, plan, sketch.k, count)
+            rank = found.spectrum.rank
+            if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, True)):
+                return found if rank <= plan.most else None
+            wanted = limit
+        if count >= limit:
+            return None
+        grown = math.ceil(count * (2 if count < _DOUBLED else _GROWTH))
+        count = min(limit, grown, max(wanted, count + SPARE) if rank < count - SPARE else grown)
+
+
+def sketch_work(
+    outlook: Outlook, stage: str, terms: int, q: int, most_steps: int, each: float, noisy: bool
+) -> dict[str, Work]:
+    """Of sampling, PCA and searches, if a step at a point costs ``each`` queries."""
+    n = n_matrices(terms, noisy)
+    k = (
+        n_steps(terms, q, most_steps)
+        if outlook.settings.sketch == "auto"
+        else outlook.settings.sketch or most_steps
+    )
+    rows, taken = min(k, most_steps) * q, math.ceil(1.15 * n)  # growing overshoots
+    size, batch = 8 * rows * n, batch_length(terms, outlook.slots)
+    count = math.ceil(taken * (rows // q + 1) * each)
+    return {
+        stage: outlook.queries(
+            count, entries=8 * rows * taken, written=1.6 * size, y_shape=(rows, n)
+        ),
+        "pca": Work(
+            read=4 * size,
+            written=2 * size,
+            driver_flops=(SVD + 10) * n**3 + QR * 2.0 * rows * n * n,
+            task_memory=8 * 12 * n * n + 2**26,
+        ),
+        "whitening": Work(
+            written=size, driver_flops=10.0 * rows * terms**2, driver_memory=3 * size + 32 * n * n
+        ),
+        "search": Work(  # 30 projections for each term, in float32
+            flops=30 * 2.0 * rows * terms**2,
+            entries=30 * 4 * rows * terms,
+            written=16 * terms * (terms + q),
+            driver_flops=3 * EIGH * terms**3,
+            task_memory=size + 16 * batch * rows + 16 * n * n,
+            search_batch=batch,
+        ),
+    }

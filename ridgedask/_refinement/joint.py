@@ -1,0 +1,276 @@
+"""Gauss–Newton on all the terms of a layer at once, from values of f, without its Jacobian matrix.
+
+The model is Y = H(X) W + an affine part. Both W and that part enter linearly, and are projected
+out (Golub and Pereyra). Conjugate gradients solve for the inner weights, in float32: the residual
+is in float64, so every round gains the same few digits. The preconditioner is what the normal
+matrix would be if slopes and points were independent, ((WWᵀ)∘(GᵀG)) ⊗ I, but for the few moves of
+each neuron within its own line or plane, which get their own small blocks.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg.blas import dsyrk
+
+from ridgedask._linalg import Array, rms
+
+# Maps arguments (n, m) to the profiles' values, or with nu = 1 to their slopes.
+Curves = Callable[[Array, int], Array]
+
+_PASS_ENTRIES = 2**20  # of the tables that are held in float64
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Neuron i is curveᵢ(inner[0, i]·x), times inner[1, i]·x if gated. The last entry of x is 1."""
+
+    inner: Array  # (K, m, d + 1)
+    outer: Array  # (m, p)
+    curves: Curves
+
+    def passes(self, x: Array) -> Iterator[slice]:
+        height = max(64, _PASS_ENTRIES // len(self.outer))
+        return (slice(top, top + height) for top in range(0, len(x), height))
+
+    def hidden(self, x: Array) -> Array:
+        values = self.curves(x @ self.inner[0].T, 0)
+        return values if len(self.inner) == 1 else values * (x @ self.inner[1].T)
+
+    def slopes(self, x: Array) -> Array:
+        """(n, K, m) of the neurons, by each of their arguments."""
+        t = x @ self.inner[0].T
+        if len(self.inner) == 1:
+            return self.curves(t, 1)[:, None]
+        return np.stack([self.curves(t, 1) * (x @ self.inner[1].T), self.curves(t, 0)], axis=1)
+
+    def predict(self, x: Array) -> Array:
+        return np.vstack([self.hidden(x[rows]) @ self.outer for rows in self.passes(x)])
+
+
+@dataclass(frozen=True)
+class Data:
+    x: Array  # (n, d + 1), with entries of about unit variance
+    y: Array  # (n, p)
+    solver: Array  # (d + 1, d + 1) the inverse of xᵀx
+
+    @classmethod
+    def of(cls, x: Array, y: Array) -> Self:
+        return cls(x, y, np.linalg.inv(x.T @ x))
+
+    def affine(self, values: Array) -> Array:
+        return self.solver @ (self.x.T @ values)
+
+    def residual(self, layer: Layer) -> Array:
+        left = self.y - layer.predict(self.x)
+        left -= self.x @ self.affine(left)
+        return left
+
+
+def _inverse(gram: Array, jitter: float) -> Array:
+    """Of a Gram matrix that may be singular, given by its upper triangle."""
+    scale = np.sqrt(np.maximum(np.diag(gram), 1e-30 * np.diag(gram).max() + 1e-300))
+    while True:
+        scaled = gram / scale[:, None] / scale
+        scaled[np.diag_indices(len(gram))] = 1 + jitter
+        factor, failed = scipy.linalg.lapack.dpotrf(scaled, overwrite_a=True)
+        if not failed:
+            break
+        jitter *= 100
+    inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0]
+    inverse += np.triu(inverse, 1).T
+    inverse /= scale[:, None]
+    inverse /= scale
+    return inverse
+
+
+class Linearisation:
+    """The least-squares problem near a layer. It serves for as long as the layer moves little."""
+
+    def __init__(self, data: Data, layer: Layer) -> None:
+        (n, _), (size, m, _) = data.x.shape, layer.inner.shape
+        self.x, self.outer = data.x.astype("f4"), layer.outer.astype("f4")
+        self.solver = data.solver.astype("f4")
+        # H less its affine part, and the slopes less their means, which only move that part.
+        self.hidden, slopes = np.empty((n, m), "f4"), np.empty((n, size, m), "f4")
+        for rows in layer.passes(data.x):
+            self.hidden[rows], slopes[rows] = layer.hidden(data.x[rows]), layer.slopes(data.x[rows])
+        slopes -= slopes.mean(axis=0, dtype=float).astype("f4")
+        self.slopes = slopes.reshape(n, size * m)
+        self._remove_affine(self.hidden, layer)
+        gram = np.zeros((m, m), order="F")
+        for rows in layer.passes(data.x):
+            gram = dsyrk(1, self.hidden[rows].astype(float).T, 1, gram, overwrite_c=1)
+        self.regression = _inverse(gram, 1e-12)
+        del gram
+        coupling = np.tile(self.outer @ self.outer.T, (size, size))
+        coupling *= self.slopes.T @ self.slopes
+        self.across = _inverse(coupling.astype(float), 1e-5).astype("f4")
+        self._own_moves(layer)
+
+    def _remove_affine(self, table: Array, layer: Layer) -> None:
+        part = self.solver @ (self.x.T @ table)
+        for rows in layer.passes(self.x):
+            table[rows] -= self.x[rows] @ part
+
+    def _own_moves(self, layer: Layer) -> None:
+        """For each neuron, a basis of its plane and bias, and the inverse normal matrix there."""
+        size, m, length = layer.inner.shape
+        self.own = np.zeros((m, size + 1, length), "f4")
+        self.own[:, :size, :-1] = np.linalg.qr(layer.inner[:, :, :-1].transpose(1, 2, 0))[0].mT
+        self.own[:, size, -1] = 1
+        self.within = np.empty((m, size * (size + 1), size * (size + 1)), "f4")
+        group, n = max(1, _PASS_ENTRIES // len(self.x)), len(self.x)
+        for start in range(0, m, group):
+            some = slice(start, start + group)
+            y = (self.own[some].reshape(-1, length) @ self.x.T).reshape(-1, size + 1, n)
+            slopes = np.ascontiguousarray(self.slopes.reshape(n, size, m)[:, :, some].T)
+            moves = (slopes[:, :, None] * y[:, None]).reshape(len(y), -1, n)
+            columns = np.concatenate([moves, y, self.hidden[:, some].T[:, None]], axis=1).astype(
+                float
+            )
+            gram, k = columns @ columns.mT, moves.shape[1]
+            gram += 1e-30 * np.eye(gram.shape[1])
+            left = gram[:, :k, :k] - gram[:, :k, k:] @ np.linalg.solve(
+                gram[:, k:, k:], gram[:, k:, :k]
+            )
+            # A ReLU's scale and a gate's are free: the floor keeps rounding from moving them.
+            left += 1e-5 * np.einsum("mii->m", gram[:, :k, :k])[:, None, None] * np.eye(k)
+            weights = np.sum(layer.outer[some] ** 2, axis=1) + 1e-30
+            self.within[some] = np.linalg.inv(left * weights[:, None, None]).clip(-1e30, 1e30)
+
+    def _change(self, step: Array) -> Array:
+        """(K·m, d + 1) -> (n, p), without its affine part."""
+        change, m = np.empty((len(self.x), self.outer.shape[1]), "f4"), len(self.outer)
+        for rows in self._passes():
+            moved = self.x[rows] @ step.T
+            moved *= self.slopes[rows]
+            change[rows] = (moved if len(step) == m else moved[:, :m] + moved[:, m:]) @ self.outer
+        change -= self.x @ (self.solver @ (self.x.T @ change))
+        return change
+
+    def _passes(self) -> Iterator[slice]:
+        height = max(256, 2 * _PASS_ENTRIES // self.slopes.shape[1])
+        return (slice(top, top + height) for top in range(0, len(self.x), height))
+
+    def _outer_step(self, residual: Array) -> Array:
+        return self.regression @ (self.hidden.T @ residual)
+
+    def _gradient(self, residual: Array) -> Array:
+        """(n, p) -> (K·m, d + 1), after the outer weights have taken what they can."""
+        m, outer_step = len(self.outer), self._outer_step(residual).astype("f4")
+        total = np.zeros((self.slopes.shape[1], self.x.shape[1]), "f4")
+        for rows in self._passes():
+            back = (residual[rows] - self.hidden[rows] @ outer_step) @ self.outer.T
+            back = back[:, None] * self.slopes[rows].reshape(len(back), -1, m)
+            total += back.reshape(len(back), -1).T @ self.x[rows]
+        return total
+
+    def _precondition(self, gradient: Array) -> Array:
+        def split(table: Array) -> tuple[Array, Array]:
+            table = table.reshape(-1, len(self.own), table.shape[-1]).transpose(1, 0, 2)
+            parts = table @ self.own.mT
+            return parts, table - parts @ self.own
+
+        def flat(table: Array) -> Array:
+            return table.transpose(1, 0, 2).reshape(gradient.shape)
+
+        parts, rest = split(gradient)
+        parts = (self.within @ parts.reshape(len(parts), -1, 1)).reshape(parts.shape)
+        return flat(split(self.across @ flat(rest))[1] + parts @ self.own)
+
+    def solve(self, residual: Array, gain: float, max_steps: int) -> tuple[Array, Array]:
+        """The steps of the inner and of the outer weights that explain most of ``residual``.
+        Ends when what is left to explain has fallen by the factor ``gain``."""
+        unit = float(rms(residual)) or 1.0
+        target = (residual / unit).astype("f4")
+        left = self._gradient(target)
+        step, direction = np.zeros_like(left), self._precondition(left)
+        energy = first = float(np.vdot(left, direction))
+        for _ in range(max_steps):
+            if not energy > gain**2 * first:
+                break
+            change = self._change(direction)
+            image = self._gradient(change)
+            if not (curvature := float(np.vdot(direction, image))) > 0:
+                break
+            step += energy / curvature * direction
+            left -= energy / curvature * image
+            target -= energy / curvature * change
+            preconditioned = self._precondition(left)
+            before, energy = energy, float(np.vdot(left, preconditioned))
+            direction = preconditioned + energy / before * direction
+        inner = step.astype(float).reshape(-1, len(self.outer), step.shape[1])
+        return unit * inner, unit * self._outer_step(target)
+
+
+def moved(layer: Layer, step: tuple[Array, Array], share: float) -> Layer:
+    return replace(layer, inner=layer.inner + share * step[0], outer=layer.outer + share * step[1])
+
+
+def turns(layer: Layer, step: tuple[Array, Array]) -> Array:
+    """(m,) the largest angle by which a step turns any of a neuron's vectors."""
+    angles = []
+    for rows, moves in zip(
+        [*layer.inner[:, :, :-1], layer.outer], [*step[0][:, :, :-1], step[1]], strict=True
+    ):
+        squares = np.vecdot(rows, rows) + 1e-300
+        across = moves - (np.vecdot(moves, rows) / squares)[:, None] * rows
+        angles.append(np.sqrt(np.vecdot(across, across) / squares))
+    return np.max(angles, axis=0)
+
+
+@dataclass(frozen=True)
+class Refined:
+    layer: Layer
+    misfit: float  # RMS of the residual
+    errors: Array  # (m,) estimates for each neuron's worst vector
+
+
+def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator) -> Refined:
+    """Until the misfit is down at ``goal``, or stops falling."""
+    n, (size, m, length), p = len(data.x), layer.inner.shape, data.y.shape[1]
+    flops = 4.0 * n * m * (size * length + 2 * p)
+    # Small problems are often badly conditioned, and can afford the steps that this takes.
+    max_steps, max_rounds = int(np.clip(2e10 / flops, 12, 400)), 30
+    residual, here, drift = data.residual(layer), None, 0.0
+    for _ in range(max_rounds):
+        if here is None or drift > 0.003:
+            del here
+            here, drift = Linearisation(data, layer), 0.0
+        misfit = float(rms(residual))
+        if misfit <= goal:
+            break
+        step = here.solve(residual, max(0.3 * goal / misfit, 2e-3), max_steps)
+        for share in (1, 0.3, 0.1):
+            trial = moved(layer, step, share)
+            if rms(left := data.residual(trial)) < misfit:
+                break
+        else:
+            if not drift:
+                break
+            drift = np.inf
+            continue
+        layer, residual = trial, left
+        fresh, drift = (
+            not drift,
+            drift
+            + share
+            * float(
+                np.max(
+                    np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
+                )
+            ),
+        )
+        if rms(left) > 0.9 * misfit:
+            if fresh or drift < 1e-4:
+                break
+            drift = np.inf
+    assert here is not None
+    # A wild bootstrap: the step that the residual would ask for if its signs were random.
+    shuffled = residual * rng.choice([-1.0, 1.0], (n, 1))
+    shuffled -= data.x @ data.affine(shuffled)
+    errors = turns(layer, here.solve(shuffled, 0.01, max_steps // 3))
+    return Refined(layer, float(rms(residual)), errors)

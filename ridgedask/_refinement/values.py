@@ -1,0 +1,101 @@
+"""Where to take the values for a joint refinement, and how to find a neuron that it lacks."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._refinement.joint import Layer
+from ridgedask._targets.domain import Domain
+
+# Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
+_OVERSAMPLING = 3
+# A value tells a neuron one number about its d inner weights, and only where the neuron bends.
+_POINTS_AN_INPUT = 8
+_INFORMED = 2
+
+
+def n_points(m: int, size: int, dim: int, q: int) -> int:
+    """For m neurons with ``size`` vectors each, whose outer weights span q dimensions."""
+    unknowns = m * (size * (dim + 1) + q) + q * (dim + 1)
+    return (
+        max(
+            math.ceil(_OVERSAMPLING * unknowns / q),
+            _POINTS_AN_INPUT * size * (dim + 1),
+            2 * (m + dim),
+        )
+        + 50
+    )
+
+
+def rarely_bent(layer: Layer, x: Array) -> Array:
+    """The neurons whose slope differs from its usual value at too few of these points."""
+    some = x[:2048]
+    slopes = layer.slopes(some)[:, 0]
+    squares = (slopes - np.median(slopes[:201], axis=0)) ** 2
+    informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(x) / len(some)
+    return np.flatnonzero(informed < _INFORMED * x.shape[1] / len(layer.inner) ** 2)
+
+
+def aimed_points(domain: Domain, rng: np.random.Generator, rows: Array, shifts: Array) -> Array:
+    """Points of the domain about the hyperplanes rows·z + shifts = 0, several of them at once."""
+    lengths = np.linalg.norm(rows, axis=1)
+    directions = rows / lengths[:, None]
+    reaches = domain.reach(directions)
+    shares, n = np.clip(-shifts / lengths / reaches, -0.9, 0.9), 2 * _INFORMED * (domain.dim + 1)
+    groups: list[list[int]] = []
+    for i in np.argsort(np.abs(shares)):
+        group = [*groups[-1], i] if groups else []
+        if (
+            1 < len(group) <= domain.dim // 8
+            and domain.norm(_through(domain, directions[group], (shares * reaches)[group][None]))[0]
+            < 0.6
+        ):
+            groups[-1] = group
+        else:
+            groups.append([i])
+    points = []
+    for group in groups:
+        spread = min(0.09, 0.5 / math.sqrt(domain.dim)) * rng.uniform(-1, 1, (n, len(group)))
+        centers = _through(domain, directions[group], (shares[group] + spread) * reaches[group])
+        centers /= np.maximum(1, domain.norm(centers) / 0.99)[:, None]
+        steps, basis = domain.sample(rng, n), np.linalg.qr(directions[group].T)[0]
+        steps -= steps @ basis @ basis.T
+        points.append(
+            centers + steps * np.minimum(1, domain.room(centers, steps + 1e-100))[:, None]
+        )
+    return np.vstack([np.empty((0, domain.dim)), *points])
+
+
+def _through(domain: Domain, directions: Array, t: Array) -> Array:
+    """For each row of ``t``, a short point with those projections on the directions."""
+    ends = domain.extreme(directions)
+    return np.linalg.lstsq(directions @ ends.T, t.T, rcond=1e-2)[0].T @ ends
+
+
+def missed_ridges(
+    residual_at: Callable[[str, Array], Array], points: Array, length: float
+) -> tuple[Array, Array, Array]:
+    """Directions (n, d), outer weights (n, p) and points (n, d) of ridges that the model lacks.
+
+    Where one of those is what the residual holds, the residual's Jacobian has rank 1.
+    """
+    dim = points.shape[1]
+    steps = length * np.vstack([np.eye(dim), -np.eye(dim)])
+    table = residual_at("jacobians", (points[:, None] + steps).reshape(-1, dim))
+    ahead, behind = np.split(table.reshape(len(points), 2 * dim, -1), 2, axis=1)
+    left, sizes, right = np.linalg.svd(ahead - behind, full_matrices=False)
+    directions, outer = left[:, :, 0], right[:, 0]
+    same = np.abs((directions @ directions.T) * (outer @ outer.T)) > 0.9
+    clear = sizes[:, 0] > 2 * np.linalg.norm(sizes[:, 1:], axis=1)
+    kept = clear & ~np.tril(same & clear, -1).any(axis=1)
+    return directions[kept], outer[kept], points[kept]
+
+
+def worst_rows(residual: Array, most: int) -> Array:
+    """Those with the largest residuals, but only one of any that point the same way."""
+    order = np.argsort(-rms(residual, axis=1))[: 50 * most]
+    ways = unit_rows(residual[order] + 1e-300)
+    return order[~np.tril(np.abs(ways @ ways.T) > 0.99, -1).any(axis=1)][:most]

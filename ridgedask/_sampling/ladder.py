@@ -1,0 +1,107 @@
+"""The noise and the best step for a function with several outputs, which may have kinks.
+
+Steps of every length, each half the one before, are taken both ways from a few points. That shows
+the error of a difference directly, with no model of f's derivatives.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._errors import Unidentifiable
+from ridgedask._linalg import Array, rms
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.stencil import values_at
+from ridgedask._sampling.steps import LONGEST_STEP
+from ridgedask._targets.target import Target
+
+# Domain norms of the points. The last two see ridges that saturate in a wide domain.
+_RADII = np.array([0.6] * 7 + [0.1, 0.01])
+_LENGTHS = 0.4 * 2.0 ** -np.arange(32)
+N_QUERIES = len(_RADII) * (2 * len(_LENGTHS) + 1)
+# Forward differences cost half, and serve while their relative error is below the first figure.
+# Their steps are no longer than the second asks for, so that hardly any crosses a kink.
+_FORWARD_LIMIT, _FORWARD_ENOUGH = 1e-6, 2e-8
+# A second difference this far above the noise is a bend.
+_BENT = 10.0
+
+
+@dataclass(frozen=True)
+class Ladder:
+    units: Array  # (p,) in which the outputs have like sizes and like noise
+    noise: float  # of one output, in those units, as are the rest
+    smooth: bool  # or else it bends only at kinks
+    central: bool
+    length: float
+    error: float  # of one difference
+    span: Array  # (q, p) orthonormal rows that span the bends that were seen
+
+
+def _noise(bends: Array, moving: Array) -> Array:
+    """(p,) from second differences (points, lengths, p), at the shortest steps that move f."""
+    levels = []
+    for table, moves in zip(bends, moving, strict=True):
+        if moves.any():
+            levels.append(rms(table[np.flatnonzero(moves)[-6:]], axis=0))
+    return np.median(levels, axis=0) / 6**0.5 if levels else np.zeros(bends.shape[2])
+
+
+def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
+    """From f at the points (points, 1, p), and after the steps (points, lengths, p)."""
+    units = np.abs(np.concatenate([ahead[:, 0], behind[:, 0]])).max(axis=0)
+    units = np.where(units > 0, units, units.max() or 1.0)
+    middle, ahead, behind = middle / units, ahead / units, behind / units
+    # Rounded output stands still over short steps, which then say nothing about its noise.
+    varies = np.any(ahead[:, 0] != behind[:, 0], axis=0)
+    moving = np.sum(ahead != middle, axis=2) > 0.9 * varies.sum()
+    noises = np.maximum(_noise(ahead - 2 * middle + behind, moving), np.finfo(float).eps / 8)
+    louder = np.maximum(1, noises / (3 * np.median(noises)))
+    middle, ahead, behind = middle / louder, ahead / louder, behind / louder
+    noise, bends = float(rms(noises / louder)), rms(ahead - 2 * middle + behind, axis=2)
+
+    bent = bends > _BENT * noise * 6**0.5
+    if not bent.any():
+        raise Unidentifiable(
+            "No curvature: along the lines tried, every output of f is constant or linear to "
+            "within its noise. It shows no ridge directions."
+        )
+    # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
+    quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
+    steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
+    smooth = bool(2 * steady.sum() > bent.any(axis=1).sum())
+
+    signal = np.max(rms(bends, axis=0) / _LENGTHS)  # by how much slopes vary
+    forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
+    allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
+    best = np.argmin(np.where(allowed, forward / _LENGTHS, np.inf))
+    central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
+    errors = forward
+    if central:
+        halves = (ahead - behind) / 2
+        truncation = rms(halves[:, :-2] - 4 * halves[:, 2:], axis=(0, 2))
+        errors = np.sqrt(np.maximum(truncation**2 - 8.5 * noise**2, 0) + noise**2 / 2)
+        # Truncation falls at least as h², which is also so where noise hides it.
+        errors = np.minimum.accumulate(errors)
+        lengths = _LENGTHS[:-2]
+        best = np.argmin(np.where(lengths <= LONGEST_STEP, errors / lengths, np.inf))
+    long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
+    _, sizes, span = np.linalg.svd(long, full_matrices=False)
+    span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
+    return Ladder(units * louder, noise, smooth, central, _LENGTHS[best], errors[best], span)
+
+
+def climb_ladder(run: Run, target: Target) -> Ladder:
+    def compute() -> Ladder:
+        domain, rng = target.domain, run.rng("ladder")
+        centers, vectors = np.vsplit(domain.sample(rng, 2 * len(_RADII)), 2)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        amounts = np.concatenate([[0], _LENGTHS, -_LENGTHS])
+        points = (_RADII[:, None] * centers)[:, None] + amounts[:, None] * vectors[:, None]
+        values = values_at(run, "ladder", target, points.reshape(-1, domain.dim))
+        table = values.reshape(len(_RADII), len(amounts), -1)
+        return read_ladder(*np.split(table, [1, 1 + len(_LENGTHS)], axis=1))
+
+    with run.stage("probe"):
+        ladder = run.steps.remember("ladder", Ladder, compute)
+    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim)
+    return ladder

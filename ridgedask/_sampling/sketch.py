@@ -1,0 +1,150 @@
+"""Sketched derivatives: the changes of a vector field F along a few fixed steps, at many points.
+
+If F is f with several outputs, these are J·S = Σ gᵢ′ wᵢ⊗(Sᵀaᵢ). If F is the gradient of one output,
+they are H·S = Σ gᵢ″ aᵢ⊗(Sᵀaᵢ). Either way, k steps with q·k a few times m tell the m terms apart.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import dask.array as da
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.frame import Frame
+from ridgedask._store.blocks import Blocks
+from ridgedask._store.matrices import Matrices
+from ridgedask._targets.target import Target, batch_size
+
+
+@dataclass(frozen=True)
+class Field:
+    """``at`` maps (n, d) points to (n, channels, q). Each channel gives a matrix of its own."""
+
+    at: Callable[[Array], Array]
+    channels: int
+    size: int  # q
+    values: int  # the cost of one point
+    gradients: int
+    inputs: tuple[object, ...] = ()
+
+    @classmethod
+    def of_outputs(cls, target: Target) -> Self:
+        return cls(lambda z: target.values(z)[:, None], 1, target.n_outputs, 1, 0, target.inputs)
+
+    @classmethod
+    def of_oracle(cls, target: Target, basis: Array | None) -> Self:
+        def at(z: Array) -> Array:
+            return (target.gradients(z) if basis is None else target.gradients(z) @ basis.T)[
+                :, None
+            ]
+
+        return cls(at, 1, target.domain.dim if basis is None else len(basis), 0, 1, (basis,))
+
+    @classmethod
+    def of_differences(cls, target: Target, frame: Frame, mixes: Array) -> Self:
+        """Central differences along the frame, of each of these (channels, p) mixes of outputs."""
+
+        def at(z: Array) -> Array:
+            steps = frame.steps()
+            changes = target.values_at_sums(z, steps) - target.values_at_sums(z, -steps)
+            return (changes.reshape(len(z), frame.size, -1) @ mixes.T / 2).mT
+
+        inputs = (frame.basis, frame.lengths, mixes, *target.inputs)
+        return cls(at, len(mixes), frame.size, 2 * frame.size, 0, inputs)
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A grid of stored pieces, which grows by steps and by points, and keeps what is paid for."""
+
+    name: str
+    field: Field
+    steps: Array  # (most, d): all that may ever be taken
+    central: bool
+    draw: Callable[[str, int], Array]  # that many points, for the piece of that name
+    points: tuple[Array, ...] = ()
+    edges: tuple[int, ...] = (0,)  # of the bands of steps
+    pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, a piece for each set of points
+    bases: tuple[Blocks, ...] = ()  # F at the points, for forward differences
+
+    @property
+    def k(self) -> int:
+        return self.edges[-1]
+
+    @property
+    def count(self) -> int:
+        """Of matrices."""
+        return self.field.channels * sum(map(len, self.points))
+
+    def _job(self, name: str, points: Array, steps: Array, central: bool) -> Job:
+        """Row j·q + o holds entry o of F after step j, or else of its central difference."""
+        field, (n, dim) = self.field, points.shape
+
+        def kernel(rows: slice, columns: slice) -> Array:
+            here = points[columns.start // field.channels : columns.stop // field.channels]
+            moves = steps[rows.start // field.size : rows.stop // field.size, None]
+            table = field.at((here + moves).reshape(-1, dim))
+            if central:
+                table = (table - field.at((here - moves).reshape(-1, dim))) / 2
+            table = table.reshape(len(moves), -1, field.size)
+            return table.mT.reshape(-1, table.shape[1])
+
+        batch = max(1, batch_size(max(dim, field.size)) // (field.values + field.gradients))
+        down = tile_length(len(steps), longest=batch // n)
+        tile = (down * field.size, field.channels * tile_length(n, len(steps) // down, batch))
+        shape, count = (len(steps) * field.size, n * field.channels), len(steps) * n * (1 + central)
+        inputs = (points, steps, central, *field.inputs)
+        return Job(name, inputs, shape, tile, kernel, count * field.values, count * field.gradients)
+
+    def extended(self, run: Run, k: int, count: int) -> Self:
+        """With at least k steps and ``count`` matrices."""
+        points, edges, n = self.points, self.edges, -(-(count - self.count) // self.field.channels)
+        if n > 0:
+            points += (self.draw(f"{self.name}-{len(points)}", n),)
+        if k > self.k:
+            edges += (k,)
+        pieces, bases = [list(band) for band in self.pieces], list(self.bases)
+        pieces += [[] for _ in edges[len(pieces) + 1 :]]
+        jobs = [
+            (band, self._job(f"{self.name}-{i}-{j}", points[j], self.steps[a:b], self.central))
+            for i, (band, a, b) in enumerate(zip(pieces, edges, edges[1:], strict=False))
+            for j in range(len(band), len(points))
+        ]
+        if n > 0 and not self.central:
+            name = f"{self.name}-base-{len(bases)}"
+            jobs.append((bases, self._job(name, points[-1], 0 * self.steps[:1], False)))
+        run.limits.require_queries(run.steps.queries_left(*(job for _, job in jobs)))
+        for place, job in jobs:
+            place.append(run.steps.fill(job))
+        grid = tuple(map(tuple, pieces))
+        return replace(self, points=points, edges=edges, pieces=grid, bases=tuple(bases))
+
+    @property
+    def tag(self) -> str:
+        return " ".join(Matrices(1, band).tag for band in self.pieces)
+
+    def array(self, label: str, k: int, count: int, centred: bool) -> da.Array:
+        """(k·q, count) the differences along the first k steps, in chunks of whole steps."""
+        q = self.field.size
+        bands = [Matrices(1, band).array(label) for band in self.pieces]
+        height = q * max(1, min(k, 2**21 // (q * count)))
+        y = da.concatenate(bands)[: k * q, :count].rechunk((height, -1), method="tasks")
+        base = Matrices(1, self.bases) if self.bases else None
+
+        def differences(block: Array) -> Array:
+            if base is not None:
+                block = (block.reshape(-1, q, count) - base.read()[:, :count]).reshape(-1, count)
+            return block - block.mean(axis=1, keepdims=True) if centred else block
+
+        return y.map_blocks(differences, meta=y._meta, token=label)
+
+
+def random_steps(rng: np.random.Generator, basis: Array | None, size: int, most: int) -> Array:
+    """(most, d) orthonormal rows in the span of ``basis``. The first ones do not depend on most."""
+    q, r = np.linalg.qr(rng.standard_normal((most, size)).T)
+    rows = (q * np.sign(np.diag(r))).T
+    return rows if basis is None else rows @ basis
