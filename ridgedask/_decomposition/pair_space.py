@@ -12,12 +12,16 @@ import scipy.linalg
 from scipy.linalg.blas import dtrsm
 
 from ridgedask._linalg import Array
-from ridgedask._linalg.directions import unit_rows
+from ridgedask._linalg.directions import distance_up_to_sign, unit_rows
 
 # Power steps for a start, which the ascent goes on to correct.
 _POWER_STEPS = 6
+# From one half on, an error that the projection removes would come back with the other sign.
+_SHIFT = 0.4
 # An eigenvalue of a side's Gram matrix below this share of the largest is rounding.
 _EMPTY = 1e-13
+# And above this share it is no error, however inexact the space.
+_FULL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,34 @@ class PairSpace:
             w = unit_rows((s[:, None] @ x)[:, 0])
         return np.hstack([s, w]).astype(float)
 
+    def approach(self, starts: Array, max_steps: int, tolerance: float) -> tuple[Array, Array]:
+        """Into a basin, and the projections spent: take the leading pair of P(s⊗w) − γ s⊗w.
+
+        The projection keeps much of an error, and the shift γ takes that away. Far from a maximum
+        this needs half the steps of a quasi-Newton ascent, whose history misleads it there.
+        """
+        (s, w), spent, active = self._halves(starts), np.zeros(len(starts)), np.arange(len(starts))
+        while active.size and spent.max() < max_steps:
+            old_s, old_w = s[active], w[active]
+            pairs = old_s[:, :, None] * old_w[:, None]
+            coefficients = pairs.reshape(len(pairs), -1) @ self.basis
+            pairs *= _SHIFT * np.vecdot(coefficients, coefficients)[:, None, None]
+            x, new_s = np.subtract(self._matrices(coefficients), pairs, out=pairs), old_s
+            for _ in range(2):
+                new_s = unit_rows((x @ (new_s[:, None] @ x).mT)[..., 0])
+            s[active], w[active] = new_s, unit_rows((new_s[:, None] @ x)[:, 0])
+            spent[active] += 1
+            moves = np.hypot(
+                distance_up_to_sign(new_s, old_s), distance_up_to_sign(w[active], old_w)
+            )
+            active = active[moves > tolerance]
+        return np.hstack([s, w]).astype(float), spent
+
 
 def _whitening(gram: Array, error: float, most: int) -> tuple[Array, Array]:
     """W (r, n) with W G Wᵀ = I on the range of G, and the rows that take its vectors back."""
     values, vectors = np.linalg.eigh(gram)
-    kept = values > max(_EMPTY, error**2) * values[-1]
+    kept = values > np.clip(error**2, _EMPTY, _FULL) * values[-1]
     kept[: max(0, len(values) - most)] = False
     roots = np.sqrt(values[kept, None])
     return vectors.T[kept] / roots, vectors.T[kept] * roots

@@ -16,13 +16,11 @@ from ridgedask._decomposition.strategy import Ends, Starts, Strategy
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run, random_stream
-from ridgedask._runtime.steps import digest
+from ridgedask._store.records import Fields
 
 # A step reads all of Y for however few searches, so the slowest are left to later rounds.
 _STEPS, _STEPS_WHEN_STUCK = 40, 200
 _AMPLIFYING_STEPS = 100  # as in FVD §9.1
-# A first, rough ascent within the unexplored space, which only has to choose a basin.
-_DEFLATED_STEPS, _DEFLATED_TOLERANCE = 10, 0.02
 # Rounds in a row without a new direction before the search gives up. Each doubles its starts.
 _FRUITLESS_ROUNDS, _FEWEST_STARTS = 4, 8
 LARGEST_BATCH = 512
@@ -48,7 +46,7 @@ class _Round:
     def _random_starts(self, opened: Any, indices: range) -> tuple[Array, Array]:
         """Vectors from random matrices of the unexplored space, and the projections spent."""
         streams = (random_stream(self.seed, "start", self.number, index) for index in indices)
-        start = np.hstack([self.strategy.space.random_coefficients(rng, 1) for rng in streams])
+        start = self.strategy.space.random_coefficients(*streams)
         if (unexplored := self.strategy.unexplored) is not None:
             start = unexplored @ (unexplored.T @ start)
         steps = np.zeros(len(indices))
@@ -68,10 +66,8 @@ class _Round:
             groups = (indices[i : i + held] for i in range(0, len(indices), held))
             starts = [self._random_starts(opened, group) for group in groups]
             vectors, spent = map(np.concatenate, zip(*starts, strict=True))
-            if unexplored is not None and self.gamma is None:
-                deflated = opened.restricted(unexplored)
-                early = ascend(deflated, vectors, _DEFLATED_STEPS, _DEFLATED_TOLERANCE)
-                vectors, spent = early.vectors, early.projections
+            if self.gamma is None:
+                vectors, spent = self.strategy.approach(opened, vectors)
         if self.stuck and unexplored is not None:  # a small space gives few starts
             streams = [random_stream(self.seed, "push", self.number, index) for index in indices]
             pushes = [rng.uniform(0, 2) * rng.standard_normal(length) for rng in streams]
@@ -81,49 +77,62 @@ class _Round:
         return Ends(end.vectors, scores, spent, end.converged, end.coefficients).table()
 
 
-def find_directions(run: Run, fresh: Strategy, starts: Starts, tolerance: float = 1e-4) -> Array:
-    """(≤ m, length), best score first: as many as the space has dimensions, or no new ones."""
+def _rounds(
+    run: Run, name: str, fresh: Strategy, starts: Starts, tolerance: float, first: Array | None
+) -> tuple[Array, Fields]:
+    """The leaders' vectors, best score first, and the record of all the searches."""
     space, m = fresh.space, fresh.space.rank
-    name, width = f"{space.name}-{digest(space.right)}", fresh.length + 3 + m
     # The sine of the angle between a⊗a and the space is about the space's own error.
     threshold = math.sqrt(1 - np.clip(5 * fresh.error, 1e-3, 0.7) ** 2)
+    width = fresh.length + 3 + m
     ends, rounds = Ends.from_table(np.empty((0, width)), fresh.length), np.empty(0)
     leaders, labels, fruitless = np.empty(0, dtype=int), np.empty(0), 0
+    for number in range(10 * m):
+        strategy, given = fresh, None if number else first
+        n_starts = max(fresh.n_starts(m - len(leaders)), _FEWEST_STARTS << fruitless)
+        if given is not None:
+            n_starts = len(given)
+        elif starts.kind == "random":
+            n_starts = max(m, _FEWEST_STARTS) << fruitless
+        elif len(leaders):
+            strategy = fresh.away_from(ends[leaders], fruitless > 0)
+        kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0, given)
+        tile = (batch_length(n_starts, run.scheduler.capacity().slots), width)
+        inputs = (space.tag, fresh.error, tolerance, starts, leaders, given)
+        job = Job(f"{name}{number}", inputs, (n_starts, width), tile, kernel)
+        table = np.vstack([ends.table(), run.steps.fill(job, chunks=tile).read()])
+        ends = Ends.from_table(table, fresh.length)
+        rounds = np.append(rounds, np.full(n_starts, number))
 
+        known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
+        radius = max(20 * tolerance, 1e-4)
+        best, members = strategy.gather(ends[good], radius, np.searchsorted(good, leaders))
+        leaders, labels = good[best[:m]], np.full(len(table), -1.0)
+        labels[good] = np.where(members < m, members, -1)
+        fruitless = 0 if len(leaders) > known else fruitless + 1
+        if len(leaders) == m or fruitless == _FRUITLESS_ROUNDS:
+            break
+    record = {"scores": ends.scores.copy(), "clusters": labels, "rounds": rounds}
+    totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
+    return ends.vectors[leaders], record | totals
+
+
+def find_directions(run: Run, strategy: Strategy, starts: Starts, tolerance: float = 1e-4) -> Array:
+    """(≤ m, length): as many as the space has dimensions, unless no new ones turn up."""
+    name = strategy.space.label
     with run.stage("search"):
-        for number in range(10 * m):
-            strategy, given = fresh, None
-            n_starts = max(fresh.n_starts(m - len(leaders)), _FEWEST_STARTS << fruitless)
-            if number == 0 and starts == Starts():
-                given = fresh.first_starts(run, name)
-                n_starts = n_starts if given is None else len(given)
-            elif starts.kind == "random":
-                n_starts = max(m, _FEWEST_STARTS) << fruitless
-            elif len(leaders):
-                strategy = fresh.away_from(ends[leaders], fruitless > 0)
-            kernel = _Round(
-                strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0, given
-            )
-            tile = (batch_length(n_starts, run.scheduler.capacity().slots), width)
-            inputs = (space.tag, fresh.error, tolerance, starts, leaders)
-            job = Job(f"{name}-search{number}", inputs, (n_starts, width), tile, kernel)
-            table = np.vstack([ends.table(), run.steps.fill(job, chunks=tile).read()])
-            ends = Ends.from_table(table, fresh.length)
-            rounds = np.append(rounds, np.full(n_starts, number))
+        first = strategy.first_starts(run, name) if starts == Starts() else None
+        vectors, record = _rounds(run, f"{name}-search", strategy, starts, tolerance, first)
+        run.outcome.publish("searches", record)
+    return strategy.restore(vectors)
 
-            known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
-            best, members = strategy.gather(
-                ends[good], max(20 * tolerance, 1e-4), np.searchsorted(good, leaders)
-            )
-            leaders, labels = good[best[:m]], np.full(len(table), -1.0)
-            labels[good] = np.where(members < m, members, -1)
-            fruitless = 0 if len(leaders) > known else fruitless + 1
-            if len(leaders) == m or fruitless == _FRUITLESS_ROUNDS:
-                break
-        searches = {"scores": ends.scores.copy(), "clusters": labels, "rounds": rounds}
-        totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
-        run.outcome.publish("searches", searches | totals)
-    return fresh.restore(ends.vectors[leaders])
+
+def scout_directions(run: Run, strategy: Strategy, tolerance: float) -> Array | None:
+    """Starts for `find_directions`, from searches that stop early. The slowest search of a round
+    holds up all of it, and this way only one round waits for the last digits."""
+    name = f"{strategy.space.label}-scouts"
+    vectors = _rounds(run, name, strategy, Starts(), tolerance, None)[0]
+    return vectors if len(vectors) else None
 
 
 def polish_directions(run: Run, strategy: Strategy, vectors: Array, tolerance: float) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from ridgedask._decomposition.matrix_space import MatrixSpace
 from ridgedask._linalg import Array, packing
 from ridgedask._runtime.run import Run
-from ridgedask._runtime.steps import tag
+from ridgedask._runtime.steps import digest, tag
 from ridgedask._store.matrices import Block, Matrices
 
 # A basis this small is read once by a task and then held.
@@ -24,7 +24,7 @@ class Space:
     name: str
     y: Matrices  # the samples, or the basis U itself, in one part
     transform: Array | None  # V Σ⁻¹, (n, m); None if ``y`` holds U
-    right: Array  # V, (n, m)
+    right: Array | None  # V, (n, m); None if no SVD made the basis
     error: float  # about the sine of the angle to the true space
 
     @property
@@ -33,7 +33,11 @@ class Space:
 
     @property
     def rank(self) -> int:
-        return self.right.shape[1]
+        return self.y.shape[1] if self.right is None else self.right.shape[1]
+
+    @property
+    def label(self) -> str:
+        return self.name if self.right is None else f"{self.name}-{digest(self.right)}"
 
     @property
     def tag(self) -> str:
@@ -59,10 +63,12 @@ class Space:
             return replace(space, bands=lambda: held)
         return space
 
-    def random_coefficients(self, rng: np.random.Generator, n: int) -> Array:
-        """(m, n) Gaussian coefficients. They are drawn among the samples, and so give the same
-        matrices whatever signs and rotations the SVD chose for V."""
-        return self.right.T @ rng.standard_normal((len(self.right), n))
+    def random_coefficients(self, *streams: np.random.Generator, n: int = 1) -> Array:
+        """(m, n for each stream) Gaussian coefficients. They are drawn among the samples, and so
+        give the same matrices whatever signs and rotations the SVD chose for V."""
+        size = self.rank if self.right is None else len(self.right)
+        draws = np.hstack([rng.standard_normal((size, n)) for rng in streams])
+        return draws if self.right is None else self.right.T @ draws
 
     def coefficients(self, run: Run, matrices: Array) -> Array:
         """(n, k, k) -> (m, n), with the pass over the samples shared among the workers."""

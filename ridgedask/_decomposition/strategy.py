@@ -6,10 +6,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.linalg
 
-from ridgedask._decomposition.rank_one import leading_vectors
+from ridgedask._decomposition.rank_one import ascend, leading_vectors
 from ridgedask._decomposition.space import Space
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
+
+# Of an ascent that only has to choose a basin.
+ROUGH_STEPS, ROUGH_TOLERANCE = 10, 0.02
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,13 @@ class Strategy:
 
     def n_starts(self, missing: int) -> int:
         return missing
+
+    def approach(self, opened: Any, vectors: Array) -> tuple[Array, Array]:
+        """A rough ascent within the unexplored space, to choose a basin, and its projections."""
+        if self.unexplored is None:
+            return vectors, np.zeros(len(vectors))
+        early = ascend(opened.restricted(self.unexplored), vectors, ROUGH_STEPS, ROUGH_TOLERANCE)
+        return early.vectors, early.projections
 
     def vectors_near(self, opened: Any, coefficients: Array) -> Array:
         """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""

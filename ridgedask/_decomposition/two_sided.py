@@ -7,9 +7,9 @@ import scipy.linalg
 
 from ridgedask._decomposition.pair_space import PairSpace, balance
 from ridgedask._decomposition.pca import Components
-from ridgedask._decomposition.search import find_directions, polish_directions
+from ridgedask._decomposition.search import find_directions, polish_directions, scout_directions
 from ridgedask._decomposition.space import Space
-from ridgedask._decomposition.strategy import Ends, Starts, Strategy
+from ridgedask._decomposition.strategy import ROUGH_STEPS, ROUGH_TOLERANCE, Ends, Starts, Strategy
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.run import Run
@@ -17,7 +17,8 @@ from ridgedask._store.matrices import Block, Matrices
 
 # Searches run in float32, at twice the speed. That resolves a term to the first figure, and the
 # sine of its angle to the space to the second.
-TOLERANCE, _RESOLVED = 1e-4, 6e-4
+TOLERANCE, _RESOLVED = 2e-6, 6e-4
+_SCOUTING = 4e-3
 # A term is new if its coefficients are this far from the span of the others'. One that is far
 # less new than another is left to a later round, which may offer a better one in its plane.
 _INDEPENDENT, _NEARLY_NEWEST = 0.02, 0.2
@@ -34,6 +35,7 @@ class Sides:
 @dataclass(frozen=True)
 class TwoSided(Strategy):
     sides: Sides = field(kw_only=True)
+    kept: Array = field(kw_only=True)  # (n,) which of the stack's matrices span the space
     precision: str = "float32"
 
     @property
@@ -51,8 +53,35 @@ class TwoSided(Strategy):
             basis[rows] = blocks.read(rows)
         return PairSpace(self.space.k, basis)
 
+    def first_starts(self, run: Run, name: str) -> Array | None:
+        blurred = replace(self.space, error=max(self.space.error, _SCOUTING))
+        return scout_directions(run, replace(self, space=blurred), _SCOUTING)
+
     def n_starts(self, missing: int) -> int:
-        return max(missing, min(4 * missing, 64))
+        """Fewer than are missing, since the more there are, the more end at the same term."""
+        return max(missing * 3 // 5, min(3 * missing, 96))
+
+    def approach(self, opened: PairSpace, vectors: Array) -> tuple[Array, Array]:
+        spent = np.zeros(len(vectors))
+        if self.unexplored is not None:
+            rest = opened.restricted(self.unexplored)
+            vectors, spent = rest.approach(vectors, ROUGH_STEPS, 2 * ROUGH_TOLERANCE)
+            spent *= rest.basis.shape[1] / self.space.rank
+        vectors, more = opened.approach(vectors, 2 * ROUGH_STEPS, ROUGH_TOLERANCE / 2)
+        return vectors, spent + more
+
+    def away_from(self, found: Ends, stuck: bool) -> Strategy:
+        """By products and Cholesky factors, which are several times faster than a full QR."""
+        known, m = found.coefficients, self.space.rank
+        rest = np.random.default_rng(0).standard_normal((m, m - len(known)))
+        rest -= known.T @ scipy.linalg.cho_solve(
+            scipy.linalg.cho_factor(known @ known.T), known @ rest
+        )
+        factor = scipy.linalg.cholesky(rest.T @ rest, lower=True)
+        return replace(
+            self,
+            unexplored=scipy.linalg.solve_triangular(factor, rest.T, lower=True).T.astype("f4"),
+        )
 
     def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
         return opened.nearest(coefficients)
@@ -103,7 +132,9 @@ def two_sided(
         sides = run.steps.remember(f"{name}-sides", Sides, compute, *inputs)
     assert basis is not None
     return TwoSided(
-        Space(name, Matrices(len(sides.across), (basis,)), None, right, error), sides=sides
+        Space(name, Matrices(len(sides.across), (basis,)), None, None, error),
+        sides=sides,
+        kept=right.any(axis=1),
     )
 
 
@@ -122,16 +153,16 @@ def find_terms(
 ) -> Terms:
     """If some are lost, the others are polished in any case: nothing may refine them later."""
 
-    vectors = find_directions(run, strategy, Starts("deflated"), TOLERANCE)
     space, q, n = strategy.space, y.shape[0] // y.k, y.shape[1]
+    vectors = find_directions(run, strategy, Starts(), max(TOLERANCE, min(space.error / 30, 1e-3)))
     if n_lost := space.rank - len(vectors):
         tolerance = min(tolerance, max(space.error / 100, 1e-9))
-    if tolerance < TOLERANCE and len(vectors):
+    if max(tolerance, space.error / 100) < TOLERANCE and len(vectors):
         vectors = polish_directions(run, replace(strategy, precision="float64"), vectors, tolerance)
     s, w = np.hsplit(vectors, [space.k])
     s, w = unit_rows(s @ strategy.sides.across), unit_rows(w @ strategy.sides.down)
     if not len(s):
-        return Terms(s, w, np.empty((n, 0)), space.right)
+        return Terms(s, w, np.empty((n, 0)), pca.right[:, :n_lost])
 
     def share(block: Block) -> Array:
         total = np.zeros((len(s), n))
@@ -148,7 +179,7 @@ def find_terms(
         weights = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), products).T
         lost = np.empty((n, 0))
         if n_lost:
-            scaled, kept = pca.right * pca.values, space.right.any(axis=1)
+            scaled, kept = pca.right * pca.values, strategy.kept
             left = (scaled @ scaled.T - weights @ products) * np.outer(kept, kept)
             lost = np.linalg.eigh(left)[1][:, -n_lost:]
         return Terms(s, w, weights, lost)

@@ -16,7 +16,6 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
-from ridgedask._runtime.steps import digest
 
 # The mean square of this many random matrices of the space stands for Σ aᵢ⊗aᵢ.
 _MATRICES = 16
@@ -77,10 +76,10 @@ def _gram_matrix(run: Run, name: str, space: Space, warp: Array) -> Array:
 
 
 def spread(run: Run, space: Space, starts: Starts) -> Strategy:
-    name = f"{space.name}-{digest(space.right)}"
+    name = space.label
 
     def compute() -> Warp:
-        matrices = space.elements(run, space.random_coefficients(run.rng("warp"), _MATRICES))
+        matrices = space.elements(run, space.random_coefficients(run.rng("warp"), n=_MATRICES))
         warp = inverse_root(np.mean(matrices @ matrices, axis=0))
         orthonormalising = inverse_root(_gram_matrix(run, name, space, warp))
         # An error that points anywhere grows by W's mean square. The basis may grow much less.

@@ -30,7 +30,7 @@ class Whitened(Strategy):
     def first_starts(self, run: Run, name: str) -> Array:
         def compute() -> _Vectors:
             rng, space = run.rng("pencil starts"), self.space
-            matrices = space.elements(run, space.random_coefficients(rng, _PENCIL_MATRICES))
+            matrices = space.elements(run, space.random_coefficients(rng, n=_PENCIL_MATRICES))
             metric = self.definite.matrix if self.definite.found else None
             return _Vectors(diagonalise(matrices, pencil_start(matrices, rng, metric)).directions)
 

@@ -21,7 +21,7 @@ from ridgedask._store.matrices import Matrices
 # has a part along eight random steps that is not much below its usual size.
 ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
 # Matrices: the first, and up to how many they are doubled. From there they grow by the factor.
-_FIRST, _DOUBLED, _GROWTH = 16, 200, 1.4
+_FIRST, _DOUBLED, _GROWTH = 16, 300, 1.4
 # The errors of the samples put a new one at most this many times as far from the others' span.
 _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension.

@@ -21,6 +21,9 @@ from ridgedask._linalg import Array, rms
 Curves = Callable[[Array, int], Array]
 
 _PASS_ENTRIES = 2**20  # of the tables that are held in float64
+_PAIRED = 500  # moves toward a like neuron that the preconditioner treats exactly
+# The scale of a ReLU or a gate is free. This share of a move's size keeps rounding off it.
+_FLOOR = 1e-5
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,14 @@ def _inverse(gram: Array, jitter: float) -> Array:
     return inverse
 
 
+def _cosines(gram: Array) -> Array:
+    """Their sizes, and zero on the diagonal."""
+    lengths = np.sqrt(np.diag(gram)) + 1e-18
+    cosines = np.abs(gram) / lengths / lengths[:, None]
+    np.fill_diagonal(cosines, 0)
+    return cosines
+
+
 class Linearisation:
     """The least-squares problem near a layer. It serves for as long as the layer moves little."""
 
@@ -95,8 +106,12 @@ class Linearisation:
         self.solver = data.solver.astype("f4")
         # H less its affine part, and the slopes less their means, which only move that part.
         self.hidden, slopes = np.empty((n, m), "f4"), np.empty((n, size, m), "f4")
+        single = replace(layer, inner=layer.inner.astype("f4"))
         for rows in layer.passes(data.x):
-            self.hidden[rows], slopes[rows] = layer.hidden(data.x[rows]), layer.slopes(data.x[rows])
+            self.hidden[rows], slopes[rows] = (
+                single.hidden(self.x[rows]),
+                single.slopes(self.x[rows]),
+            )
         slopes -= slopes.mean(axis=0, dtype=float).astype("f4")
         self.slopes = slopes.reshape(n, size * m)
         self._remove_affine(self.hidden, layer)
@@ -105,10 +120,13 @@ class Linearisation:
             gram = dsyrk(1, self.hidden[rows].astype(float).T, 1, gram, overwrite_c=1)
         self.regression = _inverse(gram, 1e-12)
         del gram
-        coupling = np.tile(self.outer @ self.outer.T, (size, size))
-        coupling *= self.slopes.T @ self.slopes
-        self.across = _inverse(coupling.astype(float), 1e-5).astype("f4")
+        overlaps, slopes = (
+            np.tile(self.outer @ self.outer.T, (size, size)),
+            self.slopes.T @ self.slopes,
+        )
+        self.across = _inverse((overlaps * slopes).astype(float), 1e-5).astype("f4")
         self._own_moves(layer)
+        self._paired_moves(_cosines(overlaps[:m, :m]) * (_cosines(slopes[:m, :m]) + 0.15))
 
     def _remove_affine(self, table: Array, layer: Layer) -> None:
         part = self.solver @ (self.x.T @ table)
@@ -136,10 +154,33 @@ class Linearisation:
             left = gram[:, :k, :k] - gram[:, :k, k:] @ np.linalg.solve(
                 gram[:, k:, k:], gram[:, k:, :k]
             )
-            # A ReLU's scale and a gate's are free: the floor keeps rounding from moving them.
-            left += 1e-5 * np.einsum("mii->m", gram[:, :k, :k])[:, None, None] * np.eye(k)
+            left += _FLOOR * np.einsum("mii->m", gram[:, :k, :k])[:, None, None] * np.eye(k)
             weights = np.sum(layer.outer[some] ** 2, axis=1) + 1e-30
             self.within[some] = np.linalg.inv(left * weights[:, None, None]).clip(-1e30, 1e30)
+
+    def _paired_moves(self, likeness: Array) -> None:
+        """Neurons with nearly the same outer weights can turn toward each other at little cost,
+        which slopes and points that were independent would not allow. For the likest pairs, those
+        moves and their own get their exact normal matrix."""
+        (m, n_own, length), size = self.own.shape, self.own.shape[1] - 1
+        count = min(m * (m - 1), _PAIRED // size)
+        i, j = np.divmod(np.argpartition(-likeness.ravel(), count)[:count], m)
+        alike = np.argsort(-likeness.max(axis=1))[: _PAIRED // 3 // size]
+        toward = self.own[j, :size] - self.own[j, :size] @ self.own[i].mT @ self.own[i]
+        moves = np.vstack([toward.reshape(-1, length), self.own[alike].reshape(-1, length)])
+        neurons = np.tile(np.append(np.repeat(i, size), np.repeat(alike, n_own)), size)
+        self.movers = neurons + m * np.repeat(np.arange(size), len(moves))
+        self.moves, self.within[alike] = np.tile(moves, (size, 1)), 0
+        table = (self.x @ self.moves.T) * self.slopes[:, self.movers]
+        sizes = np.vecdot(table.T, table.T).astype(float)
+        table -= self.x @ (self.solver @ (self.x.T @ table))
+        taken = (self.hidden.T @ table).astype(float)
+        gram = table.T @ table - taken.T @ self.regression @ taken + np.diag(_FLOOR * sizes)
+        self.paired = (
+            _inverse(gram * (self.outer[neurons] @ self.outer[neurons].T), 1e-5)
+            .clip(-1e30, 1e30)
+            .astype("f4")
+        )
 
     def _change(self, step: Array) -> Array:
         """(K·m, d + 1) -> (n, p), without its affine part."""
@@ -179,7 +220,10 @@ class Linearisation:
 
         parts, rest = split(gradient)
         parts = (self.within @ parts.reshape(len(parts), -1, 1)).reshape(parts.shape)
-        return flat(split(self.across @ flat(rest))[1] + parts @ self.own)
+        step = flat(split(self.across @ flat(rest))[1] + parts @ self.own)
+        amounts = self.paired @ np.vecdot(gradient[self.movers], self.moves)
+        np.add.at(step, self.movers, amounts[:, None] * self.moves)
+        return step
 
     def solve(self, residual: Array, gain: float, max_steps: int) -> tuple[Array, Array]:
         """The steps of the inner and of the outer weights that explain most of ``residual``.
@@ -234,8 +278,9 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
     n, (size, m, length), p = len(data.x), layer.inner.shape, data.y.shape[1]
     flops = 4.0 * n * m * (size * length + 2 * p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.
-    max_steps, max_rounds = int(np.clip(2e10 / flops, 12, 400)), 30
+    max_steps, max_rounds = int(np.clip(2e10 / flops, 24, 400)), 30
     residual, here, drift = data.residual(layer), None, 0.0
+    size_of_y = float(rms(data.y - data.y.mean(axis=0)))
     for _ in range(max_rounds):
         if here is None or drift > 0.003:
             del here
@@ -243,7 +288,11 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
         misfit = float(rms(residual))
         if misfit <= goal:
             break
-        step = here.solve(residual, max(0.3 * goal / misfit, 2e-3), max_steps)
+        step = here.solve(
+            residual,
+            np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1),
+            max_steps,
+        )
         for share in (1, 0.3, 0.1):
             trial = moved(layer, step, share)
             if rms(left := data.residual(trial)) < misfit:
@@ -272,5 +321,5 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
     shuffled = residual * rng.choice([-1.0, 1.0], (n, 1))
     shuffled -= data.x @ data.affine(shuffled)
-    errors = turns(layer, here.solve(shuffled, 0.01, max_steps // 3))
+    errors = turns(layer, here.solve(shuffled, 0.01, max_steps // 12))
     return Refined(layer, float(rms(residual)), errors)

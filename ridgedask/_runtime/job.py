@@ -18,9 +18,10 @@ _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.1, 20.0
 _FLOPS_PER_SECOND = 2e10
 
 
-def slow_call(dim: int) -> float:
-    """Seconds from which a call is slow: beyond the time to read a dense layer of d² weights."""
-    return 5e-4 + 1e-8 * dim**2
+def slow_call(dim: int, n_outputs: int) -> float:
+    """Seconds from which a call is slow: beyond the time to read a dense layer of d² weights, or
+    for several outputs the two layers of a transformer's block."""
+    return 5e-4 + 1e-8 * dim * (dim + 8 * (n_outputs - 1))
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Pace:
     slow: bool = False  # then any query is worth a block's overhead
     per_query: float = 0.0  # seconds; overheads only add to a timing, so the least seen is kept
 
-    def reconsidered(self, dim: int) -> "Pace":
+    def reconsidered(self, dim: int, n_outputs: int) -> "Pace":
         """After a job, f also counts as slow by its cost for each point."""
-        return Pace(self.slow or self.per_query > slow_call(dim) / 10, self.per_query)
+        return Pace(self.slow or self.per_query > slow_call(dim, n_outputs) / 10, self.per_query)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
         return np.concatenate(values), min(seconds)
 
     values, seconds = run.scheduler.call(timed, "probe")
-    slow = seconds > slow_call(points.shape[1])
+    slow = seconds > slow_call(points.shape[1], values.shape[1])
     run.steps.pace = Pace(
         slow or run.steps.pace.slow, max(seconds * _CALLS / N_POINTS, run.steps.pace.per_query)
     )

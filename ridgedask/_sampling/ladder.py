@@ -103,5 +103,5 @@ def climb_ladder(run: Run, target: Target) -> Ladder:
 
     with run.stage("probe"):
         ladder = run.steps.remember("ladder", Ladder, compute)
-    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim)
+    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim, target.n_outputs)
     return ladder

@@ -124,5 +124,5 @@ def measure_lines(run: Run, target: Target) -> Probe:
 
     with run.stage("probe"):
         probe = run.steps.remember("probe", Probe, compute)
-    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim)
+    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim, target.n_outputs)
     return probe

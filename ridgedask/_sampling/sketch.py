@@ -6,6 +6,7 @@ they are H·S = Σ gᵢ″ aᵢ⊗(Sᵀaᵢ). Either way, k steps with q·k a fe
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import dask.array as da
@@ -59,7 +60,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Sketch:
-    """A grid of stored pieces, which grows by steps and by points, and keeps what is paid for."""
+    """Stored pieces that grow by steps and by points, and keep what is paid for."""
 
     name: str
     field: Field
@@ -68,7 +69,7 @@ class Sketch:
     draw: Callable[[str, int], Array]  # that many points, for the piece of that name
     points: tuple[Array, ...] = ()
     edges: tuple[int, ...] = (0,)  # of the bands of steps
-    pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, a piece for each set of points
+    pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, side by side
     bases: tuple[Blocks, ...] = ()  # F at the points, for forward differences
 
     @property
@@ -103,20 +104,30 @@ class Sketch:
     def extended(self, run: Run, k: int, count: int) -> Self:
         """With at least k steps and ``count`` matrices."""
         points, edges, n = self.points, self.edges, -(-(count - self.count) // self.field.channels)
+        pieces, bases, jobs = [list(band) for band in self.pieces], list(self.bases), []
+
+        def order(
+            place: list[Blocks], name: str, where: Array, steps: Array, central: bool
+        ) -> None:
+            jobs.append(
+                (place, self._job(f"{self.name}-{name}-{len(points)}", where, steps, central))
+            )
+
         if n > 0:
             points += (self.draw(f"{self.name}-{len(points)}", n),)
+            for band, (a, b) in zip(pieces, pairwise(edges), strict=True):
+                order(band, f"steps{a}to{b}", points[-1], self.steps[a:b], self.central)
+            if not self.central:
+                order(bases, "base", points[-1], 0 * self.steps[:1], False)
         if k > self.k:
-            edges += (k,)
-        pieces, bases = [list(band) for band in self.pieces], list(self.bases)
-        pieces += [[] for _ in edges[len(pieces) + 1 :]]
-        jobs = [
-            (band, self._job(f"{self.name}-{i}-{j}", points[j], self.steps[a:b], self.central))
-            for i, (band, a, b) in enumerate(zip(pieces, edges, edges[1:], strict=False))
-            for j in range(len(band), len(points))
-        ]
-        if n > 0 and not self.central:
-            name = f"{self.name}-base-{len(bases)}"
-            jobs.append((bases, self._job(name, points[-1], 0 * self.steps[:1], False)))
+            pieces, edges = [*pieces, []], (*edges, k)
+            order(
+                pieces[-1],
+                f"steps{self.k}to{k}",
+                np.vstack(points),
+                self.steps[self.k : k],
+                self.central,
+            )
         run.limits.require_queries(run.steps.queries_left(*(job for _, job in jobs)))
         for place, job in jobs:
             place.append(run.steps.fill(job))

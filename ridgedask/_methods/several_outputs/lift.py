@@ -17,6 +17,7 @@ from ridgedask._sampling.sketch import Sketch
 
 # Each term's slope must vary among the chosen points by this share of its variance, summed.
 _COVERED = 0.5
+_NEEDIEST = 200  # terms that have a say in the next point
 
 
 def n_points(m: int, q: int, n_lost: int = 0) -> int:
@@ -35,6 +36,7 @@ def choose_points(weights: Array, fewest: int) -> Array:
         needy = np.flatnonzero(seen < (_COVERED if n >= fewest else np.inf))
         if not needy.size:
             break
+        needy = needy[np.argsort(seen[needy])[:_NEEDIEST]]
         gains = np.log1p((slopes[:, needy] - mean[needy]) ** 2 / (seen[needy] + 0.05)).sum(axis=1)
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))

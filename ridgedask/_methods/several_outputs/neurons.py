@@ -27,8 +27,9 @@ from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import values_at
 
-# The refinement stops at this share of f's nonlinear part: more digits are not worth their time.
-GOAL = 1e-11
+# The refinement stops at the first share of f's nonlinear part. Where a step takes more flops than
+# the last figure, and every digit costs seconds, it stops at the second.
+_GOAL, _GOAL_IF_LARGE, _LARGE = 1e-11, 1e-8, 1e10
 # The strongest neurons choose the activation. It must explain all but this share of their slopes,
 # and its rivals are tried too if they come within the factor.
 _JUDGES, _WORST_FIT, _RIVAL = 16, 0.05, 2.0
@@ -93,7 +94,8 @@ class _Refiner:
             self.spread = 1 / float(rms(points))
             self.data = Data.of(self.x(points), values_at(run, "values", state.target, points))
         nonlinear = float(rms(self.data.y - self.data.x @ self.data.affine(self.data.y)))
-        self.goal = GOAL * nonlinear
+        large = 4.0 * n * m * (size * dim + 2 * outer.shape[1]) > _LARGE
+        state.goal = self.goal = (_GOAL_IF_LARGE if large else _GOAL) * nonlinear
         self.enough = _EXPLAINED * max(state.ladder.noise, self.goal)
 
     def x(self, z: Array) -> Array:

@@ -27,7 +27,9 @@ from ridgedask._sampling.stencil import base_points
 from ridgedask._targets.target import Target
 
 # Two terms share their w if those are this close, or as close as the space's error allows.
-_SHARED, _SHARED_AT_MOST = 30 * TOLERANCE, 0.03
+_SHARED, _SHARED_AT_MOST = 3e-3, 0.03
+# What the lift leaves of the searches' accuracy.
+_UNREFINED = 1e-3
 # A spectrum contradicts the user's n_ridges only with a gap this wide.
 _CERTAIN_GAP = 10.0
 
@@ -134,7 +136,7 @@ def _from_jacobians(run: Run, state: OutputsState) -> Ridges | None:
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
             "searches found no matrix of rank 1 among them. f may be a deeper network."
         )
-    kept = np.flatnonzero(strategy.space.right.any(axis=1))
+    kept = np.flatnonzero(strategy.kept)
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
     points, (pairs, shared) = np.vstack(found.sketch.points)[kept], _paired(terms, error)
     gated = 2 * len(pairs) > 0.8 * len(shared)
@@ -157,7 +159,7 @@ def _from_jacobians(run: Run, state: OutputsState) -> Ridges | None:
         and not gated
     ):
         check_count(state.settings.n_ridges, len(groups), "the Jacobians show")
-    error = max(3 * error, 1e-6 if n_lost else 10 * TOLERANCE)
+    error = max(3 * error, 1e-6 if n_lost else _UNREFINED)
     return Ridges(
         *_ridges(axes[groups], outer, points, terms.weights[:, groups] * signs, 1), error, n_lost
     )
@@ -189,7 +191,7 @@ def from_hessians(run: Run, state: OutputsState) -> Ridges:
     left, sizes, right = np.linalg.svd(found.values.transpose(2, 0, 1), full_matrices=False)
     curvatures = (left[:, :, 0] * sizes[:, :1]).T[..., None]
     ridges = _ridges(found.directions[:, None], right[:, 0] @ mixes, found.points, curvatures, 2)
-    return Ridges(*ridges, max(3 * spectrum.error, 10 * TOLERANCE), spectrum.rank - m)
+    return Ridges(*ridges, max(3 * spectrum.error, _UNREFINED), spectrum.rank - m)
 
 
 def find(run: Run, state: OutputsState) -> None:

@@ -28,6 +28,7 @@ class OutputsState(State):
     ladder: Ladder = field(init=False)
     curved: bool = field(init=False)  # whether there is a `probe`
     ridges: Ridges = field(init=False)
+    goal: float = field(init=False)  # the misfit at which the refinement was content
     errors: Array = field(init=False)  # (m,) the refinement's estimates
     remarks: list[str] = field(default_factory=list)  # what was seen, in case f is not explained
 

@@ -8,7 +8,6 @@ from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.method import check_count
-from ridgedask._methods.several_outputs.neurons import GOAL
 from ridgedask._methods.several_outputs.state import OutputsState
 from ridgedask._model.profile import substitute
 from ridgedask._model.ridge_sum import RidgeSum
@@ -21,8 +20,8 @@ from ridgedask._verdict.judge import LARGEST_ERROR, UNEXPLAINED, in_user_coordin
 
 # A feature in 3/n of the domain escapes n uniform points one time in twenty.
 _N_UNIFORM, _N_NOISE = 1000, 64
-# Shares of f's nonlinear part that are put down to the model's own approximation.
-_ARC_ERROR, _SPLINE_ERROR = 30 * GOAL, 1e-7
+# The share of f's nonlinear part that is put down to the approximation by splines.
+_SPLINE_ERROR = 1e-7
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
 # The bootstrap's one draw, of a residual that is not all noise, may fall short by this factor.
@@ -77,7 +76,7 @@ def judge(run: Run, state: OutputsState) -> None:
         float(rms(residual[inner])),
         rms(residual, axis=1),
     )
-    own = (_ARC_ERROR if model.activation else _SPLINE_ERROR) * nonlinear
+    own = 4 * state.goal + (0 if model.activation else _SPLINE_ERROR * nonlinear)
     allowed = UNEXPLAINED * np.hypot(max(noise, LEAST_NOISE * float(rms(observed[inner]))), own)
     # Far along a ridge, its error counts for √d times as much, and so may f's rounding.
     far = np.maximum(1, rms(observed, axis=1) / rms(observed[inner]))
