@@ -87,15 +87,16 @@ def _rounds(
     width = fresh.length + 3 + m
     ends, rounds = Ends.from_table(np.empty((0, width)), fresh.length), np.empty(0)
     leaders, labels, fruitless = np.empty(0, dtype=int), np.empty(0), 0
+    strategy = fresh
     for number in range(10 * m):
-        strategy, given = fresh, None if number else first
+        given = None if number else first
         n_starts = max(fresh.n_starts(m - len(leaders)), _FEWEST_STARTS << fruitless)
         if given is not None:
             n_starts = len(given)
         elif starts.kind == "random":
             n_starts = max(m, _FEWEST_STARTS) << fruitless
         elif len(leaders):
-            strategy = fresh.away_from(ends[leaders], fruitless > 0)
+            strategy = fresh.away_from(ends[leaders], fruitless > 0, strategy)
         kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0, given)
         tile = (batch_length(n_starts, run.scheduler.capacity().slots), width)
         inputs = (space.tag, fresh.error, tolerance, starts, leaders, given)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import dgemqrt, dgeqrt
 
 from ridgedask._decomposition.rank_one import ascend, leading_vectors
 from ridgedask._decomposition.space import Space
@@ -52,7 +52,11 @@ class Ends:
 
 def complement(rows: Array) -> Array:
     """Orthonormal rows that complete the span of these."""
-    return scipy.linalg.qr(rows.T)[0][:, len(rows) :].T
+    n, size = rows.shape
+    if not 0 < n < size:
+        return np.eye(size)[n:]
+    reflectors, blocks, _ = dgeqrt(min(64, n), rows.T)  # several times faster than a full Q
+    return dgemqrt(reflectors, blocks, np.eye(size, size - n, -n, order="F"))[0].T
 
 
 def cluster(vectors: Array, scores: Array, radius: float) -> tuple[Array, Array]:
@@ -110,7 +114,8 @@ class Strategy:
         """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""
         return leading_vectors(opened.elements(coefficients), opened.k)
 
-    def away_from(self, found: Ends, stuck: bool) -> "Strategy":
+    def away_from(self, found: Ends, stuck: bool, last: "Strategy") -> "Strategy":
+        """For the round after the one that ``last`` served."""
         return replace(self, unexplored=complement(found.coefficients).T)
 
     def gather(self, ends: Ends, radius: float, known: Array) -> tuple[Array, Array]:

@@ -9,7 +9,14 @@ from ridgedask._decomposition.pair_space import PairSpace, balance
 from ridgedask._decomposition.pca import Components
 from ridgedask._decomposition.search import find_directions, polish_directions, scout_directions
 from ridgedask._decomposition.space import Space
-from ridgedask._decomposition.strategy import ROUGH_STEPS, ROUGH_TOLERANCE, Ends, Starts, Strategy
+from ridgedask._decomposition.strategy import (
+    ROUGH_STEPS,
+    ROUGH_TOLERANCE,
+    Ends,
+    Starts,
+    Strategy,
+    complement,
+)
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.run import Run
@@ -59,7 +66,7 @@ class TwoSided(Strategy):
 
     def n_starts(self, missing: int) -> int:
         """Fewer than are missing, since the more there are, the more end at the same term."""
-        return max(missing * 3 // 5, min(3 * missing, 96))
+        return max(missing * 3 // 5, min(4 * missing, 128))
 
     def approach(self, opened: PairSpace, vectors: Array) -> tuple[Array, Array]:
         spent = np.zeros(len(vectors))
@@ -70,18 +77,12 @@ class TwoSided(Strategy):
         vectors, more = opened.approach(vectors, 2 * ROUGH_STEPS, ROUGH_TOLERANCE / 2)
         return vectors, spent + more
 
-    def away_from(self, found: Ends, stuck: bool) -> Strategy:
-        """By products and Cholesky factors, which are several times faster than a full QR."""
-        known, m = found.coefficients, self.space.rank
-        rest = np.random.default_rng(0).standard_normal((m, m - len(known)))
-        rest -= known.T @ scipy.linalg.cho_solve(
-            scipy.linalg.cho_factor(known @ known.T), known @ rest
-        )
-        factor = scipy.linalg.cholesky(rest.T @ rest, lower=True)
-        return replace(
-            self,
-            unexplored=scipy.linalg.solve_triangular(factor, rest.T, lower=True).T.astype("f4"),
-        )
+    def away_from(self, found: Ends, stuck: bool, last: Strategy) -> Strategy:
+        """Within what the last round had left unexplored, which makes late rounds cheap."""
+        if last.unexplored is None:
+            return replace(self, unexplored=complement(found.coefficients).T.astype("f4"))
+        new = found.coefficients[self.space.rank - last.unexplored.shape[1] :] @ last.unexplored
+        return replace(self, unexplored=last.unexplored @ complement(new).T.astype("f4"))
 
     def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
         return opened.nearest(coefficients)

@@ -83,7 +83,7 @@ def has_room(m: int, k: int, q: int) -> bool:
 
 def n_matrices(m: int, noisy: bool) -> int:
     """As many as terms would do, but be badly conditioned."""
-    return math.ceil((2 if noisy else 1.15) * m) + 10
+    return math.ceil((2 if noisy else 1.12) * m) + 10
 
 
 def n_steps(m: int, q: int, most: int, room: float = _AMPLE) -> int:

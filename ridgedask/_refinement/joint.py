@@ -13,7 +13,6 @@ from typing import Self
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg.blas import dsyrk
 
 from ridgedask._linalg import Array, rms
 
@@ -73,7 +72,7 @@ class Data:
 
 
 def _inverse(gram: Array, jitter: float) -> Array:
-    """Of a Gram matrix that may be singular, given by its upper triangle."""
+    """Of a Gram matrix that may be singular."""
     scale = np.sqrt(np.maximum(np.diag(gram), 1e-30 * np.diag(gram).max() + 1e-300))
     while True:
         scaled = gram / scale[:, None] / scale
@@ -115,9 +114,10 @@ class Linearisation:
         slopes -= slopes.mean(axis=0, dtype=float).astype("f4")
         self.slopes = slopes.reshape(n, size * m)
         self._remove_affine(self.hidden, layer)
-        gram = np.zeros((m, m), order="F")
+        gram = np.zeros((m, m))
         for rows in layer.passes(data.x):
-            gram = dsyrk(1, self.hidden[rows].astype(float).T, 1, gram, overwrite_c=1)
+            part = self.hidden[rows].astype(float)
+            gram += part.T @ part
         self.regression = _inverse(gram, 1e-12)
         del gram
         overlaps, slopes = (
@@ -146,11 +146,9 @@ class Linearisation:
             y = (self.own[some].reshape(-1, length) @ self.x.T).reshape(-1, size + 1, n)
             slopes = np.ascontiguousarray(self.slopes.reshape(n, size, m)[:, :, some].T)
             moves = (slopes[:, :, None] * y[:, None]).reshape(len(y), -1, n)
-            columns = np.concatenate([moves, y, self.hidden[:, some].T[:, None]], axis=1).astype(
-                float
-            )
-            gram, k = columns @ columns.mT, moves.shape[1]
-            gram += 1e-30 * np.eye(gram.shape[1])
+            columns = np.concatenate([moves, y, self.hidden[:, some].T[:, None]], axis=1)
+            gram, k = (columns @ columns.mT).astype(float), moves.shape[1]
+            gram += np.eye(gram.shape[1]) * (1e-7 * gram + 1e-30)
             left = gram[:, :k, :k] - gram[:, :k, k:] @ np.linalg.solve(
                 gram[:, k:, k:], gram[:, k:, :k]
             )
