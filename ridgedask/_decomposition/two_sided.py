@@ -135,7 +135,7 @@ def two_sided(
     return TwoSided(
         Space(name, Matrices(len(sides.across), (basis,)), None, None, error),
         sides=sides,
-        kept=right.any(axis=1),
+        kept=np.asarray(right.any(axis=1)),
     )
 
 

@@ -20,6 +20,8 @@ _SAMPLES = 96  # of each neuron, spread evenly over its range
 # Starts, with y in deviations: from an arc that is all but a parabola to nearly a kink.
 _SCALES, _CENTRES = np.geomspace(0.15, 20, 7), np.linspace(-3, 3, 9)
 _STEPS, _DIFFERENCE = 25, 1e-6
+# A fit that is this much worse than the median may be a local minimum, and gets other starts.
+_STUCK = 30.0
 
 
 @dataclass(frozen=True)
@@ -101,28 +103,24 @@ def _kinks(samples: Samples) -> Array:
     return np.column_stack([np.ones(len(t)), -(t[rows, best] + t[rows, best + 1]) / 2])
 
 
-def _starts(name: str, samples: Samples, few: Samples) -> Array:
-    m, _, size = samples.y.shape
-    if name == "relu" and size == 1:
-        return _kinks(samples)
-    best, least = np.ones((m, size + 1)), np.full(m, np.inf)
-    axes, centres = (
-        ([np.ones((m, 1))], _CENTRES) if size == 1 else (_gate_axes(samples), _CENTRES[2:-2:2])
-    )
-    for axis in axes:
-        for scale in _SCALES[size - 1 :: size] if name != "relu" else [1.0]:
-            for centre in centres:
-                inner = scale * np.column_stack([axis, np.full(m, -centre)])
-                misfit = rms(_project(name, few, inner)[1], axis=1)
-                best[misfit < least], least = inner[misfit < least], np.minimum(misfit, least)
-    return best
+def _starts(name: str, few: Samples) -> Array:
+    """(choices, m, K + 1), best first: the grid's best for each of a gate's axes, or each scale."""
+    m, _, size = few.y.shape
+    if size == 1:
+        grids = [[(np.ones((m, 1)), s, c) for c in _CENTRES] for s in _SCALES]
+    else:
+        grids = [
+            [(a, s, c) for s in _SCALES[1::2] for c in _CENTRES[2:-2:2]] for a in _gate_axes(few)
+        ]
+    starts = np.array([[s * np.column_stack([a, np.full(m, -c)]) for a, s, c in g] for g in grids])
+    misfits = np.array([[rms(_project(name, few, x)[1], axis=1) for x in grid] for grid in starts])
+    own, choices = np.arange(m), misfits.min(axis=1).argsort(axis=0)
+    return starts[choices, misfits.argmin(axis=1)[choices, own], own]
 
 
-def fit_neurons(name: str, samples: Samples) -> Fit:
-    few = samples.thinned()
-    inner = _starts(name, samples, few)
+def _descend(name: str, few: Samples, inner: Array) -> Array:
     residual, damping = _project(name, few, inner)[1], np.full(len(inner), 1e-3)
-    active = np.arange(0 if name == "relu" and inner.shape[1] == 2 else len(inner))
+    inner, active = inner.copy(), np.arange(len(inner))
     for _ in range(_STEPS):
         if not active.size:
             break
@@ -143,6 +141,34 @@ def fit_neurons(name: str, samples: Samples) -> Fit:
         inner[active[better]], residual[active[better]] = trial[better], new[better]
         damping[active] *= np.where(better, 0.03, 10)
         active = active[length[:, 0] > 1e-6]
-    centred = few.observed - few.observed.mean(axis=1, keepdims=True)
-    misfit = rms(residual, axis=1) / np.maximum(rms(centred, axis=(1, 2)), 1e-300)
-    return Fit(inner, _project(name, few, inner)[0], misfit)
+    return inner
+
+
+def _misfit(name: str, few: Samples, inner: Array) -> Array:
+    spread = rms(few.observed - few.observed.mean(axis=1, keepdims=True), axis=(1, 2))
+    return rms(_project(name, few, inner)[1], axis=1) / np.maximum(spread, 1e-300)
+
+
+def _smooth_arcs(name: str, few: Samples) -> Array:
+    first, *others = _starts(name, few)
+    inner = _descend(name, few, first)
+    misfit = _misfit(name, few, inner)
+    for start in others[:3]:
+        if not (stuck := np.flatnonzero(misfit > _STUCK * np.median(misfit))).size:
+            break
+        trial = _descend(name, few[stuck], start[stuck])
+        better = (new := _misfit(name, few[stuck], trial)) < misfit[stuck]
+        inner[stuck[better]], misfit[stuck[better]] = trial[better], new[better]
+    return inner
+
+
+def fit_neurons(name: str, samples: Samples) -> Fit:
+    few = samples.thinned()
+    if name != "relu":
+        inner = _smooth_arcs(name, few)
+    elif samples.y.shape[2] == 1:
+        inner = _kinks(samples)
+    else:  # a step has no slope to descend along, but a softplus sharpens into it
+        inner = _smooth_arcs("softplus", few)
+        inner /= np.linalg.norm(inner[:, :-1], axis=1, keepdims=True)
+    return Fit(inner, _project(name, few, inner)[0], _misfit(name, few, inner))

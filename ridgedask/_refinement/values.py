@@ -33,10 +33,10 @@ def n_points(m: int, size: int, dim: int, q: int) -> int:
 def rarely_bent(layer: Layer, x: Array) -> Array:
     """The neurons whose slope differs from its usual value at too few of these points."""
     some = x[:2048]
-    slopes = layer.slopes(some)[:, 0]
+    slopes = layer.curves(some @ layer.inner[0].T, 1)
     squares = (slopes - np.median(slopes[:201], axis=0)) ** 2
     informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(x) / len(some)
-    return np.flatnonzero(informed < _INFORMED * x.shape[1] / len(layer.inner) ** 2)
+    return np.flatnonzero(informed < _INFORMED * x.shape[1])
 
 
 def aimed_points(domain: Domain, rng: np.random.Generator, rows: Array, shifts: Array) -> Array:

@@ -235,6 +235,8 @@ def _activations(run: Run, state: OutputsState) -> list[str]:
     misfits = {
         name: float(np.quantile(fit.misfit, 0.7)) for name, fit in zip(names, fits, strict=True)
     }
+    if "relu" in misfits:  # which is otherwise rivalled by a softplus that is all but a kink
+        misfits["relu"] /= _RIVAL
     worst = min(max(_WORST_FIT, state.ridges.error), _RIVAL * min(misfits.values()))
     return [name for name in sorted(names, key=misfits.__getitem__) if misfits[name] <= worst][:2]
 
