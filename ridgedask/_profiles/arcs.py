@@ -20,8 +20,9 @@ _SAMPLES = 96  # of each neuron, spread evenly over its range
 # Starts, with y in deviations: from an arc that is all but a parabola to nearly a kink.
 _SCALES, _CENTRES = np.geomspace(0.15, 20, 7), np.linspace(-3, 3, 9)
 _STEPS, _DIFFERENCE = 25, 1e-6
-# A fit that is this much worse than the median may be a local minimum, and gets other starts.
-_STUCK = 30.0
+# A fit that is this much worse than the median may be a local minimum, and gets other starts:
+# itself, made blunter and sharper by the second figure, and the grid's next best.
+_STUCK, _RESCALED = 30.0, 2.5
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _smooth_arcs(name: str, few: Samples) -> Array:
     first, *others = _starts(name, few)
     inner = _descend(name, few, first)
     misfit = _misfit(name, few, inner)
-    for start in others[:3]:
+    for start in (inner / _RESCALED, inner * _RESCALED, *others[:3]):
         if not (stuck := np.flatnonzero(misfit > _STUCK * np.median(misfit))).size:
             break
         trial = _descend(name, few[stuck], start[stuck])
