@@ -25,8 +25,12 @@ class StoreError(RidgeDaskError):
     """A store cannot be opened or written, or belongs to another run."""
 
 
+class OtherFunctionError(StoreError):
+    """A finished store was made with another f. It stays as it was."""
+
+
 class DamagedChunkError(StoreError):
-    """A chunk is missing or fails its checksum."""
+    """A file of a store is missing or fails its checksum."""
 
 
 class ResourceError(RidgeDaskError):

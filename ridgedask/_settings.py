@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask._errors import UsageError
-from ridgedask._targets.domain import Ball, Box, Domain
+from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 
 CHOICES = {
     "method": ("subspace", "pencil", "dantzig"),
@@ -84,7 +84,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
-            "dim": whole_number("dim", self.dim),
+            "dim": within_limit(whole_number("dim", self.dim)),
             "radius": number_above("radius", self.radius),
             "seed": whole_number("seed", self.seed, 0),
             "refine": bool(self.refine),

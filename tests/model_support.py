@@ -91,8 +91,8 @@ class Served(umbridge.Model):
 class Server:
     """umbridge's own server on a thread. Its port stays ours while it is stopped."""
 
-    def __init__(self, *models):
-        self.models, self._runner = list(models), None
+    def __init__(self, *models, middleware=None):
+        self.models, self._middleware, self._runner = list(models), middleware, None
 
     def __enter__(self):
         self._reservation = socket.socket()
@@ -113,7 +113,10 @@ class Server:
         # serve_models would listen on every interface, and block. Take the application from it.
         with mock.patch.object(web, "run_app") as run_app:
             umbridge.serve_models(self.models, max_workers=2)
-        self._runner = web.AppRunner(run_app.call_args.args[0], shutdown_timeout=0.01)
+        application = run_app.call_args.args[0]
+        if self._middleware is not None:
+            application.middlewares.append(self._middleware)
+        self._runner = web.AppRunner(application, shutdown_timeout=0.01)
         self._wait(self._runner.setup())
         self._wait(web.TCPSite(self._runner, "127.0.0.1", self._port, reuse_port=True).start())
 

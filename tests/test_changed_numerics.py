@@ -67,7 +67,9 @@ def test_stale_queries_stay_on_the_books(stores, tmp_path, monkeypatch):
     store, f = shutil.copytree(stores / "done", tmp_path / "run"), Spy(NET)
     before = ridgedask.load(store).n_queries
     monkeypatch.setattr(dual_steps, "N_OFFSET", 32)
-    assert go(f, store).n_queries == before + f.count - 9 > before
+    result = go(f, store)
+    again = 9 + result.stages["verdict"]["queries"]
+    assert result.n_queries == before + f.count - again > before
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, ValueError])

@@ -17,7 +17,7 @@ from ridgedask._store.blocks import Blocks
 from ridgedask._store.snapshot import Snapshot
 
 NET = random_network(10, 12)
-CHECK = 9  # queries that a resumed run spends on recognising f
+CHECK = 9  # queries that a resumed run spends on recognising f, beside the verdict's
 
 SCRIPT = """
 import os, signal, sys, time, ridgedask
@@ -58,9 +58,10 @@ def test_a_killed_run_repeats_only_the_block_in_flight(stop, share, tmp_path, wh
 
 
 def test_a_run_interrupted_again_and_again_gets_there(tmp_path, whole):
-    for _ in range(12):
+    enough = whole[1].stages["verdict"]["queries"] + CHECK  # which one run must ask
+    for stop in [700] * 11 + [enough]:
         try:
-            result = identify(Spy(NET, stop_after=700), 12, store=tmp_path, chunk_size=1000)
+            result = identify(Spy(NET, stop_after=stop), 12, store=tmp_path, chunk_size=1000)
             break
         except KeyboardInterrupt:
             assert Snapshot.read(tmp_path).status["state"] == "interrupted"
@@ -92,7 +93,8 @@ def test_a_damaged_chunk_is_sampled_again(how, tmp_path, whole):
     values = before[:]
     damage(y / "c/1/0", how)
     result = identify(f, 12, store=store)
-    assert f.count == CHECK + np.prod(before.chunks) < values.size
+    assert f.count - result.stages["verdict"]["queries"] == CHECK + np.prod(before.chunks)
+    assert CHECK + np.prod(before.chunks) < values.size
     assert (zarr.open_array(y)[:] == values).all()
     assert (result.directions == whole[1].directions).all()
 

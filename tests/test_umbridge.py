@@ -1,17 +1,20 @@
 """UM-Bridge targets, against the package's own server on loopback."""
 
+import asyncio
 import json
 import pickle
 import threading
+from urllib.parse import quote, urlencode
 
 import numpy as np
 import pytest
+from aiohttp import web
 from cli_support import invoke
 from model_support import Served, Server
 
 import ridgedask
 from ridgedask._errors import TargetError, UsageError
-from ridgedask._targets import umbridge_model
+from ridgedask._targets import umbridge_server
 from ridgedask._targets.loaders import load_target
 
 NETWORK = ridgedask.random_network(2, 3)
@@ -20,7 +23,7 @@ X = np.random.default_rng(0).uniform(-1, 1, (4, 3))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(umbridge_model, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(umbridge_server, "_FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -141,3 +144,79 @@ def test_a_run_resumes_after_its_server_went_away(server, model, tmp_path):
     result = ridgedask.load(tmp_path)
     assert ridgedask.direction_errors(result.directions, NETWORK.weights).max() < 1e-8
     assert model.calls < result.n_queries + last_call / 2  # most of what was paid for is kept
+
+
+def replying(route, **response):
+    """Stands in for another implementation of the protocol on one route."""
+
+    @web.middleware
+    async def middleware(request, handler):
+        return web.Response(**response) if request.path == route else await handler(request)
+
+    return middleware
+
+
+@pytest.mark.parametrize("route", ["/Info", "/ModelInfo", "/InputSizes"])
+def test_a_load_balancer_is_asked_once_and_waited_for(route, model, monkeypatch, caplog):
+    monkeypatch.setattr(umbridge_server, "_SILENT_SECONDS", 0.05)
+    monkeypatch.setattr(umbridge_server, "_POINT_SECONDS", 0.05)
+    jobs = []
+
+    @web.middleware
+    async def queue(request, handler):
+        if request.path == route:
+            jobs.append(request)
+            await asyncio.sleep(0.5)
+        return await handler(request)
+
+    with Server(model, middleware=queue) as server:
+        assert load_target(server.url).dim == 3
+        assert len(jobs) == 1
+        assert f"Waiting for the UM-Bridge server at {server.url}" in caplog.text
+        with pytest.raises(TargetError, match=r"no answer within 0\.2 s"):
+            load_target(server.url + "?timeout=0.2&retries=0")
+
+
+@pytest.mark.parametrize("route", ["/ModelInfo", "/InputSizes", "/OutputSizes", "/Evaluate"])
+@pytest.mark.parametrize("form", ["protocol", "text", "header"])
+def test_the_servers_own_words_reach_the_user(route, form, model):
+    words = "iteration 7 of 9; " * 40 + "the mesh 'wing.msh' is inverted"
+    response = {
+        "protocol": {"text": json.dumps({"error": {"type": "InvalidInput", "message": words}})},
+        "text": {"text": words},
+        "header": {"headers": {"EXCEPTION_WHAT": words}},
+    }[form]
+    with (
+        Server(model, middleware=replying(route, status=500, **response)) as server,
+        pytest.raises(TargetError, match=words),
+    ):
+        load_target(server.url + "?retries=0").function(X)
+
+
+@pytest.mark.parametrize(
+    ("route", "output"),
+    [("/Evaluate", "[[null]]"), ("/Evaluate", "[null]"), ("/Gradient", "[1, null, 2]")],
+)
+def test_null_is_nan(route, output):
+    reply = replying(route, text=f'{{"output":{output}}}')
+    with (
+        Server(Served(NETWORK, gradient=True), middleware=reply) as server,
+        pytest.raises(TargetError, match=r"returned nan at x = \["),
+    ):
+        ridgedask.identify(server.url, 3)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_the_python_servers_nan_is_read_and_not_tried_again(value, server, model):
+    model.network = lambda x: value
+    np.testing.assert_equal(load_target(server.url).function(X[0]), value)
+    assert model.calls == 1
+
+
+def test_a_config_arrives_as_typed_or_as_escaped(server, model):
+    text, seen = '{"factor": 1e+3, "scheme": "a+b c"}', []
+    model.get_output_sizes = lambda config: seen.append(config) or [1]
+    for query in (f"config={text}", f"config={quote(text)}", urlencode({"config": text})):
+        target = load_target(f"{server.url}?timeout=1e+2&{query}")
+        assert target.function(X[0]) == pytest.approx(1000 * NETWORK(X[0]))
+        assert seen[-1] == {"factor": 1000, "scheme": "a+b c"}

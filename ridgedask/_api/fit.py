@@ -15,6 +15,7 @@ from ridgedask._report.progress import progress_bars
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import open_run
 from ridgedask._settings import Resources
+from ridgedask._store.metadata import read_attributes
 from ridgedask._store.snapshot import Snapshot
 
 
@@ -69,7 +70,7 @@ def execute(
 ) -> Result:
     with open_run(store, request.settings, resources, observer) as run:
         # A store that has its data keeps its status if these turn out to be other data.
-        bound = (run.store.path / "work" / "origin" / "zarr.json").exists()
+        bound = read_attributes(run.store.path / "work" / "origin")
         survey = survey_rows(run, request) if bound else None
         with run.working():
             run.journal.note(input_names=request.input_names, n_rows=request.rows.count)

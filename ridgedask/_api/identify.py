@@ -5,6 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from ridgedask._api.feasibility import require_room, warn_of_disk
 from ridgedask._api.result import Result
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
@@ -30,6 +31,7 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     """The method's stages in order. If one gives up, the model is the best affine one."""
     with run.stage("probe"):
         run.limits.require_memory(*least_memory(settings.dim))
+        require_room(run, settings)
         target = replace(target, n_outputs=identity.record(run, target, "function").shape[1])
     try:
         method = choose_method(settings, target.n_outputs)
@@ -40,6 +42,8 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     try:
         for stage in method.stages:
             stage.run(run, state)
+            if stage is method.stages[0] and target.n_outputs == 1:
+                warn_of_disk(run, method, settings)
     except Unidentifiable as reason:
         model = affine_model(run, target)
         return model, without_ridges(run, target, model, str(reason))

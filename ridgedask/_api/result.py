@@ -178,9 +178,15 @@ def load(store: str | os.PathLike[str]) -> Result:
     snapshot = Snapshot.read(store)
     if books := snapshot.status.get("finished"):  # a rerun has not yet replaced this result
         snapshot.status.update(books, state="done")
-    if snapshot.status["state"] != "done" or not {"model", "verdict"} <= snapshot.outcome.keys():
+    if snapshot.status["state"] != "done":
         raise StoreError(
             f"The run in {store} has no result yet: it is {snapshot.status['state']}. Unless it "
             "is still going, run the same command again to resume it."
         )
+    for name in ("model", "verdict"):
+        if name not in snapshot.outcome:
+            raise StoreError(
+                f"{os.fspath(store)}/outcome/{name}/zarr.json is missing. Run the same command "
+                "again to rebuild it."
+            )
     return Result(snapshot)

@@ -35,6 +35,10 @@ class _Commands(click.Group):
             failure = click.ClickException(str(error))
             failure.exit_code = 2 if isinstance(error, UsageError) else 1  # type: ignore[misc]
             raise failure from error
+        except MemoryError as error:
+            raise click.ClickException(
+                f"Out of memory. {error}\nGive this process more, or a smaller problem."
+            ) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

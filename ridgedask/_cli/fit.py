@@ -89,11 +89,13 @@ def command(
     is not.
     """
     from ridgedask._api.fit import execute
+    from ridgedask._cli.request import check_local_workers
     from ridgedask._cli.table import open_table, read_samples
     from ridgedask._cluster.connect import connect
     from ridgedask._methods.fit.request import FitRequest
     from ridgedask._settings import Resources
 
+    check_local_workers(workers)
     x, y, names = read_samples(open_table(data, [output], encoding, decimal), output, inputs)
     request = FitRequest.checked(x, y, n_ridges, density, polish, search_rows, names, seed)
     with connect(workers) as client, progress_bars() as observer:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import psutil
 from dask.utils import format_bytes
 
+from ridgedask._api.feasibility import least_task_memory
 from ridgedask._errors import ResourceError, UsageError
 from ridgedask._methods.choice import choose_method
+from ridgedask._methods.stages import least_memory
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names
 from ridgedask._store.store import Store
@@ -46,13 +49,28 @@ class Request:
         return memory_share(self.workers, self.resources.memory_limit)
 
     def check_worker_memory(self) -> None:
-        """Such workers would be killed as they start, again and again."""
-        if self.worker_memory is not None and self.worker_memory <= BASE_MEMORY:
+        """Before any worker starts, or waits in a queue."""
+        if self.worker_memory is None:
+            return
+        check_local_workers(self.workers)
+        needed = max(least_memory(self.settings.dim)[0], least_task_memory(self.settings))
+        if self.worker_memory < BASE_MEMORY + needed:
             raise ResourceError(
                 f"Each worker would have {format_bytes(self.worker_memory)} of memory, and needs "
-                f"{format_bytes(BASE_MEMORY)} for Python itself. Give a higher memory limit or "
-                "fewer workers."
+                f"{format_bytes(BASE_MEMORY)} for Python itself and at least "
+                f"{format_bytes(needed)} for a task. Give a higher memory limit or fewer workers."
             )
+
+
+def check_local_workers(workers: int | None) -> None:
+    """Too many would exhaust the machine as they start."""
+    memory = psutil.virtual_memory().total
+    if workers is not None and workers * BASE_MEMORY > memory:
+        raise ResourceError(
+            f"Each worker needs {format_bytes(BASE_MEMORY)} for Python itself, so this machine's "
+            f"{format_bytes(memory)} of memory hold {memory // BASE_MEMORY:,} and not "
+            f"{workers:,}. Give fewer workers."
+        )
 
 
 def require(options: dict[str, Any], name: str, why: str) -> None:

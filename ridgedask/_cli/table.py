@@ -11,6 +11,7 @@ from ridgedask._cli.table_csv import CsvTable
 from ridgedask._cli.table_npz import NpzTable
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
+from ridgedask._methods.fit.ridge_count import MOST_UNKNOWNS
 from ridgedask._report.progress import say
 
 _INDEX_NAMES = {"#", "case", "id", "idx", "index", "no", "no.", "nr", "row", "run", "sample"}
@@ -96,6 +97,11 @@ def read_samples(table: Table, output: str, inputs: str | None) -> tuple[Array, 
         columns = _chosen(table, inputs, target)
     else:
         columns = [j for j in _candidates(table) if j != target]
+    if len(columns) > MOST_UNKNOWNS:
+        raise UsageError(
+            f"{table.path} has {len(columns):,} inputs, and fit takes at most {MOST_UNKNOWNS:,} "
+            "unknowns. Choose fewer with --inputs."
+        )
     for j in columns:
         if not table.names[j]:
             raise UsageError(

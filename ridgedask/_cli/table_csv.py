@@ -3,20 +3,21 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
 from ridgedask._cli.table_cells import Cells, is_number
+from ridgedask._cli.table_limits import LONGEST_LINE, check_bytes, check_columns
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 
 # In order of preference: 1,5;2,5 is two numbers. A space stands for any run of blanks.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-# The layout is read from this many lines at the top.
-_HEAD_LINES = 200
+# The layout is read from this many lines at the top, or from fewer if they are very long.
+_HEAD_LINES, _HEAD_CHARACTERS = 200, LONGEST_LINE
 # Cells that are held as Python strings at a time.
 _CHUNK_CELLS = 2**18
 _NO_VALUE = {"inf", "n/a", "na", "nan", "none", "null"}
@@ -24,9 +25,28 @@ _NO_VALUE = {"inf", "n/a", "na", "nan", "none", "null"}
 Rows = list[list[str]]
 
 
-def _text(path: Path, encoding: str) -> str:
+def _head(path: Path, file: TextIO) -> list[str]:
+    lines: list[str] = []
+    while len(lines) < _HEAD_LINES and sum(map(len, lines)) <= _HEAD_CHARACTERS:
+        if not (line := file.readline(LONGEST_LINE + 1)):
+            break
+        if len(line) > LONGEST_LINE:
+            raise UsageError(
+                f"Line {len(lines) + 1} of {path} is longer than the limit of {LONGEST_LINE:,} "
+                "characters. Each sample must be a line."
+            )
+        check_columns(path, max(len(line.split()), *map(line.count, _SEPARATORS[:-1])))
+        lines.append(line if lines else line.removeprefix("\N{BYTE ORDER MARK}"))
+    return lines
+
+
+def _text(path: Path, encoding: str) -> tuple[list[str], bytes]:
+    """The lines at the top, and all of it as UTF-8."""
     try:
-        text = path.read_text(encoding=encoding)
+        check_bytes(path, path.stat().st_size)
+        with path.open(encoding=encoding) as file:
+            head = _head(path, file)
+            text = "".join([*head, file.read()])
     except (UnicodeError, LookupError) as error:
         raise UsageError(
             f"{path} cannot be read as {encoding} text ({error}). Save it as CSV in UTF-8, or "
@@ -36,7 +56,7 @@ def _text(path: Path, encoding: str) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from error
     if "\0" in text:
         raise UsageError(f"{path} holds NUL bytes: it is no CSV file, or needs --encoding utf-16.")
-    return text.removeprefix("\N{BYTE ORDER MARK}")
+    return head, text.encode()
 
 
 def _split(lines: list[str], separator: str) -> Rows:
@@ -105,8 +125,8 @@ class CsvTable:
     """The ``expected`` names tell a header from the titles above it."""
 
     def __init__(self, path: Path, expected: Sequence[str], encoding: str, decimal: str | None):
-        self.path, self._decimal, self._bytes = path, decimal, _text(path, encoding).encode()
-        lines = [line.decode() for line in islice(io.BytesIO(self._bytes), _HEAD_LINES)]
+        self.path, self._decimal = path, decimal
+        lines, self._bytes = _text(path, encoding)
         splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
         numbers = {s: [sum(map(is_number, row)) for row in rows] for s, rows in splits.items()}
         self._separator = separator = max(numbers, key=lambda s: sum(numbers[s]))

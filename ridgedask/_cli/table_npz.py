@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ridgedask._cli.table_limits import check_bytes, check_columns
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 
@@ -15,7 +16,10 @@ class NpzTable:
     def __init__(self, path: Path) -> None:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                check_bytes(path, sum(entry.file_size for entry in archive.zip.infolist()))
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
+        except UsageError:
+            raise
         except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise UsageError(f"{path} cannot be read as a .npz file of numbers: {error}") from error
         names, columns = [], []
@@ -24,6 +28,7 @@ class NpzTable:
                 names.append(name)
                 columns.append(array.ravel())
             elif array.ndim == 2:
+                check_columns(path, len(names) + array.shape[1])
                 names += [f"{name}{j}" for j in range(array.shape[1])]
                 columns += list(array.T)
             elif array.ndim > 2:

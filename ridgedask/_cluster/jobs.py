@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import dask
 from distributed import Client, Security
 
-from ridgedask._cluster import slurm
+from ridgedask._cluster import simulators, slurm
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
@@ -107,6 +108,7 @@ def slurm_client(
 ) -> Iterator[Client]:
     logs = make_directory(config.logs(folder))
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(simulators.SETTINGS))
         security = None
         if config.tls:
             security = stack.enter_context(_credentials(config.credentials(folder)))

@@ -18,7 +18,7 @@ import psutil
 
 from ridgedask._cluster.background import in_background
 from ridgedask._errors import StoreError
-from ridgedask._store.blocks import writing
+from ridgedask._store.metadata import writing
 from ridgedask._store.store import Store
 
 _BEAT_SECONDS = 5.0

@@ -9,9 +9,11 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import Any, cast
 
+import dask
 from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
+from ridgedask._cluster import simulators
 from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
@@ -22,6 +24,9 @@ from ridgedask._errors import ClusterError
 _STAGES = "ridgedask._api.identify"
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
 _ROUND_SECONDS = 0.5
+# Data for a worker that holds the GIL stays unread, which must not end its connection. On one
+# machine no connection dies silently.
+_PATIENT = {"distributed.comm.timeouts.tcp": "1 day"}
 _GONE = (Status.closed, Status.failed)
 
 
@@ -93,6 +98,7 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
 @contextmanager
 def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(simulators.SETTINGS | _PATIENT))
         # Workers inherit these, and so do their replacements. A nanny would leave them set here.
         for name, value in malloc_environment().items():
             if name not in os.environ:

@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Status
 
-from ridgedask._cluster import slurm
+from ridgedask._cluster import simulators, slurm
 from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.config import ClusterConfig, Options
 from ridgedask._cluster.dashboard import LOOPBACK
@@ -76,6 +76,7 @@ def worker_options(config: ClusterConfig, job_name: str, logs: Path) -> Options:
     """Keyword arguments of `WorkerJob`."""
     job = _job_options(config.worker, job_name, logs, "worker")
     exports = [f"export {name}={shlex.quote(size)}" for name, size in malloc_environment().items()]
+    exports.append(simulators.WORKER_EXPORT)
     job["job_script_prologue"] = [*exports, *job["job_script_prologue"]]  # the user's lines win
     words = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     for argument in map(str, job["worker_extra_args"]):

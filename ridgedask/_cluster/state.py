@@ -58,7 +58,9 @@ def run_state(store: Store) -> Fields:
     launch = Launch.read(store)
     jobs = launch and _jobs(launch)
     launch = Launch.read(store)
-    status: Fields = current_status(store) | {"jobs": [], "waiting": None, "log": None}
+    status: Fields = {"waiting": None} | current_status(store) | {"jobs": [], "log": None}
+    if status["state"] != "running":
+        status["waiting"] = None
     if launch is None:
         return status
     for role, entries in (jobs or {}).items():

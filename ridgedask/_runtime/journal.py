@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from ridgedask._cluster.background import in_background
-from ridgedask._errors import RidgeDaskError, StoreError
+from ridgedask._errors import OtherFunctionError, RidgeDaskError, StoreError
 from ridgedask._runtime.process import PeakMemory
 from ridgedask._store.records import Fields
 from ridgedask._store.store import Store
@@ -36,7 +36,9 @@ class Journal:
     def __init__(self, store: Store, observer: Observer | None = None) -> None:
         self._store, self._observer = store, observer
         self._lock = threading.RLock()
-        self._status: Fields = {"stages": {}, "ledger": {}, "seconds": 0.0, **store.read_status()}
+        self._found = store.read_status()
+        self._status: Fields = {"stages": {}, "ledger": {}, "seconds": 0.0}
+        self._status |= copy.deepcopy(self._found)
         self._ledger = {name: _Entry(*entry) for name, entry in self._status["ledger"].items()}
         self._status["ledger"] = self._ledger
         self._visited: set[str] = set()
@@ -63,7 +65,7 @@ class Journal:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        earlier, start = self._status["seconds"], time.perf_counter()
+        earlier, start, refused = self._status["seconds"], time.perf_counter(), False
 
         def beat(stop: threading.Event) -> None:
             while not stop.wait(_FLUSH_SECONDS):
@@ -73,12 +75,15 @@ class Journal:
 
         if self._status.get("state") == "done":  # the books of the result that stays meanwhile
             self.note(finished=copy.deepcopy({key: self._status[key] for key in _BOOKS}))
-        self.note(state="running", error=None, cause=None)
+        self.note(state="running", error=None, cause=None, waiting=None)
         self.note(host=socket.gethostname(), pid=os.getpid())
         self.flush()
         try:
             with in_background(beat):
                 yield
+        except OtherFunctionError:
+            refused = True
+            raise
         except Exception as error:
             cause = type(error).__name__
             message = str(error) if isinstance(error, RidgeDaskError) else f"{cause}: {error}"
@@ -93,7 +98,10 @@ class Journal:
             self.note(seconds=earlier + time.perf_counter() - start)
             # An error in writing must not hide the one that ended the run.
             with nullcontext() if self._status["state"] == "done" else suppress(StoreError):
-                self.flush()
+                if refused:
+                    self._store.write_status(self._found)
+                else:
+                    self.flush()
 
     def replay(self) -> None:
         """Count blocks afresh, as the pipeline is about to start from the top."""

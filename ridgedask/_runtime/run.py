@@ -32,7 +32,8 @@ class Run:
         self, store: Store, seed: int, resources: Resources, observer: Observer | None = None
     ) -> None:
         self.store, self.seed, self.rng = store, seed, partial(random_stream, seed)
-        self.scheduler, self.journal = Scheduler(resources), Journal(store, observer)
+        self.journal = Journal(store, observer)
+        self.scheduler = Scheduler(resources, lambda reason: self.journal.note(waiting=reason))
         self.limits = Limits(resources.max_queries, store, self.scheduler, self.journal)
         self.steps = Steps(store, self.scheduler, self.journal, self.limits)
         self.outcome = Outcome(store, replacing=self.journal.has_result)

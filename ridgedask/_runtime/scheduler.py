@@ -4,7 +4,6 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +16,12 @@ from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
+from ridgedask._cluster.simulators import DAEMON_ADVICE, DAEMON_ERROR, GIL_ADVICE
 from ridgedask._errors import ClusterError, TargetError
 from ridgedask._runtime import tasks
 from ridgedask._runtime.process import one_blas_thread
+from ridgedask._runtime.threads import Threads
+from ridgedask._runtime.waiting import needing_workers, worker_wait
 from ridgedask._settings import Resources
 
 # Python with NumPy, SciPy, Dask and Zarr loaded, before any data.
@@ -41,8 +43,11 @@ class Capacity:
 
 
 class Scheduler:
-    def __init__(self, resources: Resources) -> None:
-        self.client = resources.client
+    def __init__(
+        self, resources: Resources, on_wait: Callable[[str | None], None] = lambda reason: None
+    ) -> None:
+        """``on_wait`` hears when the client has no worker, and None when it has."""
+        self.client, self._on_wait = resources.client, on_wait
         self._threads = resources.threads or CPU_COUNT
         self._workers: dict[str, Any] = {}
         self._chunk_size = resources.chunk_size
@@ -141,9 +146,7 @@ class Scheduler:
                 on_result(result)
 
         hooks = Callback(posttask=posttask)._callback
-        # Leaving the pool waits for the blocks in flight, so none is written after the store's
-        # lock is gone, and none is lost to Ctrl-C.
-        with one_blas_thread(), ThreadPoolExecutor(self._threads, "ridgedask") as pool:
+        with one_blas_thread(), Threads(self._threads) as pool:
             return list(
                 dask.compute(
                     *collections, scheduler=dask.threaded.get, pool=pool, callbacks=[hooks]
@@ -155,17 +158,24 @@ class Scheduler:
     ) -> list[Any]:
         from distributed import KilledWorker, as_completed
 
+        limit = worker_wait()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # the price of `share`
             futures = self.client.compute(list(collections))
         try:
-            for future in as_completed(futures, loop=self.client.loop):
-                on_result(future.result())
-            return self.client.gather(futures)
+            with needing_workers(self.client, futures, limit, self._on_wait):
+                for future in as_completed(futures, loop=self.client.loop):
+                    on_result(future.result())
+                return self.client.gather(futures)
+        except TargetError as error:
+            if DAEMON_ERROR in str(error):
+                raise TargetError(f"{error}\n{DAEMON_ADVICE}") from error
+            raise
         except KilledWorker as error:
             raise ClusterError(
                 f"Task {error.task} killed every worker that tried it: f crashes its process, or "
-                "the workers have too little memory. Finished blocks stay in the store."
+                f"the workers have too little memory. {GIL_ADVICE} Finished blocks stay in the "
+                "store."
             ) from error
         finally:
             unfinished = [future for future in futures if not future.done()]

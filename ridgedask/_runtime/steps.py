@@ -27,6 +27,11 @@ from ridgedask._store.records import read_memo, write_memo
 from ridgedask._store.store import Store
 
 Record = TypeVar("Record")
+# Gets stored values, those of the present f, and a way to ask it once more. Raises if they differ.
+Comparison = Callable[[Array, Array, Callable[[], Array]], None]
+
+# Jobs whose names start like this are never resumed: a verdict is about the f of this very run.
+_ALWAYS_ASKED = "verdict"
 
 
 def digest(*arrays: Array) -> str:
@@ -52,6 +57,8 @@ class Steps:
         self._scheduler, self._journal, self._limits = scheduler, journal, limits
         self.pace = Pace()
         self.trusts_untagged = True  # whether format 1's steps, which have no tag, still serve
+        self.compare: Comparison | None = None
+        self._asked: set[str] = set()  # the jobs that this run has filled
 
     def _is_current(self, stored: Blocks, wanted: str) -> bool:
         found = stored.attributes.get("inputs")
@@ -136,9 +143,32 @@ class Steps:
         )
         if job.cost:
             self._journal.book(job.name, job.queries, job.gradient_queries)
+        if not fresh and job.name.startswith(_ALWAYS_ASKED) and job.name not in self._asked:
+            return self._ask_again(job, blocks)
+        self._asked.add(job.name)
         seconds = self._complete(blocks, fresh, samples)
         if job.cost and seconds:
             self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds / job.cost))
+        return blocks
+
+    def _ask_again(self, job: Job, blocks: Blocks) -> Blocks:
+        """Replace an earlier run's values by those of the present f. The books count them once."""
+        unbooked = replace(job, name="asked-again", queries=0, gradient_queries=0)
+
+        def ask() -> Array:
+            self.discard(unbooked.name)
+            try:
+                return self.fill(unbooked, self.chunks(job)).read()
+            finally:
+                self.discard(unbooked.name)
+
+        values = ask()
+        if self.compare is not None and "inputs" in blocks.attributes:  # or the points may differ
+            with suppress(DamagedChunkError):
+                self.compare(blocks.read(), values, ask)
+        for index in blocks.indices():
+            blocks.write(index, values[blocks.region(index)])
+        self._asked.add(job.name)
         return blocks
 
     def store(self, name: str, array: da.Array, *inputs: Any) -> Blocks:

@@ -1,12 +1,13 @@
-"""Tie a store to its function, by the function's values at a few fixed points."""
+"""Tie a store to its function, by its values at a few fixed points and at the verdict's."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 import numpy as np
 
-from ridgedask._errors import StoreError, TargetError, TargetRaisedError
+from ridgedask._errors import OtherFunctionError, StoreError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array, rms
 from ridgedask._runtime.job import Pace, slow_call
 from ridgedask._runtime.run import Run
@@ -85,8 +86,25 @@ def record(run: Run, target: Target, what: str) -> Array:
     )
 
 
+def _compare(run: Run, before: Array, values: Array, ask: Callable[[], Array]) -> None:
+    """Keep another function from replacing a finished result. One that slips through here is
+    still judged on its own values."""
+    known = run.steps.recall("ladder", Ladder) or run.steps.recall("probe", Probe)
+    difference, noise = float(rms(values - before)), known.noise if known else 0.0
+    if difference <= max(_DEVIATIONS * noise, _ROUNDING * float(rms(before))):
+        return
+    if difference > _DEVIATIONS * float(rms(values - ask())):  # f may be noisier out here
+        raise OtherFunctionError(
+            f"{run.store.path} was made with another function, and keeps its result: at the "
+            f"verdict's points f now differs by {difference / (float(rms(before)) or 1):.1e} of "
+            "its size (RMS), which its noise does not explain. Choose another store."
+        )
+
+
 def check(run: Run, target: Target) -> None:
-    """Refuse a store that was made with another function. Writes nothing."""
+    """Refuse a store that was made with another function, now or at the verdict. Writes nothing."""
+    if run.journal.has_result:
+        run.steps.compare = partial(_compare, run)
     probe, points = run.steps.recall("probe", Probe), _points(run, target)
     ladder = run.steps.recall("ladder", Ladder)
     for what, query in _queries(target).items():

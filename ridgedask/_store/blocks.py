@@ -5,8 +5,8 @@ CRC-32C on each chunk catches a damaged one.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from zarr.codecs import Crc32cCodec
 
 from ridgedask._errors import DamagedChunkError, RidgeDaskError, StoreError
 from ridgedask._linalg import Array
+from ridgedask._store.metadata import array_metadata, read_attributes, write_metadata, writing
 
 Index = tuple[int, ...]
 
@@ -25,15 +26,16 @@ Index = tuple[int, ...]
 _WRITE_ALL: Any = {"write_empty_chunks": True}
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
+def _opened(path: Path, writable: bool) -> Any:
+    file = path / "zarr.json"
+    if not file.is_file():
+        raise DamagedChunkError(f"{file} is missing.")
+    read_attributes(path)  # checks the whole file
     try:
-        yield
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write {path}: {error.strerror or error}. Finished blocks stay; free some "
-            "disk space or mend the permissions, and run the same command again."
-        ) from error
+        array = zarr.open_array(path, mode="r+" if writable else "r", zarr_format=3)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedChunkError(f"{file} is damaged: {error}") from error
+    return array.with_config(_WRITE_ALL) if writable else array
 
 
 @dataclass(frozen=True)
@@ -55,35 +57,21 @@ class Blocks:
         attributes: dict[str, Any] | None = None,
     ) -> Self:
         shape, chunks = tuple(map(int, shape)), tuple(max(1, int(n)) for n in chunks)
+        node = array_metadata(
+            shape=shape, chunks=chunks, dtype=dtype, fill_value=np.nan, compressors=Crc32cCodec()
+        )
         with writing(path):
-            array = zarr.create_array(
-                path,
-                shape=shape,
-                chunks=chunks,
-                dtype=dtype,
-                fill_value=np.nan,
-                compressors=Crc32cCodec(),
-                attributes=attributes,
-                overwrite=path.exists(),
-                config=_WRITE_ALL,
-            )
-        return cls._of(path, array)
-
-    @classmethod
-    def _of(cls, path: Path, array: Any) -> Self:
-        blocks = cls(path, array.shape, array.chunks, array.dtype.name)
-        vars(blocks)["_array"] = array
-        return blocks
+            if path.exists():
+                shutil.rmtree(path)
+        write_metadata(path / "zarr.json", node, attributes or {})
+        return cls(path, shape, chunks, np.dtype(dtype).name)
 
     @classmethod
     def open(cls, path: Path, writable: bool = False) -> Self:
-        if not (path / "zarr.json").is_file():
-            raise DamagedChunkError(f"{path} is missing.")
-        try:
-            array = zarr.open_array(path, mode="r+" if writable else "r", zarr_format=3)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DamagedChunkError(f"{path} is damaged: {error}") from error
-        return cls._of(path, array)
+        array = _opened(path, writable)
+        blocks = cls(path, array.shape, array.chunks, array.dtype.name)
+        vars(blocks)["_array"] = array
+        return blocks
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.shape, self.chunks, self.dtype)
@@ -95,7 +83,7 @@ class Blocks:
                 f"{self.path} cannot be seen from this process. The store must be on a file "
                 "system that the driver and every worker share."
             )
-        return zarr.open_array(self.path, mode="r+", zarr_format=3).with_config(_WRITE_ALL)
+        return _opened(self.path, writable=True)
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -139,13 +127,30 @@ class Blocks:
         try:
             values = array[region or ...]
         except (ValueError, OSError) as error:
-            raise DamagedChunkError(f"A chunk of {self.path} is damaged: {error}") from error
+            raise self._fault(region, f"is damaged ({error})") from error
         one_a_chunk = (
             [*range(0, n, size), n - 1] for n, size in zip(values.shape, self.chunks, strict=True)
         )
         if values.size and np.isnan(values[np.ix_(*one_a_chunk)]).any():
-            raise DamagedChunkError(f"A chunk of {self.path} is missing.")
+            raise self._fault(region, "is missing")
         return values.astype(float, copy=False)
+
+    def _file(self, index: Index) -> Path:
+        return self.path / self._array.metadata.encode_chunk_key(index)
+
+    def _fault(self, region: tuple[slice, ...], problem: str) -> DamagedChunkError:
+        """The error of the region's first bad chunk, which names its file."""
+        spans = []
+        for part, n, size in itertools.zip_longest(region, self.shape, self.chunks):
+            start, stop, _ = (part or slice(None)).indices(n)
+            spans.append(range(start // size, -(-stop // size)))
+        *earlier, last = itertools.product(*spans)
+        for index in [*earlier, last] if earlier else []:
+            try:
+                self.read(*self.region(index))
+            except DamagedChunkError as error:
+                return error
+        return DamagedChunkError(f"A chunk of {self.path.name}, {self._file(last)}, {problem}.")
 
     def band_reader(self) -> Callable[[slice], Array]:
         """Reads the rows of one chunk at a time, for a task that passes over a matrix many times.
@@ -160,12 +165,12 @@ class Blocks:
                 band = self.read(rows)
                 checked.add(rows.start)
                 return band
-            key = self._array.metadata.encode_chunk_key((rows.start // self.chunks[0], 0))
+            file = self._file((rows.start // self.chunks[0], 0))
             shape = (rows.stop - rows.start, self.shape[1])
             try:
-                return np.asarray(np.memmap(self.path / key, self.dtype, "r", shape=shape), float)
+                return np.asarray(np.memmap(file, self.dtype, "r", shape=shape), float)
             except (ValueError, OSError) as error:
-                raise DamagedChunkError(f"A chunk of {self.path} is damaged: {error}") from error
+                raise self._fault((rows,), f"is damaged ({error})") from error
 
         return read
 

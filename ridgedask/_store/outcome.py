@@ -3,9 +3,7 @@
 import shutil
 from pathlib import Path
 
-import zarr
-
-from ridgedask._store.blocks import writing
+from ridgedask._store.metadata import write_group, writing
 from ridgedask._store.records import Fields, write_record
 from ridgedask._store.store import Store
 
@@ -34,8 +32,9 @@ class Outcome:
         with writing(path):
             if (current := outcome_folder(self._store)) != path:
                 current.rename(path)
-            shutil.rmtree(work / "replaced", ignore_errors=True)
-            zarr.open_group(work / "outcome", mode="w")
+            for leftover in ("replaced", "outcome"):
+                shutil.rmtree(work / leftover, ignore_errors=True)
+            write_group(work / "outcome", {})
             for name, fields in self.records.items():
                 write_record(work / "outcome" / name, fields)
             if path.exists():

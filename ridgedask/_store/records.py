@@ -6,26 +6,12 @@ resumed run reads, is one flat array, because every array costs milliseconds to 
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import zarr
 
-from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array
-from ridgedask._store.blocks import Blocks, writing
-
-Fields = dict[str, Any]
-
-
-def read_attributes(path: Path) -> Fields:
-    """The attributes of the group or array at ``path``; nothing if there is none."""
-    if not (path / "zarr.json").is_file():
-        return {}
-    try:
-        return dict(zarr.open(path, mode="r", zarr_format=3).attrs)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedChunkError(f"{path / 'zarr.json'} is damaged: {error}") from error
+from ridgedask._store.blocks import Blocks
+from ridgedask._store.metadata import Fields, read_attributes, write_group, writing
 
 
 def _split(fields: Fields) -> tuple[dict[str, Array], Fields]:
@@ -67,7 +53,7 @@ def write_record(path: Path, fields: Fields) -> None:
         (path / "zarr.json").unlink(missing_ok=True)
         for name, values in arrays.items():
             _write_whole(path / name, values)
-        zarr.open_group(path, mode="a", attributes={"arrays": list(arrays), "fields": rest})
+        write_group(path, {"arrays": list(arrays), "fields": rest})
 
 
 def read_record(path: Path) -> Fields | None:

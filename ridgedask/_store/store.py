@@ -1,24 +1,32 @@
 """A run's store, opened for writing by one process at a time."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import zarr
 from filelock import FileLock, Timeout
 
 from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, UsageError
-from ridgedask._store.blocks import writing
-from ridgedask._store.records import Fields, read_attributes
+from ridgedask._store.metadata import (
+    Fields,
+    array_metadata,
+    read_attributes,
+    write_group,
+    write_metadata,
+    writing,
+)
 
 FORMAT = 2
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
 _EARLIER: Fields = {"sketch": False}
 _GROUPS = ("samples", "work", "outcome")
+# Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
+_STATUS_FILES = ("zarr.json", "spare.json")
 # `status` holds the lock for an instant to see whether it is free.
 _LOCK_SECONDS = 1.0
 
@@ -43,7 +51,10 @@ class Store:
         """Format, settings and package versions. Refuses whatever is not a store."""
         if not self.path.exists():
             raise StoreError(f"There is no store at {self.path}.")
-        header = read_attributes(self.path)
+        try:
+            header = read_attributes(self.path)
+        except DamagedChunkError as error:
+            raise StoreError(f"{error} {self._header_advice()}") from error
         if "ridgedask_format" not in header:
             raise StoreError(
                 f"{self.path} is not a ridgedask store, and was left untouched. A new store "
@@ -56,19 +67,34 @@ class Store:
             )
         return header
 
+    def _header_advice(self) -> str:
+        """A later format may have another kind of checksum."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            header = json.loads((self.path / "zarr.json").read_bytes())["attributes"]
+            if (stated := header["ridgedask_format"]) > FORMAT:
+                return f"Or it has store format {stated}, as it says. Upgrade ridgedask if so."
+        return "The store was left untouched. Restore that file, or choose another store."
+
     def read_status(self) -> Fields:
-        try:
-            return read_attributes(self.live)
-        except DamagedChunkError:
-            return {}
+        """From the first of its two copies that is intact."""
+        faults = []
+        for name in _STATUS_FILES:
+            try:
+                if status := read_attributes(self.live, name):
+                    return status
+            except DamagedChunkError as error:
+                faults.append(str(error))
+        if faults:
+            raise StoreError(
+                f"{' '.join(faults)} Delete what is damaged and run the same command again: the "
+                "samples will stay, but the counts of queries will be too low."
+            )
+        return {}
 
     def write_status(self, status: Fields) -> None:
-        with writing(self.live):
-            try:
-                zarr.open_array(self.live, mode="r+", zarr_format=3).attrs.put(status)
-            except (FileNotFoundError, ValueError):
-                (self.live / "zarr.json").unlink(missing_ok=True)
-                zarr.create_array(self.live, shape=(0,), dtype="uint8", attributes=status)
+        node = array_metadata(shape=(0,), chunks=(1,), dtype="uint8")
+        for name in reversed(_STATUS_FILES):
+            write_metadata(self.live / name, node, status)
 
     def is_locked(self) -> bool:
         lock = FileLock(self.live / "lock", timeout=0)
@@ -82,6 +108,9 @@ class Store:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
+
+    def sample_bytes(self) -> int:
+        return sum(file.stat().st_size for file in (self.path / "samples").rglob("*"))
 
     @contextmanager
     def claim(self, settings: Fields) -> Iterator[None]:
@@ -148,22 +177,19 @@ class Store:
     def _bind(self, settings: Fields) -> None:
         if self._is_blank():
             header: Fields = {"ridgedask_format": FORMAT, "settings": settings}
-            self._put(header | {"versions": {name: version(name) for name in _PACKAGES}})
+            write_group(
+                self.path, header | {"versions": {name: version(name) for name in _PACKAGES}}
+            )
         else:
             self._check(settings)  # again, now that nobody else can write
             if _EARLIER | settings != self.settings():
-                self._put(self.header() | {"settings": settings})
-
-    def _put(self, header: Fields) -> None:
-        with writing(self.path):
-            zarr.open_group(self.path, mode="a", attributes=dict(header)).attrs.put(header)
+                write_group(self.path, self.header() | {"settings": settings})
 
     def upgrade(self) -> None:
         """Before the first write. Format 2 only adds to format 1, but an earlier release would
         take its stale steps for current."""
         if (header := self.header())["ridgedask_format"] != FORMAT:
-            self._put(header | {"ridgedask_format": FORMAT})
-        with writing(self.path):
-            for name in _GROUPS:
-                if name != "outcome" or not (self.path / "work" / name).exists():
-                    zarr.open_group(self.path / name, mode="a")
+            write_group(self.path, header | {"ridgedask_format": FORMAT})
+        for name in _GROUPS:  # they hold nothing, so writing them heals them
+            if name != "outcome" or not (self.path / "work" / name).exists():
+                write_group(self.path / name, {})

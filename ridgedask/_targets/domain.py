@@ -10,11 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 
 # Keeps a point of the unit sphere inside the ball after rounding, in float32 too.
 _RIM = 1 - 1e-6
+# No machine has the memory for a run of this size, and beyond it even the refusal takes long.
+MOST_INPUTS = 10**6
+
+
+def within_limit(dim: int) -> int:
+    if dim > MOST_INPUTS:
+        raise UsageError(
+            f"dim = {dim:,} is beyond the limit of {MOST_INPUTS:,} inputs. A run needs 48 dim² "
+            "bytes of memory."
+        )
+    return dim
 
 
 @dataclass(frozen=True)

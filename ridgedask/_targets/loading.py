@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ridgedask._errors import TargetError, UsageError
+from ridgedask._targets.domain import within_limit
 
 # Re-entrant, because a user's file may itself load a target.
 _LOCK = threading.RLock()
@@ -16,9 +17,12 @@ _LOADED: dict[Path, tuple[str, Any]] = {}
 _NAMES_SHOWN = 8
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digest(*paths: Path) -> str:
+    state = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            state.update(hashlib.file_digest(file, "sha256").digest())
+    return state.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,22 @@ class PinnedFile:
     """A file as the driver saw it, so that a late worker cannot sample another function."""
 
     path: Path
-    digest: str
+    digest: str  # of the file and its companions
+    companions: tuple[Path, ...] = ()
 
     @classmethod
-    def at(cls, name: str) -> Self:
-        path = Path(name).expanduser().resolve()
+    def at(
+        cls, name: str, locate: Callable[[Path], Sequence[Path]] = lambda path: [path.resolve()]
+    ) -> Self:
+        """``locate`` gives the path to load, and then the files that loading it reads."""
+        given = Path(name).expanduser().absolute()
         try:
-            return cls(path, _digest(path))
+            path, *companions = locate(given)
+            return cls(path, _digest(path, *companions), tuple(companions))
         except OSError as error:
-            raise UsageError(f"Cannot read the target {path}: {error.strerror}.") from error
+            raise UsageError(
+                f"Cannot read the target {error.filename or given}: {error.strerror}."
+            ) from error
 
     def loaded(self, load: Callable[[Path], Any]) -> Any:
         """``load(path)``, called once in each process however many threads ask."""
@@ -46,15 +57,16 @@ class PinnedFile:
 
     def _check(self) -> None:
         try:
-            unchanged = _digest(self.path) == self.digest
+            unchanged = _digest(self.path, *self.companions) == self.digest
         except OSError as error:
             raise TargetError(
-                f"A worker cannot read the target {self.path}: {error.strerror}. It must be on a "
-                "file system that the driver and every worker share."
+                f"A worker cannot read the target {error.filename or self.path}: {error.strerror}. "
+                "It must be on a file system that the driver and every worker share."
             ) from error
         if not unchanged:
+            what = f"{self.path} or a file of its weights" if self.companions else self.path
             raise TargetError(
-                f"{self.path} has changed since the run started. If it still holds the same "
+                f"{what} has changed since the run started. If it still holds the same "
                 "function, run the same command again to resume."
             )
 
@@ -101,4 +113,4 @@ def agreed_dim(model: str, declared: int | None, given: int | None) -> int:
         raise UsageError(f"{model} takes {declared} inputs, but --dim is {given}.")
     if (dim := declared or given) is None:
         raise UsageError(f"{model} does not say how many inputs it takes. Give --dim.")
-    return dim
+    return within_limit(dim)

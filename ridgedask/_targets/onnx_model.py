@@ -11,6 +11,7 @@ import numpy as np
 from ridgedask._errors import TargetError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._targets.loading import PinnedFile, agreed_dim, choose_output, import_extra, listing
+from ridgedask._targets.onnx_files import model_files
 
 _REAL_TYPES = {
     "tensor(float16)": "float16",
@@ -58,7 +59,7 @@ class OnnxModel:
 
     @classmethod
     def open(cls, path: str, dim: int | None) -> "OnnxModel":
-        file = PinnedFile.at(path)
+        file = PinnedFile.at(path, model_files)
         inputs = file.loaded(_start_session).get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _REAL_TYPES or len(inputs[0].shape) > 3:
             raise UsageError(

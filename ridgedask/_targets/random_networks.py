@@ -15,6 +15,7 @@ from ridgedask._model.activations import ACTIVATIONS
 _DEVIATION = 0.2
 _EPSILON_TOLERANCE = 1e-3
 _LARGEST_SPREAD = 32.0
+_MOST_WEIGHTS = 10**9  # 8 GB, of which drawing them holds several copies
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ def random_network(
     dim = n_ridges if dim is None else dim
     if not all(isinstance(n, Integral) and n >= 1 for n in (n_ridges, dim)):
         raise UsageError(f"n_ridges and dim must be positive integers, not {n_ridges} and {dim}.")
+    if int(n_ridges) * int(dim) > _MOST_WEIGHTS:
+        raise UsageError(
+            f"{n_ridges:,} ridges in {dim:,} inputs are beyond the limit of {_MOST_WEIGHTS:,} "
+            "weights."
+        )
     if epsilon is not None and not (isinstance(epsilon, Real) and 0 <= epsilon < np.inf):
         raise UsageError(f"epsilon must be None or a number of at least 0, not {epsilon!r}.")
     if activation not in ACTIVATIONS:

@@ -1,0 +1,56 @@
+"""The files of an ONNX model: its graph, and the weights that it keeps beside that."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ridgedask._errors import UsageError
+from ridgedask._targets.loading import import_extra
+
+_KEY = "location"
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors also sit in attributes, subgraphs, functions and sparse tensors."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == _KEY)
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(part)
+
+
+def _weight_names(path: Path) -> list[str]:
+    content = path.read_bytes()
+    if _KEY.encode() not in content:  # spares parsing a graph that holds all its weights
+        return []
+    onnx = import_extra("onnx", "onnx")
+    try:
+        names = sorted(set(_locations(onnx.load_model_from_string(content))))
+    except Exception as error:  # protobuf's own
+        raise UsageError(f"{path} cannot be read as an ONNX model: {error}") from error
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise UsageError(
+                f"{path} keeps weights in {name!r}, outside its folder. Export it again."
+            )
+    return names
+
+
+def model_files(path: Path) -> list[Path]:
+    """The path to load, and then the files of weights.
+
+    Links are followed only until the weights lie beside the graph: in a model hub's cache both
+    are links, to blobs with other names.
+    """
+    names = _weight_names(path)
+    while True:
+        path = path.parent.resolve() / path.name
+        weights = [path.parent / name for name in names]
+        if not (missing := [file for file in weights if not file.is_file()]):
+            return [path, *weights]
+        if not path.is_symlink():
+            raise UsageError(f"{path} keeps weights in {missing[0]}, and there is no such file.")
+        path = path.parent / path.readlink()

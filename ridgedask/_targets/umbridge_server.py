@@ -1,0 +1,191 @@
+"""A UM-Bridge server: the options in its URL, and requests that are tried again.
+
+The umbridge client drops the server's own account of some errors, and cannot read the NaN that its
+own server sends. So requests about a model are posted from here.
+"""
+
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, unquote_plus, urlsplit
+
+from ridgedask._errors import TargetError, UsageError
+from ridgedask._targets.loading import import_extra
+
+_POINT_SECONDS = 600.0
+# A server that is up accepts a connection at once, however long its answer takes.
+_CONNECT_SECONDS = 10.0
+# Describing a model takes no simulation, so after this long the user hears of the wait.
+_SILENT_SECONDS = 10.0
+# Pauses between attempts double from the first to the longest.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
+_SHOWN_CHARACTERS = 4000
+# The Python server prints its outputs as Python does.
+_NOT_JSON = {"nan": "NaN", "inf": "Infinity", "None": "null"}
+
+
+class _Refusal(Exception):
+    """An error reply of the protocol."""
+
+
+class _Crash(OSError):
+    """Any other reply that is no answer."""
+
+
+def _started(request: Callable[[], Any]) -> Future[Any]:
+    """On a thread that can be left behind."""
+    answer: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            answer.set_result(request())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=work, name="ridgedask-umbridge", daemon=True).start()
+    return answer
+
+
+def _shown(text: str) -> str:
+    """Both ends of a long text: a solver's log has the cause at its end."""
+    half = _SHOWN_CHARACTERS // 2
+    text = text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text).strip()
+
+
+def _field(response: Any, key: str) -> Any:
+    text, reply = response.content.decode(errors="replace"), None
+    if text.startswith('{"output"'):
+        text = re.sub("|".join(_NOT_JSON), lambda word: _NOT_JSON[word[0]], text)
+    with suppress(ValueError):
+        reply = json.loads(text)
+    if isinstance(reply, dict) and (error := reply.get("error")):
+        parts = error.values() if isinstance(error, dict) else [error]
+        raise _Refusal(": ".join(map(str, parts)))
+    if isinstance(reply, dict) and key in reply:
+        return reply[key]
+    # The C++ server, and so the load balancer, puts an exception's text into this header.
+    raise _Crash(f"{response.status_code} {response.headers.get('EXCEPTION_WHAT') or text}")
+
+
+@dataclass(frozen=True)
+class Server:
+    """A URL, and the options in its query string."""
+
+    url: str
+    model: str | None = None
+    timeout: float | None = None  # seconds for one reply
+    retries: int = 4
+    gradient: bool = True
+    config: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, spec: str) -> "Server":
+        url, _, query = spec.partition("?")
+        try:
+            parts = urlsplit(url)
+            if not parts.hostname or parts.port == 0 or parts.fragment:
+                raise ValueError("it is not of the form http://host:port?option=value")
+        except ValueError as error:
+            raise UsageError(f"The target is not a usable URL: {error}.") from error
+        pairs = (pair.partition("=") for pair in query.split("&") if pair)
+        options = {unquote_plus(name): text for name, _, text in pairs}
+        return cls(url.rstrip("/"), **{name: _option(name, text) for name, text in options.items()})
+
+    def __str__(self) -> str:
+        """Without the password: errors are kept in the store and shown in reports."""
+        parts = urlsplit(self.url)
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def post(self, route: str, key: str, **body: Any) -> Any:
+        """The field ``key`` of the reply. For use within `describe` or `evaluate`."""
+        response = import_extra("requests", "umbridge").post(
+            f"{self.url}/{route}", json=body, timeout=(_CONNECT_SECONDS, None)
+        )
+        return _field(response, key)
+
+    def describe(self, request: Callable[[], Any]) -> Any:
+        """A load balancer answers only once a job has left the queue, and queues another job for
+        each further attempt. So this waits without a limit, unless the URL gives one."""
+
+        def attempt() -> Any:
+            answer, limit = _started(request), self.timeout
+            if limit is not None and limit <= _SILENT_SECONDS:
+                return answer.result(limit)
+            if wait([answer], _SILENT_SECONDS).not_done:
+                logging.getLogger(__name__).warning(
+                    "Waiting for the UM-Bridge server at %s. A load balancer answers once its job "
+                    "has left the queue.",
+                    self,
+                )
+            return answer.result(limit and limit - _SILENT_SECONDS)
+
+        return self._ask(attempt, lambda: "to describe its models")
+
+    def evaluate(self, request: Callable[[], Any], where: Callable[[], str]) -> Any:
+        return self._ask(lambda: _started(request).result(self.timeout or _POINT_SECONDS), where)
+
+    def _ask(self, attempt: Callable[[], Any], what: Callable[[], str]) -> Any:
+        """``attempt()``, again after failures of transport but not after a refusal."""
+        pause = _FIRST_PAUSE_SECONDS
+        for earlier in range(self.retries + 1):
+            if earlier:
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            try:
+                return attempt()
+            except TimeoutError:
+                problem = (
+                    f"gave no answer within {self.timeout or _POINT_SECONDS:g} s (for a slower "
+                    "model or a longer queue, add ?timeout=SECONDS to the URL)"
+                )
+            except OSError as error:  # the base of all that `requests` raises
+                problem = _transport_problem(error)
+            except Exception as error:
+                cause = str(error) if isinstance(error, _Refusal) else repr(error)
+                raise TargetError(
+                    f"The UM-Bridge server at {self} failed {what()}: {_shown(cause)}"
+                ) from error
+        raise TargetError(
+            f"The UM-Bridge server at {self} {problem}. Attempts {what()}: {self.retries + 1}. "
+            "Finished blocks stay in the store: once the server works, run the same command again."
+        )
+
+
+def _option(name: str, raw: str) -> Any:
+    rules: dict[str, tuple[Callable[[str], Any], Callable[[Any], bool], str]] = {
+        "model": (str, bool, "a model's name"),
+        "timeout": (float, lambda t: 0 < t < threading.TIMEOUT_MAX, "seconds above 0"),
+        "retries": (int, lambda n: n >= 0, "a whole number from 0"),
+        "gradient": ({"yes": True, "no": False}.get, lambda on: on is not None, "yes or no"),
+        "config": (json.loads, lambda config: isinstance(config, dict), "a JSON object"),
+    }
+    if name not in rules:
+        raise UsageError(f"The URL has an option {name!r}. The options are {', '.join(rules)}.")
+    read, is_valid, expected = rules[name]
+    # In escaped text + is a space, and in typed text it is itself, as in 1e+3.
+    typed = raw.startswith("{") and "%22" not in raw
+    for unescape in (unquote, unquote_plus) if typed else (unquote_plus, unquote):
+        with suppress(ValueError):
+            if is_valid(value := read(unescape(raw))):
+                return value
+    raise UsageError(f"The URL's option {name} must be {expected}, not {unquote(raw)!r}.")
+
+
+def _transport_problem(error: BaseException) -> str:
+    if isinstance(error, json.JSONDecodeError | _Crash):
+        text = " ".join(_shown(getattr(error, "doc", str(error))).split())
+        return (
+            f'answered "{text}": the model raised an error (see the server\'s log), or this is no '
+            "UM-Bridge server"
+        )
+    while (cause := error.__cause__ or error.__context__) is not None:
+        error = cause
+    return f"cannot be reached ({error})"

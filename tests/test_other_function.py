@@ -1,0 +1,122 @@
+"""A verdict is about the function of the run that gives it."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from model_support import write_network
+from support import Spy, contents, worst_error
+
+import ridgedask
+from ridgedask import RidgeDaskError, identify, random_network
+from ridgedask._runtime.run import random_stream
+from ridgedask._targets import loading
+from ridgedask._targets.domain import Ball
+from ridgedask._targets.loaders import load_target
+
+NET = random_network(3, 5)
+KINDS = {
+    "subspace": (NET, {}),
+    "pencil": (NET, {"method": "pencil"}),
+    "wide": (random_network(7, 5), {}),
+    "outputs": (lambda x: np.tanh(x @ NET.weights.T + NET.biases) @ NET.weights, {}),
+}
+
+
+def go(f, store, **options):
+    return identify(f, 5, radius=2, store=store, threads=1, **options)
+
+
+def depth_in_cap():
+    """A tenth of the ball that holds none of the nine points that recognise f."""
+    ball, rng = Ball.around_origin(5, 2), np.random.default_rng(0)
+    nine = ball.to_user(ball.sample(random_stream(0, "fingerprint"), 9))
+    edge = np.quantile(ball.to_user(ball.sample(rng, 10_000))[:, 0], 0.9)
+    axis = next(a for a in np.vstack([np.eye(5), -np.eye(5)]) if (nine @ a).max() < edge)
+    return lambda x: np.maximum(x @ axis - edge, 0)
+
+
+def changed_on_a_tenth(f):
+    depth = depth_in_cap()
+    return lambda x: (f(x).T + depth(x) ** 4).T
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_finished_store_refuses_another_function_and_stays_as_it_was(kind, tmp_path):
+    f, options = KINDS[kind]
+    first, before, same = go(f, tmp_path, **options), contents(tmp_path), Spy(f)
+    assert first.verified
+    with pytest.raises(RidgeDaskError, match=r"another function.*verdict's points"):
+        go(changed_on_a_tenth(f), tmp_path, **options)
+    assert contents(tmp_path) == before
+    again = go(same, tmp_path, **options)
+    assert (again.verified, again.n_queries) == (True, first.n_queries)
+    assert same.count == 9 + first.stages["verdict"]["queries"]
+
+
+def test_a_store_that_stopped_in_its_verdict_judges_the_present_function(tmp_path):
+    total = go(NET, None).n_queries
+    with pytest.raises(KeyboardInterrupt):
+        go(Spy(NET, stop_after=total - 30), tmp_path / "a")
+    assert list(tmp_path.glob("a/samples/verdict*/c"))
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    assert not go(changed_on_a_tenth(NET), tmp_path / "a").verified
+    result = go(NET, tmp_path / "b")
+    assert (result.verified, result.n_queries) == (True, total)
+
+
+def test_a_store_of_format_1_gives_another_function_no_verified_result(tmp_path, request):
+    shutil.unpack_archive(request.path.parent / "stores/format-1.zip", tmp_path)
+    assert not go(changed_on_a_tenth(NET), tmp_path).verified
+
+
+def test_noise_that_grows_far_out_is_no_other_function(tmp_path):
+    rng, depth = np.random.default_rng(0), depth_in_cap()
+
+    def f(x):
+        return NET(x) + (1e-9 + 1e-6 * depth(x) ** 4) * rng.standard_normal(len(x))
+
+    first, again = go(f, tmp_path), Spy(f)
+    assert go(again, tmp_path).n_queries == first.n_queries
+    assert again.count > 9 + first.stages["verdict"]["queries"]  # it had to measure that noise
+
+
+def export(path, network):
+    model = onnx.load(write_network(path, network, dtype="float64"))
+    path.with_suffix(".data").unlink(missing_ok=True)
+    name = path.with_suffix(".data").name
+    onnx.save(model, path, save_as_external_data=True, location=name, size_threshold=0)
+    return str(path)
+
+
+def test_new_external_weights_are_another_function(tmp_path):
+    other, path = random_network(3, 5, seed=1), tmp_path / "m.onnx"
+    assert worst_error(go(export(path, NET), tmp_path / "run"), NET) < 1e-9
+    graph, pinned = path.read_bytes(), load_target(str(path)).function
+    assert worst_error(go(export(path, other), None), other) < 1e-9
+    assert path.read_bytes() == graph
+    with pytest.raises(RidgeDaskError, match="another function"):
+        go(str(path), tmp_path / "run")
+    loading._LOADED.clear()  # as on a worker that joins late
+    with pytest.raises(RidgeDaskError, match="or a file of its weights has changed"):
+        pinned(np.zeros((1, 5)))
+    path.with_suffix(".data").unlink()
+    with pytest.raises(RidgeDaskError, match=r"m\.data, and there is no such file"):
+        ridgedask.identify(str(path), 5)
+
+
+def test_external_weights_behind_links(tmp_path):
+    """A hub's cache, in which two revisions share one graph; and a link to a graph alone."""
+    x, blobs = np.random.default_rng(0).uniform(-1, 1, (4, 5)), tmp_path / "blobs"
+    blobs.mkdir()
+    for seed in (0, 1):
+        network, snapshot = random_network(3, 5, seed=seed), tmp_path / f"snapshot{seed}"
+        export(tmp_path / "m.onnx", network)
+        snapshot.mkdir()
+        for name, blob in (("m.onnx", "graph"), ("m.data", f"weights{seed}")):
+            (tmp_path / name).replace(blobs / blob)
+            (snapshot / name).symlink_to(f"../blobs/{blob}")
+        (tmp_path / f"link{seed}.onnx").symlink_to(snapshot / "m.onnx")
+        for path in (snapshot / "m.onnx", tmp_path / f"link{seed}.onnx"):
+            assert load_target(str(path)).function(x) == pytest.approx(network(x), abs=1e-12)
