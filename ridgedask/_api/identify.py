@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any
 
 from ridgedask._api.result import Result
+from ridgedask._api.scaling import restored, size_of
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
@@ -30,7 +31,8 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     """The method's stages in order. If one gives up, the model is the best affine one."""
     with run.stage("probe"):
         run.limits.require_memory(*least_memory(settings.dim))
-        target = replace(target, n_outputs=identity.record(run, target, "function").shape[1])
+        first = identity.record(run, target, "function")
+        target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
     try:
         method = choose_method(settings, target.n_outputs)
     except UsageError:
@@ -42,8 +44,8 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
             stage.run(run, state)
     except Unidentifiable as reason:
         model = affine_model(run, target)
-        return model, without_ridges(run, target, model, str(reason))
-    return state.model, state.verdict
+        return restored(model, without_ridges(run, target, model, str(reason)), target.size)
+    return restored(state.model, state.verdict, target.size)
 
 
 def execute(

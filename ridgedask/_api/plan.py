@@ -20,6 +20,7 @@ from ridgedask._methods.choice import choose_method
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
 from ridgedask._methods.subspace.hessian_space import n_hessians
+from ridgedask._methods.width import NARROW
 from ridgedask._runtime.run import random_stream
 from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
 from ridgedask._sampling.steps import Probe
@@ -266,6 +267,6 @@ def make_plan(
         },
         assumptions=[*_assumptions(known, settings.dim, team, target.vectorized), *doubts],
         warnings=[],
-        hint=pencil_hint(m, stages) if outlook.width.has_dual_basis else None,
+        hint=pencil_hint(m, stages) if outlook.width is NARROW else None,
     )
     return replace(plan, warnings=list(_warnings(plan, resources, team, folder)))

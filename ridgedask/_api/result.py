@@ -98,6 +98,11 @@ class Result:
         return self._verdict.unseen_share
 
     @property
+    def resolution_angle(self) -> float | None:
+        """Two like ridges at a smaller angle, in radians, may pass for one. None if not known."""
+        return self._verdict.resolution_angle
+
+    @property
     def r2(self) -> float | None:
         """Held-out R² for `fit`; None for `identify`."""
         return self._verdict.r2

@@ -64,6 +64,7 @@ def summary_fields(result: "Result") -> dict[str, Any]:
         "noise": result.noise,
         "detection_floor": result.detection_floor,
         "unseen_share": result.unseen_share,
+        "resolution_angle": result.resolution_angle,
         "stages": result.stages,
     }
     return fields if result.r2 is None else fields | {"r2": result.r2}
@@ -94,6 +95,7 @@ def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
         "Unseen share": _figure(
             result.unseen_share, "a feature in less of the domain may be missing"
         ),
+        "Resolution angle": _figure(result.resolution_angle, "closer ridges may pass for one"),
         "Verdict": verdict_text(result.verified, result.reason),
     }
     for name, value in extra.items():

@@ -50,6 +50,19 @@ class Stage:
     run: Callable[[Run, Any], None]  # fills in the method's State
     forecast: Callable[[Outlook], dict[str, Work]]  # by the names under which it keeps its books
 
+    @classmethod
+    def of(cls, *stages: "Stage") -> "Stage":
+        """One after another."""
+
+        def run_all(run: Run, state: Any) -> None:
+            for stage in stages:
+                stage.run(run, state)
+
+        def forecast(outlook: Outlook) -> dict[str, Work]:
+            return {name: work for s in stages for name, work in s.forecast(outlook).items()}
+
+        return cls(run_all, forecast)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -59,9 +72,7 @@ class Method:
     state: type[State] = State
 
     def forecast(self, outlook: Outlook) -> dict[str, Work]:
-        return {
-            name: work for stage in self.stages for name, work in stage.forecast(outlook).items()
-        }
+        return Stage.of(*self.stages).forecast(outlook)
 
 
 def check_count(given: int | None, found: int, evidence: str) -> None:

@@ -12,7 +12,7 @@ from ridgedask._linalg.rank import SPARE
 from ridgedask._methods.forecast import SVD, Outlook, Work
 from ridgedask._methods.method import Candidates, Stage, State, check_count
 from ridgedask._methods.width import most_ridges
-from ridgedask._profiles.dual_steps import expected_cost
+from ridgedask._profiles.dual_steps import expected_cost, find_profiles
 from ridgedask._refinement.newton import Refinement, refine, round_cost
 from ridgedask._runtime.run import Run
 from ridgedask._sampling import identity, probe
@@ -85,8 +85,6 @@ def hessians_work(outlook: Outlook, n: int, central: bool) -> Work:
 def _refine(run: Run, state: State) -> None:
     found, (m, dim) = state.found, state.found.directions.shape
     state.refined = Refinement(found.directions, None)
-    if not found.width.has_dual_basis:
-        return
     if len(kept := independent_rows(found.directions)) < m:  # the verdict will miss the others
         state.refined = Refinement(found.directions[kept], None)
     elif state.settings.refine and found.complete and dim > 1:
@@ -97,7 +95,7 @@ def _refine(run: Run, state: State) -> None:
 
 def _refine_work(outlook: Outlook) -> dict[str, Work]:
     settings, m, rounds = outlook.settings, outlook.m, 3 if outlook.rough else 2
-    if not (settings.refine and outlook.width.has_dual_basis and settings.dim > 1):
+    if not (settings.refine and settings.dim > 1):
         return {}
     count = rounds * round_cost(m, settings.dim, settings.gradient, outlook.rough)
     memory = least_memory(settings.dim)[1] + 8 * 36 * m * m
@@ -109,8 +107,7 @@ def _profiles(run: Run, state: State) -> None:
     directions, floor = state.refined.directions, state.refined.floor
     accuracy = min(state.found.error / 100, 1e-4) if floor is None else np.median(floor) / 2
     reserve = fresh_queries.cost(len(directions), state.probe)
-    find = state.found.width.find_profiles
-    state.profiles = find(run, state.target, state.probe, directions, accuracy, reserve)
+    state.profiles = find_profiles(run, state.target, state.probe, directions, accuracy, reserve)
     state.model = state.profiles.model
 
 
@@ -120,10 +117,8 @@ def _profiles_work(outlook: Outlook) -> dict[str, Work]:
 
 
 def _verdict(run: Run, state: State) -> None:
-    doubts, isolation = state.found.doubts, state.found.width.isolation
-    state.verdict = judge(
-        run, state.target, state.probe, state.profiles, state.refined, doubts, isolation
-    )
+    doubts = state.found.doubts
+    state.verdict = judge(run, state.target, state.probe, state.profiles, state.refined, doubts)
 
 
 def _verdict_work(outlook: Outlook) -> dict[str, Work]:

@@ -8,11 +8,8 @@ from ridgedask._decomposition.strategy import Starts, Strategy
 from ridgedask._decomposition.warp import spread
 from ridgedask._decomposition.whitening import whiten
 from ridgedask._errors import Unidentifiable, UsageError
-from ridgedask._profiles.dual_steps import Profiles, find_profiles
-from ridgedask._profiles.lines import find_wide_profiles
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
-from ridgedask._verdict.isolation import BY_DUAL_BASIS, BY_SUBTRACTION, Isolation
 
 # Without n_ridges, sampling gives up at this many ridges for each active input.
 WIDEST_UNASKED = 8
@@ -21,13 +18,9 @@ WIDEST_UNASKED = 8
 @dataclass(frozen=True)
 class Width:
     strategy: Callable[[Run, Space, Starts], Strategy]
-    find_profiles: Callable[..., Profiles]
-    isolation: Isolation
-    has_dual_basis: bool  # along which Newton's refinement steps
 
 
-NARROW = Width(whiten, find_profiles, BY_DUAL_BASIS, has_dual_basis=True)
-WIDE = Width(spread, find_wide_profiles, BY_SUBTRACTION, has_dual_basis=False)
+NARROW, WIDE = Width(whiten), Width(spread)
 
 
 def width_of(m: int, k: int) -> Width:

@@ -67,6 +67,21 @@ def substitute(profile: Profile, factor: float, shift: float, gain: float = 1.0)
     return BSpline.construct_fast(knots.copy(), gain * coefficients, profile.k)
 
 
+@dataclass(frozen=True)
+class Splines:
+    """All the profiles of a layer as one function of their arguments (n, m)."""
+
+    splines: tuple[Profile, ...]
+    order: int = 0  # of the derivative that stands for the profile
+
+    def __call__(self, t: Array, nu: int) -> Array:
+        rows = zip(self.splines, t.T, strict=True)
+        return np.array([g(row.clip(*support(g)), self.order + nu) for g, row in rows]).T
+
+    def profile(self, i: int, gain: float, scale: float, shift: float, reach: float) -> Profile:
+        return substitute(self.splines[i], 1 / scale, -shift / scale, gain)
+
+
 def activation_of(profiles: Sequence[Profile]) -> str | None:
     """The activation of which all these profiles are arcs; None for splines."""
     return profiles[0].activation if profiles and isinstance(profiles[0], Arc) else None

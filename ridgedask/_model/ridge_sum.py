@@ -97,6 +97,20 @@ class RidgeSum:
             directions, tuple(profiles), linear, offset, self.outer, multipliers, biases
         )
 
+    def times(self, units: Array) -> Self:
+        """This model with each output multiplied by its entry of ``units`` (p,)."""
+        largest, outer, gains = float(units.max()), None, np.ones(len(self.profiles))
+        if self.outer is None:
+            linear, offset = self.linear * largest, self.offset * largest
+        else:
+            outer, gains = _stretched(self.outer, largest / units)
+            linear, offset = self.linear * units[:, None], self.offset * units
+        profiles = tuple(
+            substitute(g, 1.0, 0.0, gain * largest)
+            for g, gain in zip(self.profiles, gains, strict=True)
+        )
+        return replace(self, profiles=profiles, linear=linear, offset=offset, outer=outer)
+
     def canonical(self) -> tuple[Self, Array]:
         """The same function with canonical signs and order, and that order."""
         order, signs = canonical_form(self.directions)

@@ -1,6 +1,6 @@
 """The profiles of a wide network, from f on lines through the centre (`rays`)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -9,14 +9,13 @@ from numpy.polynomial import chebyshev
 from scipy.interpolate import BSpline, make_interp_spline
 
 from ridgedask._linalg import Array, rms
-from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._profiles.dual_steps import N_OFFSET, TOLERANCE, Profiles, add_affine_part
+from ridgedask._model.profile import Splines
+from ridgedask._profiles.dual_steps import TOLERANCE
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._runtime.job import Job, tile_length
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.steps import Probe
 from ridgedask._targets.domain import Ball, Domain
 from ridgedask._targets.target import Target, batch_size
 
@@ -49,6 +48,16 @@ def _line_job(name: str, target: Target, ends: Array, views: Array | None, nodes
     return Job(name, inputs, shape, tile, kernel, len(ends) * len(nodes))
 
 
+def splines_from_series(series: Array, reaches: Array) -> tuple[BSpline, ...]:
+    """From each row's Chebyshev coefficients on [−reach, reach]."""
+    nodes = lobatto_nodes(3 * series.shape[1] + 4 * DEGREE)[::-1]
+    curves = make_interp_spline(nodes, chebyshev.chebval(nodes, series.T).T, DEGREE)
+    return tuple(
+        BSpline(reach * curves.t, coefficients.copy(), DEGREE)
+        for reach, coefficients in zip(reaches, curves.c.T, strict=True)
+    )
+
+
 @dataclass(frozen=True)
 class Lines:
     """Of several outputs, each line records their part along its own ridge's outer weights."""
@@ -57,6 +66,12 @@ class Lines:
     ends: Array  # (lines, d)
     views: Array | None  # (lines, p)
     series: Array  # (lines, degrees) Chebyshev coefficients
+    tolerance: float  # the share of the largest coefficient below which they were cut off
+    noise: float  # of a coefficient; zero if that is below the tolerance
+
+    @property
+    def degree(self) -> int:
+        return self.series.shape[1] - 1
 
     @classmethod
     def sample(
@@ -66,14 +81,10 @@ class Lines:
         noise: float,
         directions: Array,
         outer: Array | None = None,
-        accuracy: float = 0.0,
+        tolerance: float = TOLERANCE,
         reserve: int = 0,
     ) -> Self:
-        """Doubles the degree until the coefficients have decayed.
-
-        ``accuracy`` only limits the queries. Every coefficient that was paid for is kept, because
-        separating the lines amplifies what is cut off, and the weakest ridges would drown in it.
-        """
+        """Doubles the degree until the coefficients have decayed, or the budget is spent."""
         ends, degree = _line_ends(target.domain, directions), _FIRST_DEGREE
         views = None if outer is None else np.resize(outer, (len(ends), outer.shape[1]))
 
@@ -84,14 +95,16 @@ class Lines:
         while True:
             series = chebyshev_series(values)
             sizes = rms(series, axis=0)
-            floor = max(3 * noise / np.sqrt(degree), TOLERANCE * sizes[2:].max())
-            enough = max(floor, accuracy * sizes[2:].max())
+            level, least = noise * np.sqrt(2 / degree), tolerance * sizes[2:].max()
+            floor = max(2.1 * level, least)
             degree *= 2
             more = job(lobatto_nodes(degree)[1::2])
-            resolved = sizes[-_TAIL:].max() <= enough or degree > _LAST_DEGREE
+            resolved = sizes[-_TAIL:].max() <= floor or degree > _LAST_DEGREE
             if resolved or not run.limits.can_afford(run.steps.queries_left(more) + reserve):
-                kept = 1 + np.flatnonzero(sizes > floor).max(initial=2)
-                return cls(target.domain, ends, views, series[:, :kept])
+                kept = 1 + np.flatnonzero(sizes > floor).max(initial=4)
+                return cls(
+                    target.domain, ends, views, series[:, :kept], tolerance, level * (level > least)
+                )
             values = np.insert(
                 values, np.arange(1, values.shape[1]), run.steps.fill(more).read(), 1
             )
@@ -104,21 +117,13 @@ class Lines:
         cosines = np.clip(self.ends @ directions.T / reaches, -1, 1)
         coupling = 1.0 if self.views is None or outer is None else self.views @ outer.T
         even, odd = run.map(partial(separate, cosines, self.series, coupling=coupling), [0, 1])
-        nodes = lobatto_nodes(3 * self.series.shape[1] + DEGREE)[::-1]
-        curves = make_interp_spline(nodes, chebyshev.chebval(nodes, (even + odd).T).T, DEGREE)
-        return tuple(
-            BSpline(reach * curves.t, coefficients.copy(), DEGREE)
-            for reach, coefficients in zip(reaches, curves.c.T, strict=True)
-        )
+        return splines_from_series(even + odd, reaches)
 
-
-def find_wide_profiles(
-    run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
-) -> Profiles:
-    dim = target.domain.dim
-    with run.stage("profiles"):
-        reserve += 2 * dim + N_OFFSET
-        lines = Lines.sample(run, target, probe.noise, directions, None, accuracy, reserve)
-        model = RidgeSum(directions, lines.profiles(run, directions), np.zeros(dim), 0.0)
-        errors = np.full(len(directions), np.inf)
-        return Profiles(add_affine_part(run, target, model, np.eye(dim)), errors)
+    def noise_in_profiles(self, run: Run, directions: Array) -> float:
+        """The RMS over the domain of what the profiles would be if the lines were all noise."""
+        if not self.noise:
+            return 0.0
+        rng = run.rng("line noise")
+        hiss = replace(self, series=self.noise * rng.standard_normal(self.series.shape))
+        points = self.domain.sample(rng, 200)
+        return float(Splines(hiss.profiles(run, directions))(points @ directions.T, 0).sum(1).std())

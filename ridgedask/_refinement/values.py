@@ -30,6 +30,11 @@ def n_points(m: int, size: int, dim: int, q: int) -> int:
     )
 
 
+def memory(n: int, m: int, size: int, dim: int, p: int) -> int:
+    """The driver's bytes: the data, the neurons' values and slopes, and a few Gram matrices."""
+    return 4 * n * m * (size + 1) + n * (12 * dim + 44 * p) + 8 * m * m * (1 + 3 * size**2)
+
+
 def rarely_bent(layer: Layer, x: Array) -> Array:
     """The neurons whose slope differs from its usual value at too few of these points."""
     some = x[:2048]

@@ -71,8 +71,9 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
             figures["Misfit"] = quantity(verdict["misfit"])
             figures["Noise"] = quantity(verdict["noise"])
             figures["Detection floor"] = quantity(verdict["detection_floor"])
-        if verdict.get("unseen_share") is not None:
-            figures["Unseen share"] = quantity(verdict["unseen_share"])
+        for limit in ("unseen_share", "resolution_angle"):
+            if verdict.get(limit) is not None:
+                figures[limit.replace("_", " ").capitalize()] = quantity(verdict[limit])
     for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
         if total := sum(stage[key] for stage in stages):
             done = snapshot.status["state"] == "done"

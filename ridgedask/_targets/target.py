@@ -40,6 +40,7 @@ class Target:
     n_outputs: int = 1
     units: Array | None = None  # (p,) by which several outputs are divided
     mix: Array | None = None  # (p,) that makes them one
+    size: float = 1.0  # a power of two by which f and its gradient are divided first
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -86,7 +87,7 @@ class Target:
         for call in range(n_calls):
             rows = slice(call * len(z) // n_calls, (call + 1) * len(z) // n_calls)
             out[rows] = self._checked(self._call(function, name, z[rows]), name, z[rows], width)
-        return out
+        return out if self.size == 1 else out / self.size
 
     def _apply(self, function: Function, z: Array) -> Any:
         x = self.domain.to_user(z)

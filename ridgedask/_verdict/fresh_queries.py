@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import dual_basis
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._runtime.job import Job, tile_length
 from ridgedask._runtime.run import Run
@@ -19,9 +20,8 @@ from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target, batch_size
-from ridgedask._verdict.isolation import Isolation
 
-N_UNIFORM, _N_OUTSIDE, _N_NOISE = 160, 64, 32
+N_UNIFORM, _N_OUTSIDE, _N_NOISE = 400, 64, 32
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
 LEAST_NOISE = 1e-13
 # Noise that is this many times the probe's is no accident of either estimate; more is not noise.
@@ -34,7 +34,7 @@ _BASE, _ALONG, _ACROSS = 0.3, 0.3, 0.4
 class Evidence:
     points: Array  # (n, d): N_UNIFORM uniform ones, then some out to both ends of each ridge
     observed: Array  # (n,) f there
-    mixed: Array  # (m, p) mixed differences of f − model
+    mixed: Array  # (m, p) of f. The model's are zero: a step along a dual vector moves one ridge
     second: Array  # (m, p) second differences of f over the step along the ridge, both ways
     start: Array  # (m, p) âᵢ·z before the step along ridge i
     along: Array  # (m, p) its change over that step
@@ -97,9 +97,7 @@ def bend_outside(run: Run, target: Target, directions: Array, noise: float) -> f
     return float(rms(long) / max(rms(short), noise * 6**0.5))
 
 
-def gather_evidence(
-    run: Run, target: Target, probe: Probe, model: RidgeSum, isolation: Isolation
-) -> Evidence:
+def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> Evidence:
     domain, directions = target.domain, model.directions
     (m, dim), n = directions.shape, _n_tests(len(directions))
     rng, tag = run.rng("verdict"), digest(directions)
@@ -107,7 +105,7 @@ def gather_evidence(
     outer = outer_points(domain, rng, directions)
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
 
-    axes = isolation.axes(directions)
+    axes = dual_basis(directions)
     span = np.linalg.qr(directions.T)[0].T if m < dim else None
     shrink = probe.shrink(rng, n, domain.gain(span))
     bases = _BASE * shrink * domain.sample(rng, n, span)
@@ -129,10 +127,6 @@ def gather_evidence(
         values = target.values(corners(ridges, slice(columns.start // 4, columns.stop // 4)))
         return values.reshape(len(values), -1)
 
-    def modelled(ridges: slice) -> Array:
-        values = model.predict(corners(ridges, slice(None))[:, :, :3].reshape(-1, dim))
-        return values.reshape(-1, n, 3) @ [1, -1, -1]
-
     values = values_at(run, f"verdict-points-{tag}", target, np.vstack([bases, points]))
     height = tile_length(m, longest=batch_size(dim) // (4 * n))
     tile = (height, 4 * tile_length(n, m // height))
@@ -144,6 +138,5 @@ def gather_evidence(
     mixed, second = both - ahead - aside + values[:n], ahead - 2 * values[:n] + behind
     height = max(1, 2**20 // (n * dim))
     groups = [slice(i, i + height) for i in range(0, m, height)]
-    mixed -= isolation.expected(lambda: np.vstack(run.map(modelled, groups)) + model.predict(bases))
     lengths = np.vstack([np.linalg.norm(across(group, slice(None)), axis=-1) for group in groups])
     return Evidence(points, values[n:], mixed, second, directions @ bases.T, along, lengths)

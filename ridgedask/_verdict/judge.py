@@ -15,21 +15,24 @@ from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
-from ridgedask._verdict import fresh_queries
+from ridgedask._verdict import fresh_queries, limits
 from ridgedask._verdict.fresh_queries import LEAST_NOISE, N_UNIFORM, Evidence
-from ridgedask._verdict.isolation import Isolation
+from ridgedask._verdict.limits import Bends
 
 # No direction of a verified model is estimated to be further off than this.
 LARGEST_ERROR = 0.03
 # Nor may it miss more than this share of f's nonlinear part.
-_LARGEST_MISFIT = 0.05
+LARGEST_MISFIT = 0.05
 # After refinement, nothing may be left beyond this multiple of what the noise explains.
 UNEXPLAINED = 2.5
 # The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
 _BENT = 1.85
 # Noise below this share of the nonlinear part is not what went wrong.
 _NOISELESS = 1e-9
-_WORST_ERROR = float(np.sqrt(2))
+# A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
+_PEAK = 6.0
+# The mixed differences' steps are short, and see a close pair this much less than the domain does.
+_SHORTER = 50.0
 
 
 def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
@@ -47,52 +50,43 @@ def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
     return changes * np.minimum(1, 2 * measured / claimed)[:, None]
 
 
-def _direction_errors(
-    evidence: Evidence, changes: Array, isolation: Isolation, noise: float
-) -> Array:
+def _direction_errors(evidence: Evidence, changes: Array, noise: float) -> Array:
     """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge."""
     scale = float(rms(changes)) or 1.0
     changes, steps = changes / scale, evidence.along
     curvature = np.sum(changes * steps, axis=1) / np.sum(steps**2, axis=1)
     total = np.mean(changes**2, axis=1) + 1e-100
     beyond = np.mean((changes - curvature[:, None] * steps) ** 2, axis=1) + 1e-100
-    softness = isolation.softness(total, beyond, evidence.points.shape[1])
+    # An error along âⱼ can hide behind one of âⱼ along âᵢ as far as both profiles are quadratic:
+    # two quadratic ridges can be turned without changing f. So against ridge j, the rest counts.
+    pairs = 1 / (beyond[:, None] + np.outer(total - beyond, beyond / total).clip(0))
+    np.fill_diagonal(pairs, 0)
+    softness = pairs.sum(axis=1) + (evidence.points.shape[1] - len(total)) / total
     left = np.maximum(rms(evidence.mixed, axis=1), 2 * noise) / scale
     return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
 
 
-def _bends(model: RidgeSum, points: Array) -> tuple[float, Array]:
-    """At these points, the RMS of the model's nonlinear part, and of each slope's swing (m,)."""
-    t = np.sort(model.directions @ points.T, axis=1)
-    values = np.array([g(row) for g, row in zip(model.profiles, t, strict=True)])
-    slopes = np.diff(values, axis=1) / np.maximum(np.diff(t, axis=1), 1e-12)
-    t, values = (table - table.mean(axis=1, keepdims=True) for table in (t, values))
-    bends = values - t * (np.vecdot(t, values) / np.vecdot(t, t))[:, None]
-    swings = rms(slopes - slopes[:, len(points) // 2, None], axis=1)
-    return float(np.linalg.norm(rms(bends, axis=1))), swings
+def count_strays(misses: Array, sizes: Array, n_uniform: int, allowed: float, dim: int) -> int:
+    """Points at which the model is further from f than an RMS misfit of ``allowed`` explains.
 
-
-def in_user_coordinates(errors: Array, directions: Array, scale: Array) -> Array:
-    stretch = rms(1 / scale) / np.linalg.norm(directions / scale, axis=1)
-    return np.minimum(errors * stretch, _WORST_ERROR)
-
-
-def _drift(evidence: Evidence, swings: Array, errors: Array) -> float:
-    """The RMS by which f changes if its directions turn by ``errors``."""
-    return float(np.linalg.norm(errors * swings) * rms(evidence.points[:N_UNIFORM]))
+    Far along a ridge, its error counts for √d times as much, and so may f's rounding."""
+    far = np.maximum(1, sizes / max(float(rms(sizes[:n_uniform])), 1e-300))
+    far[n_uniform:] *= math.sqrt(dim)
+    return int(np.sum(misses > _PEAK * allowed * far))
 
 
 def _expected(
-    evidence: Evidence, changes: Array, swings: Array, floor: Array, noise: float
+    evidence: Evidence, changes: Array, bends: Bends, floor: Array, noise: float
 ) -> tuple[float, float]:
     """The mixed differences and the misfit that noise leaves, by itself and through direction
     errors of size ``floor``."""
     leak = floor[:, None] * changes * evidence.across / np.sqrt(evidence.points.shape[1])
-    drift = _drift(evidence, swings, floor)
+    drift = bends.drift(floor)
     return math.sqrt(4 * noise**2 + 2 * np.mean(leak**2)), math.hypot(noise, drift)
 
 
-def _not_pinned_down(errors: Array, noise: float, nonlinear: float, cause: str) -> str:
+def _not_pinned_down(errors: Array, noise: float, nonlinear: float) -> str:
+    cause = "the directions are not unique, as with quadratic profiles, or a ridge is too weak"
     if noise >= _NOISELESS * nonlinear:
         cause = (
             f"too much noise ({noise:.1e}) for ridges this weak, this close to each other or "
@@ -111,30 +105,36 @@ def judge(
     profiles: Profiles,
     refined: Refinement,
     doubts: Sequence[str],
-    isolation: Isolation,
 ) -> Verdict:
     """Any of the earlier stages' ``doubts`` rules out a verified result."""
     model, (m, dim) = profiles.model, profiles.model.directions.shape
     with run.stage("verdict"):
         probe = replace(probe, noise=fresh_queries.noise_far_out(run, target, probe))
-        evidence = fresh_queries.gather_evidence(run, target, probe, model, isolation)
+        evidence = fresh_queries.gather_evidence(run, target, probe, model)
         predicted = model.predict(evidence.points)
         inner, outer = np.split(evidence.observed - predicted, [N_UNIFORM])
         misfit = float(rms(inner))
         changes = _slope_changes(model, evidence, probe.noise)
-        errors = _direction_errors(evidence, changes, isolation, probe.noise)
-        nonlinear, swings = _bends(model, evidence.points[:N_UNIFORM])
-        # A weak ridge near the span of the others can hide in such turns, and leave no misfit.
-        hidden = _drift(evidence, swings, np.minimum(errors, _WORST_ERROR))
-        errors = in_user_coordinates(errors, model.directions, target.domain.scale)
-        outer_nonlinear, _ = _bends(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
+        errors = _direction_errors(evidence, changes, probe.noise)
+        bends = Bends.of(model, evidence.points[:N_UNIFORM])
+        outer_bends = Bends.of(model, evidence.points[N_UNIFORM:][:: max(1, m // 24)])
+        nonlinear, outer_nonlinear = bends.nonlinear, outer_bends.nonlinear
         noise = max(probe.noise, LEAST_NOISE * max(probe.magnitude, float(rms(evidence.observed))))
+        trace = floor = limits.detection_floor(noise, abs(inner), abs(outer), bends.drift(errors))
+        errors = limits.in_user_coordinates(errors, model.directions, target.domain.scale)
         excess = bend = 0.0
         if refined.floor is not None:
-            floor = refined.floor * noise / probe.noise
-            mixed, drift = _expected(evidence, changes, swings, floor, noise)
+            mixed, drift = _expected(
+                evidence, changes, bends, refined.floor * noise / probe.noise, noise
+            )
             fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * nonlinear
-            excess = max(float(rms(evidence.mixed)) / mixed, misfit / math.hypot(drift, fitting))
+            explained, misses = math.hypot(drift, fitting), np.abs(evidence.observed - predicted)
+            excess = max(float(rms(evidence.mixed)) / mixed, misfit / explained)
+            if count_strays(
+                misses, abs(evidence.observed), N_UNIFORM, UNEXPLAINED * explained, dim
+            ):
+                excess = max(excess, misses.max() / explained)
+            trace = min(trace, _SHORTER * UNEXPLAINED * mixed * math.sqrt(m))
             if m < dim:
                 bend = fresh_queries.bend_outside(run, target, model.directions, probe.noise)
 
@@ -147,15 +147,15 @@ def judge(
             f"{misfit:.1e}, against a nonlinear part of {nonlinear:.1e}."
         )
     elif (
-        misfit > _LARGEST_MISFIT * nonlinear + 2 * noise
-        or rms(outer) > _LARGEST_MISFIT * outer_nonlinear + 2 * noise
+        misfit > LARGEST_MISFIT * nonlinear + 2 * noise
+        or rms(outer) > LARGEST_MISFIT * outer_nonlinear + 2 * noise
     ):
         causes.append(
             f"The model misses f by {max(misfit, rms(outer)):.1e} on fresh queries, against a "
             f"nonlinear part of {nonlinear:.1e} and noise of {probe.noise:.1e}."
         )
     if errors.max() > LARGEST_ERROR:
-        causes.append(_not_pinned_down(errors, probe.noise, nonlinear, isolation.excuse))
+        causes.append(_not_pinned_down(errors, probe.noise, nonlinear))
     passed = (
         f"Fresh queries agree with the model to {misfit / (nonlinear or 1):.1e} of f's nonlinear "
         f"part, and no direction is estimated to be off by more than {errors.max():.1e}."
@@ -166,9 +166,13 @@ def judge(
         direction_errors=errors,
         noise=probe.noise,
         misfit=misfit,
-        detection_floor=float(max(10 * noise, 4 * misfit, 2 * hidden)),
+        detection_floor=floor,
         observed=evidence.observed,
         predicted=predicted,
+        unseen_share=limits.unseen_share(N_UNIFORM),
+        resolution_angle=limits.in_user_coordinates(
+            bends.angles(trace), model.directions, target.domain.scale
+        ).max(),
     )
 
 

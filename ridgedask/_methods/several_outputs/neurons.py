@@ -17,7 +17,7 @@ from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.several_outputs.ridges import draw_points, from_hessians
 from ridgedask._methods.several_outputs.state import OutputsState, Ridges
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.profile import Arc, Profile, substitute, support
+from ridgedask._model.profile import Arc, Profile, Splines
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.arcs import SMOOTH, Fit, Samples, fit_neurons
 from ridgedask._profiles.lines import Lines
@@ -52,19 +52,6 @@ class _Activation:
 
 
 @dataclass(frozen=True)
-class _Splines:
-    splines: tuple[Profile, ...]
-
-    def __call__(self, t: Array, nu: int) -> Array:
-        return np.array(
-            [g(row.clip(*support(g)), nu) for g, row in zip(self.splines, t.T, strict=True)]
-        ).T
-
-    def profile(self, i: int, gain: float, scale: float, shift: float, reach: float) -> Profile:
-        return substitute(self.splines[i], 1 / scale, -shift / scale, gain)
-
-
-@dataclass(frozen=True)
 class _Stored:
     inner: Array
     outer: Array
@@ -89,7 +76,7 @@ class _Refiner:
         sizes = np.linalg.eigvalsh(outer.T @ outer)
         n = values.n_points(m, size, dim, int(np.sum(sizes > 1e-4 * sizes[-1])))
         with run.stage("refine"):
-            run.limits.require_memory(driver=memory(n, m, size, dim, outer.shape[1]))
+            run.limits.require_memory(driver=values.memory(n, m, size, dim, outer.shape[1]))
             points = draw_points(run, state, "values", n)
             self.spread = 1 / float(rms(points))
             self.data = Data.of(self.x(points), values_at(run, "values", state.target, points))
@@ -195,7 +182,7 @@ class _Refiner:
             )
         for _ in range(_ALTERNATIONS):
             with self.run.stage("profiles"):
-                curves = _Splines(lines.profiles(self.run, directions, outer))
+                curves = Splines(lines.profiles(self.run, directions, outer))
             layer = Layer(np.pad(directions / self.spread, ((0, 0), (0, 1)))[None], outer, curves)
             yield layer, (attempt := self.refine(layer, self.data))
             directions, outer = (
@@ -284,11 +271,6 @@ def find(run: Run, state: OutputsState) -> None:
     return None
 
 
-def memory(n: int, m: int, size: int, dim: int, p: int) -> int:
-    """The driver's bytes: the data, the neurons' values and slopes, and a few Gram matrices."""
-    return 4 * n * m * (size + 1) + n * (12 * dim + 44 * p) + 8 * m * m * (1 + 3 * size**2)
-
-
 def forecast(outlook: Outlook) -> dict[str, Work]:
     m, dim, p = outlook.m, outlook.settings.dim, outlook.n_outputs
     n = values.n_points(m, 1, dim, min(m, p))
@@ -298,6 +280,6 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
         written=8 * n * p,
         driver_flops=n * m * (steps * 2.0 * (dim + 2 * p) + 6.0 * m) / 2,
         driver_entries=30 * n * m,
-        driver_memory=memory(n, m, 1, dim, p),
+        driver_memory=values.memory(n, m, 1, dim, p),
     )
     return {"refine": refining, "profiles": Work(entries=1e5 * (m + 5 * _JUDGES))}

@@ -65,8 +65,8 @@ def _sample_to_gap(
     run: Run, state: State, hessians: Hessians
 ) -> tuple[Hessians, Components, Spectrum]:
     """Take more central Hessians, keeping those paid for, while the spectrum points beyond k
-    ridges. Forward ones stop at the first batch: nothing refines a wide network's directions, so
-    its Hessians must be the accurate kind."""
+    ridges. Forward ones stop at the first batch: a wide network's searches need the accurate
+    kind."""
     settings, k = state.settings, hessians.frame.size
     count, limit = n_hessians(k, hessians.central), most_ridges(k, settings.n_ridges)
     while True:

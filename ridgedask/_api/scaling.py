@@ -1,0 +1,41 @@
+"""Bring a very large or very small f to the size of 1, so that no square overflows or vanishes."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.verdict import Verdict
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.steps import Probe
+
+# Binary orders of magnitude within which f is left as it is. Differences then still fit float32.
+_ORDINARY = 50
+
+
+@dataclass(frozen=True)
+class _Size:
+    exponent: int
+
+
+def size_of(run: Run, values: Array) -> float:
+    """A power of two, by which division is exact. A store that began without one goes on so."""
+
+    def choose() -> _Size:
+        exponent = math.frexp(np.abs(values).max())[1] - 1
+        as_it_is = abs(exponent) < _ORDINARY or run.steps.recall("probe", Probe)
+        return _Size(0 if as_it_is else exponent)
+
+    return math.ldexp(1, run.steps.remember("size", _Size, choose).exponent)
+
+
+def restored(model: RidgeSum, verdict: Verdict, size: float) -> tuple[RidgeSum, Verdict]:
+    if size == 1:
+        return model, verdict
+    names = ("noise", "misfit", "detection_floor", "observed", "predicted")
+    note = "" if verdict.verified else f" These sizes are in units of {size:.1e}."
+    scaled = {name: getattr(verdict, name) * size for name in names}
+    model = model.times(np.full(model.n_outputs, size))
+    return model, replace(verdict, reason=verdict.reason + note, **scaled)
