@@ -111,9 +111,8 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
     )
     # A ridge's size is its length over all the outputs.
     root, unit = len(units) ** 0.5, float(units.max() * rms(shares))
-    floor = limits.detection_floor(
-        noise, *np.split(rows, [_N_UNIFORM]), bends.drift(cautious) / root
-    )
+    drift = bends.drift(cautious) / root
+    floor = limits.detection_floor(noise, rows[inner], rows[_N_UNIFORM:], drift)
     angles = bends.angles(2 * allowed * root)
     shown = np.sort(rng.choice(residual.size, min(_SHOWN, residual.size), replace=False))
     return Verdict(
