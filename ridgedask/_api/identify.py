@@ -7,6 +7,7 @@ from typing import Any
 
 from ridgedask._api.feasibility import require_room, warn_of_disk
 from ridgedask._api.result import Result
+from ridgedask._api.scaling import restored, size_of
 from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
@@ -32,7 +33,8 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     with run.stage("probe"):
         run.limits.require_memory(*least_memory(settings.dim))
         require_room(run, settings)
-        target = replace(target, n_outputs=identity.record(run, target, "function").shape[1])
+        first = identity.record(run, target, "function")
+        target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
     try:
         method = choose_method(settings, target.n_outputs)
     except UsageError:
@@ -46,8 +48,8 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
                 warn_of_disk(run, method, settings)
     except Unidentifiable as reason:
         model = affine_model(run, target)
-        return model, without_ridges(run, target, model, str(reason))
-    return state.model, state.verdict
+        return restored(model, without_ridges(run, target, model, str(reason)), target.size)
+    return restored(state.model, state.verdict, target.size)
 
 
 def execute(
