@@ -82,6 +82,17 @@ def test_noise_that_grows_far_out_is_no_other_function(tmp_path):
     assert again.count > 9 + first.stages["verdict"]["queries"]  # it had to measure that noise
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_a_function_of_extreme_size_is_recognised(size, tmp_path):
+    first = go(lambda x: size * NET(x), tmp_path)
+    for factor in (1.001 * size, 1 / size):
+        with pytest.raises(RidgeDaskError, match="9 stored points"):
+            go(lambda x, factor=factor: factor * NET(x), tmp_path)
+    (tmp_path / "work/size/zarr.json").write_text("{")
+    again = go(lambda x: size * NET(x), tmp_path)
+    assert (again.verified, again.noise) == (True, first.noise)
+
+
 def export(path, network):
     model = onnx.load(write_network(path, network, dtype="float64"))
     path.with_suffix(".data").unlink(missing_ok=True)

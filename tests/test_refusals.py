@@ -32,14 +32,31 @@ def test_a_hopeless_job_is_refused_at_once(f, disk, memory, lacking, tmp_path, m
     assert identify(random_network(1, 2), 2, store=tmp_path).verified  # it is free for others
 
 
-def test_hessians_that_may_not_fit_are_announced_and_the_gradients_decide(monkeypatch, caplog):
-    monkeypatch.setattr(Store, "free_bytes", lambda _: 100_000)
-    full, flat = Spy(random_network(30, 40)), random_network(30, 12)
-    with pytest.raises(RidgeDaskError, match=r"'hessians' needs .* of disk"):
-        identify(full, 40, 30, radius=3, sketch=False)
-    assert "If the ridges span 30 dimensions" in caplog.text
-    assert full.count < 30**3 / 4  # half of what the Hessians take
-    assert identify(lambda x: flat(x[:, :12]), 40, 30, radius=3, sketch=False).verified
+def test_hessians_that_cannot_fit_are_refused_before_the_gradients(tmp_path, monkeypatch):
+    monkeypatch.setattr(Store, "free_bytes", lambda _: 60 * GIB)
+    f, options = Spy(additive, stop_after=9), {"threads": 1, "memory_limit": 512 * GIB}
+    with pytest.raises(RidgeDaskError, match=r"20,000 ridges .* need 32\.\d+ TiB of disk"):
+        identify(f, 20_000, 20_000, sketch=False, store=tmp_path, **options)
+    assert identify(random_network(1, 2), 2, store=tmp_path).verified  # it is free for others
+
+
+def test_noise_that_makes_a_job_hopeless_ends_it_after_the_probe(tmp_path, monkeypatch):
+    monkeypatch.setattr(Store, "free_bytes", lambda _: 20 * GIB)
+    rng = np.random.default_rng(0)
+    f = Spy(lambda x: additive(x + 0.3) + 1e-3 * rng.standard_normal(len(x)), stop_after=2000)
+    for _ in range(2):
+        with pytest.raises(RidgeDaskError, match=r"2,000 ridges .* GiB of disk"):
+            identify(f, 2000, 2000, store=tmp_path, threads=1, memory_limit=64 * GIB)
+    with pytest.raises(RidgeDaskError, match="another function"):
+        identify(lambda x: 2 + f(x), 2000, 2000, store=tmp_path, threads=1)
+
+
+def test_ridges_that_span_less_than_forecast_run_without_their_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(Store, "free_bytes", lambda _: 900_000)
+    flat, options = random_network(60, 20), {"radius": 3, "sketch": False, "store": tmp_path}
+    with pytest.raises(RidgeDaskError, match="leave out n_ridges"):
+        identify(lambda x: flat(x[:, :20]), 60, 60, **options)
+    assert identify(lambda x: flat(x[:, :20]), 60, **options).verified
 
 
 @pytest.mark.parametrize(

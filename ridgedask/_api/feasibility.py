@@ -1,14 +1,11 @@
-"""Refuse at the start a run with ``n_ridges`` that a later stage would have to refuse.
+"""Refuse at the start a run with ``n_ridges`` that a later stage would have to refuse."""
 
-Only lower bounds refuse. A forecast is none: it takes the ridges to span all that they can.
-"""
-
-import logging
 import math
 
 import numpy as np
 from dask.utils import format_bytes
 
+from ridgedask._api.calibration import assumed_probe
 from ridgedask._errors import ResourceError
 from ridgedask._methods.forecast import Outlook
 from ridgedask._methods.method import Method
@@ -44,15 +41,18 @@ def require_room(run: Run, settings: Settings) -> None:
         )
 
 
-def warn_of_disk(run: Run, method: Method, settings: Settings) -> None:
-    """For one output, once the noise is known. The gradients will settle it."""
-    if settings.n_ridges is None or (probe := run.steps.recall("probe", Probe)) is None:
+def require_room_as_forecast(run: Run, method: Method, settings: Settings, n_outputs: int) -> None:
+    """Of the matrices alone, for an exact f until its noise is known. Once the gradients have
+    shown the ridges' span, each stage checks for itself."""
+    if settings.n_ridges is None or run.journal.has_result or run.steps.has("active-subspace"):
         return
-    outlook = Outlook(settings, settings.n_ridges, probe)
+    probe = run.steps.recall("probe", Probe) or assumed_probe(settings)
+    outlook = Outlook(settings, settings.n_ridges, probe, n_outputs=n_outputs)
     entries = max(math.prod(work.y_shape) for work in method.forecast(outlook).values())
     if (needed := entries * np.dtype(settings.storage).itemsize) > (room := _room(run)):
-        logging.getLogger(__name__).warning(
-            f"If the ridges span {outlook.k:,} dimensions, the Hessians need "
-            f"{format_bytes(needed)} of disk, and the run will be refused after the gradients: "
-            f"{run.store.path} has room for {format_bytes(room)}."
+        raise ResourceError(
+            f"The samples of {settings.n_ridges:,} ridges in {outlook.k:,} dimensions need "
+            f"{format_bytes(needed)} of disk, and {run.store.path} has room for "
+            f"{format_bytes(room)}. Make room or move the store. If the ridges span fewer "
+            "dimensions, leave out n_ridges. `ridgedask plan` shows all that the run would need."
         )

@@ -5,10 +5,10 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from ridgedask._api.feasibility import require_room, warn_of_disk
+from ridgedask._api.feasibility import require_room, require_room_as_forecast
 from ridgedask._api.result import Result
-from ridgedask._api.scaling import restored, size_of
-from ridgedask._errors import DamagedChunkError, Unidentifiable, UsageError
+from ridgedask._api.scaling import restored, size_for, size_of
+from ridgedask._errors import DamagedChunkError, ResourceError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
 from ridgedask._model.ridge_sum import RidgeSum
@@ -37,15 +37,16 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
         target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
     try:
         method = choose_method(settings, target.n_outputs)
-    except UsageError:
-        run.steps.forget("function-fingerprint")  # the store is free for other settings
+        require_room_as_forecast(run, method, settings, target.n_outputs)
+    except (UsageError, ResourceError):
+        run.steps.forget_if_all("function-fingerprint", "size")  # frees the store for others
         raise
     state = method.state(target, settings)
     try:
         for stage in method.stages:
             stage.run(run, state)
-            if stage is method.stages[0] and target.n_outputs == 1:
-                warn_of_disk(run, method, settings)
+            if stage is method.stages[0] and target.n_outputs == 1:  # noise takes more samples
+                require_room_as_forecast(run, method, settings, 1)
     except Unidentifiable as reason:
         model = affine_model(run, target)
         return restored(model, without_ridges(run, target, model, str(reason)), target.size)
@@ -69,7 +70,7 @@ def execute(
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
         settings = replace(settings, sketch=run.store.settings()["sketch"])
-        identity.check(run, target)
+        identity.check(run, target, size_for)
         run.journal.note(**notes)
         run.steps.trusts_untagged = samples_as_format_1()
         with run.working():

@@ -9,7 +9,6 @@ from ridgedask._linalg import Array
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.steps import Probe
 
 # Binary orders of magnitude within which f is left as it is. Differences then still fit float32.
 _ORDINARY = 50
@@ -20,15 +19,21 @@ class _Size:
     exponent: int
 
 
+def _choose(run: Run, values: Array) -> _Size:
+    """A store that began without a size goes on so."""
+    exponent = math.frexp(np.abs(values).max())[1] - 1
+    began_without = run.steps.has("probe") and not run.steps.has("size")
+    return _Size(0 if abs(exponent) < _ORDINARY or began_without else exponent)
+
+
+def size_for(run: Run, values: Array) -> float:
+    """What `size_of` gives, without a write to the store."""
+    return math.ldexp(1, (run.steps.recall("size", _Size) or _choose(run, values)).exponent)
+
+
 def size_of(run: Run, values: Array) -> float:
-    """A power of two, by which division is exact. A store that began without one goes on so."""
-
-    def choose() -> _Size:
-        exponent = math.frexp(np.abs(values).max())[1] - 1
-        as_it_is = abs(exponent) < _ORDINARY or run.steps.recall("probe", Probe)
-        return _Size(0 if as_it_is else exponent)
-
-    return math.ldexp(1, run.steps.remember("size", _Size, choose).exponent)
+    """A power of two, by which division is exact."""
+    return math.ldexp(1, run.steps.remember("size", _Size, lambda: _choose(run, values)).exponent)
 
 
 def restored(model: RidgeSum, verdict: Verdict, size: float) -> tuple[RidgeSum, Verdict]:

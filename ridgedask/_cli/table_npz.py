@@ -16,7 +16,8 @@ class NpzTable:
     def __init__(self, path: Path) -> None:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                check_bytes(path, sum(entry.file_size for entry in archive.zip.infolist()))
+                entries = zipfile.ZipFile(file).infolist()
+                check_bytes(path, sum(entry.file_size for entry in entries))
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
         except UsageError:
             raise

@@ -106,6 +106,16 @@ class Steps:
             self.begun(job.name, job.shape, *job.inputs)
         return sum(job.cost for job in jobs if not self._journal.booked(job.name))
 
+    def has(self, name: str) -> bool:
+        """Whether a run has remembered ``name``, even if the record is damaged now."""
+        return (self._work / name).exists()
+
+    def forget_if_all(self, *names: str) -> None:
+        """Forget these records, unless later steps rest on them."""
+        if {file.parent.name for file in self._work.glob("*/zarr.json")} <= set(names):
+            for name in names:
+                self.forget(name)
+
     def forget(self, name: str) -> None:
         shutil.rmtree(self._work / name, ignore_errors=True)
 

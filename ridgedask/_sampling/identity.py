@@ -22,6 +22,8 @@ _CALLS, N_POINTS = 3, 9
 _DEVIATIONS = 10.0
 # Another machine's BLAS rounds differently.
 _ROUNDING = 1e-12
+# Far beyond any stored value in its unit, and its square is still finite.
+_HUGE = 1e150
 
 
 @dataclass(frozen=True)
@@ -101,12 +103,15 @@ def _compare(run: Run, before: Array, values: Array, ask: Callable[[], Array]) -
         )
 
 
-def check(run: Run, target: Target) -> None:
-    """Refuse a store that was made with another function, now or at the verdict. Writes nothing."""
+def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> None:
+    """Refuse a store that was made with another function, now or at the verdict. Writes nothing.
+
+    ``size_for`` gives, from f's fingerprint, the unit in which the store holds f's noise.
+    """
     if run.journal.has_result:
         run.steps.compare = partial(_compare, run)
     probe, points = run.steps.recall("probe", Probe), _points(run, target)
-    ladder = run.steps.recall("ladder", Ladder)
+    ladder, size = run.steps.recall("ladder", Ladder), 1.0
     for what, query in _queries(target).items():
         if (stored := run.steps.recall(f"{what}-fingerprint", Fingerprint)) is None:
             continue
@@ -116,16 +121,19 @@ def check(run: Run, target: Target) -> None:
                 f"{run.store.path} was made with another {what}, and was left untouched: it had "
                 f"{before.shape[1]} outputs, and now has {values.shape[1]}. Choose another store."
             )
+        size = size_for(run, before) if what == "function" else size
+        with np.errstate(over="ignore"):
+            values, before = np.clip(values / size, -_HUGE, _HUGE), before / size
         if ladder is not None:
             values, before, noise = values / ladder.units, before / ladder.units, ladder.noise
         elif probe is not None:
             noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
         else:
-            noise = float(rms(values - _take(run, query, points)))
+            noise = float(rms(values - _take(run, query, points) / size))
         difference = float(rms(values - before))
         if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(before))):
             raise StoreError(
                 f"{run.store.path} was made with another {what}, and was left untouched: at "
-                f"{N_POINTS} stored points it now differs by {difference:.3g} (RMS), where its "
-                f"noise is {noise:.3g}. Choose another store."
+                f"{N_POINTS} stored points it now differs by {difference * size:.3g} (RMS), where "
+                f"its noise is {noise * size:.3g}. Choose another store."
             )
