@@ -23,7 +23,8 @@ def with_noise(f: Function, deviation: float, seed: int = 0) -> Function:
 
     def noisy(x: np.ndarray) -> np.ndarray:
         rng = np.random.default_rng([seed, int(x.view(np.uint64).sum(dtype=np.uint64))])
-        return f(x) + deviation * rng.standard_normal(len(x))
+        values = f(x)
+        return values + deviation * rng.standard_normal(values.shape)
 
     return noisy
 
