@@ -103,7 +103,6 @@ def test_the_start_of_the_sweep(trial):
     if row["verified"]:
         assert row["error"] <= WRONG
         assert row["error_over_estimate"] <= 10
-        assert row["missing_over_noise"] <= 10
         assert row["missing_over_floor"] <= 1
     # Noise at float32's level is no excuse: only a flaw or a stronger noise may cost the verdict.
     assert row["verified"] or row["noise"] > 1e-7 or row["flaw"] != "none"

@@ -25,6 +25,14 @@ def scratch_option(function: Command) -> Command:
     )(function)
 
 
+def sketch_option(function: Command) -> Command:
+    return click.option(
+        "--sketch",
+        is_flag=True,
+        help="Let ridgedask sketch the Hessians, as it does by default. Otherwise Y is whole.",
+    )(function)
+
+
 def count_searches(store: str) -> int:
     scores = Path(store, "outcome/searches/scores")
     return zarr.open_array(scores, mode="r").shape[0] if scores.exists() else 0
@@ -60,6 +68,7 @@ class Case:
     memory_limit: str | None = None
     cluster: str | None = None
     quick: bool = False
+    sketch: bool = False
 
     def measure(self) -> tuple[Row, dict[str, Row]]:
         """The figures of the whole run, and of each stage. Starting workers is not timed."""
@@ -69,8 +78,9 @@ class Case:
                 warm_up(self.scratch, client=client)
             rate = dgemm_gflops(client, size=300 if self.quick else 2000)
             limit = self.memory_limit if client is None else None
+            options = {"client": client, "svd": self.svd, "memory_limit": limit}
             result, seconds, _ = timed_identify(
-                network, self.oracle, self.scratch, client=client, svd=self.svd, memory_limit=limit
+                network, self.oracle, self.scratch, sketch=self.sketch and "auto", **options
             )
         errors = ridgedask.direction_errors(result.directions, network.directions)
         return {

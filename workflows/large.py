@@ -21,7 +21,7 @@ from workflows._common import (
     workers_client,
     workflow,
 )
-from workflows._timing import ORACLES, scratch_option, timed_identify, warm_up
+from workflows._timing import ORACLES, scratch_option, sketch_option, timed_identify, warm_up
 
 _BATCH, _CALLS = 1024, 40
 
@@ -107,6 +107,7 @@ def _plot(stages: pd.DataFrame) -> Figure:
 @click.option("--svd", type=click.Choice(["tsqr", "compressed"]), default="tsqr")
 @click.option("--starts", type=click.Choice(["auto", "deflated", "random"]), default="auto")
 @click.option("--radius", type=float, default=1.0)
+@sketch_option
 @scratch_option
 @cluster_options
 def main(
@@ -126,7 +127,7 @@ def main(
     key |= resource_key(memory_limit, cluster) | options
     table = Table(out, "large", quick, [*key, "stage"])
     if not table.has(**key):
-        network = ridgedask.random_network(m)
+        network, options["sketch"] = ridgedask.random_network(m), options["sketch"] and "auto"
         with workers_client(workers, memory_limit, cluster, scratch or out) as client:
             rows = measure(network, oracle, scratch or out, client, quick, **options)
         table.add(*(key | row for row in rows))

@@ -18,7 +18,7 @@ from workflows._common import (
     show,
     workflow,
 )
-from workflows._timing import ORACLES, Case, scratch_option
+from workflows._timing import ORACLES, Case, scratch_option, sketch_option
 
 _SVDS = ["tsqr", "compressed"]
 _MIB = 2**20
@@ -63,6 +63,7 @@ def _plot(frame: pd.DataFrame) -> Figure:
 @click.option("--sizes", type=COUNTS, help="Values of m.  [default: 50,100,200,300,500]")
 @click.option("--svds", type=ListOf(click.Choice(_SVDS)), default=",".join(_SVDS))
 @click.option("--oracle", type=ORACLES, default="gradient")
+@sketch_option
 @scratch_option
 @cluster_options
 def main(
@@ -71,19 +72,23 @@ def main(
     sizes: list[int] | None,
     svds: list[str],
     oracle: str,
+    sketch: bool,
     scratch: Path | None,
     workers: int | None,
     memory_limit: str | None,
     cluster: str | None,
 ) -> None:
     """Time and peak memory by stage against m. Each run has a new driver and new workers."""
-    setup = {"oracle": oracle, "workers": workers or 0} | resource_key(memory_limit, cluster)
+    setup = {"oracle": oracle, "sketch": sketch, "workers": workers or 0}
+    setup |= resource_key(memory_limit, cluster)
     table = Table(out, "scaling_size", quick, [*setup, "svd", "m", "stage"])
     for m in sizes or ([8, 16] if quick else [50, 100, 200, 300, 500]):
         for svd in svds:
             key = setup | {"svd": svd, "m": m}
             if not table.has(**key):
-                case = Case(m, oracle, scratch or out, svd, workers, memory_limit, cluster, quick)
+                case = Case(
+                    m, oracle, scratch or out, svd, workers, memory_limit, cluster, quick, sketch
+                )
                 table.add(*(key | row for row in stage_rows(*case.measure_afresh())))
 
     frame = table.frame(**setup)

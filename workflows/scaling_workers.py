@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from workflows._common import COUNTS, ListOf, Table, new_figure, resource_key, show, workflow
-from workflows._timing import ORACLES, Case, scratch_option
+from workflows._timing import ORACLES, Case, scratch_option, sketch_option
 
 _STUDIES = ["strong", "weak"]
 
@@ -49,6 +49,7 @@ def _plot(summary: pd.DataFrame) -> Figure:
 @click.option("--oracle", type=ORACLES, default="gradient")
 @click.option("--memory-limit", metavar="SIZE", help="For each worker, such as 1GiB.")
 @click.option("--cluster", type=click.Path(exists=True, dir_okay=False), help="A cluster config.")
+@sketch_option
 @scratch_option
 def main(
     quick: bool,
@@ -58,13 +59,14 @@ def main(
     studies: list[str],
     repeats: int,
     oracle: str,
+    sketch: bool,
     memory_limit: str | None,
     cluster: str | None,
     scratch: Path | None,
 ) -> None:
     """Speed against the number of workers, at a fixed m and at fixed work for each worker."""
     size = size or (12 if quick else 500)
-    setup = {"size": size, "oracle": oracle} | resource_key(memory_limit, cluster)
+    setup = {"size": size, "oracle": oracle, "sketch": sketch} | resource_key(memory_limit, cluster)
     table = Table(out, "scaling_workers", quick, [*setup, "study", "workers", "repeat"])
     for repeat in range(repeats):  # outermost, so that a drift in speed touches every count
         for workers in counts:
@@ -76,7 +78,15 @@ def main(
                     continue
                 if m not in measured:
                     measured[m] = Case(
-                        m, oracle, scratch or out, "tsqr", workers, memory_limit, cluster, quick
+                        m,
+                        oracle,
+                        scratch or out,
+                        "tsqr",
+                        workers,
+                        memory_limit,
+                        cluster,
+                        quick,
+                        sketch,
                     ).measure()[0]
                 table.add(key | {"m": m} | measured[m])
 

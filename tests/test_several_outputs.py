@@ -1,0 +1,177 @@
+"""Blocks with several outputs, from forward queries alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from block_support import random_block
+from support import Spy
+
+from ridgedask import RidgeDaskError, direction_errors, identify, load
+
+RADIUS = 12**0.5
+
+
+def worst_error(result, block):
+    pairs = [(result.directions, block.weights), (result.outer, block.outer)]
+    if block.multipliers is not None:
+        pairs.append((result.multipliers, block.multipliers))
+    assert len(result.directions) == len(block.weights), result.reason
+    return max(direction_errors(*pair).max() for pair in pairs)
+
+
+def points(dim, radius):
+    x = np.random.default_rng(1).standard_normal((200, dim))
+    return radius * x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("activation", "gated"),
+    [
+        ("gelu", False),
+        ("tanh", False),
+        ("relu", False),
+        ("gelu", True),
+        ("silu", True),
+        ("relu", True),
+    ],
+)
+def test_a_block_is_recovered_with_nothing_told(activation, gated):
+    block = random_block(activation, 24 if gated else 40, 16, 16, gated=gated)
+    f, x = Spy(block), points(16, 4)
+    result = identify(f, 16, radius=4)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-8
+    assert (result.multipliers is not None) == gated
+    np.testing.assert_allclose(result.predict(x), block(x), atol=1e-7)
+    assert np.linalg.norm(f.points, axis=1).max() <= 4 * (1 + 1e-12)
+    assert result.n_queries == f.count
+
+
+@pytest.mark.parametrize("p", [2, 5, 30])
+def test_few_outputs_are_all_used(p):
+    block = random_block("tanh", 60, 30, p)
+    result = identify(block, 30, radius=30**0.5)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-7
+
+
+@pytest.mark.parametrize("skip", [0, 1])
+def test_the_weights_come_back_and_hold_beyond_the_domain(skip):
+    block, x = random_block("gelu", skip=skip), points(12, 2 * RADIUS)
+    network = identify(block, 12, radius=RADIUS).to_network("gelu")
+    order = np.argmax(
+        block.weights @ (network.weights.T / np.linalg.norm(network.weights, axis=1)), 1
+    )
+    np.testing.assert_allclose(network.weights[order], block.weights, atol=1e-7)
+    np.testing.assert_allclose(network.biases[order], block.biases, atol=1e-7)
+    np.testing.assert_allclose(network(x), block(x), atol=1e-7)
+
+
+def test_a_linear_term_and_the_units_of_the_outputs_do_not_matter():
+    block, units = random_block("silu"), np.geomspace(1e-3, 1e3, 12)
+    linear = 10 * np.random.default_rng(3).standard_normal((12, 12))
+    block = replace(block, outer=block.outer * units, linear=linear * units[:, None])
+    result = identify(block, 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-7
+
+
+def test_profiles_of_no_known_activation():
+    block = random_block("tanh", 12)
+    f = lambda x: np.sin(x @ block.weights.T + block.biases) @ block.outer  # noqa: E731
+    result = identify(f, 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-6
+
+
+def test_neurons_that_never_switch_are_no_failure():
+    block = random_block("relu")
+    block.biases[:2] = 20, -20
+    result = identify(block, 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert "never switches" in result.reason
+    assert len(result.directions) == 38
+    assert direction_errors(result.directions, block.weights[2:]).max() < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_neuron_that_seldom_switches_is_found(seed):
+    block = random_block("relu", seed=seed)
+    block.biases[0] = -2.2 * np.linalg.norm(block.weights[0])  # in about 1% of the domain
+    result = identify(block, 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-7
+
+
+def test_a_term_of_another_kind_is_reported_and_spoils_no_neuron():
+    block = random_block("gelu")
+    f = lambda x: block(x) + np.outer(np.sin(x[:, 0]) * x[:, 1] ** 2, block.offset) / 50  # noqa: E731
+    result = identify(f, 12, radius=RADIUS)
+    assert not result.verified
+    assert direction_errors(result.directions, block.weights).max() < 1e-4
+
+
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_in_float32_the_verdict_is_true_to_the_outcome(activation):
+    block = random_block(activation)
+    result = identify(lambda x: block(x.astype("f4")).astype("f4"), 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-4
+    assert np.all(direction_errors(block.weights, result.directions) < 10 * result.error_estimates)
+
+
+def layer_norm(x):
+    centred = x - x.mean(axis=1, keepdims=True)
+    return centred / np.sqrt(np.mean(centred**2, axis=1, keepdims=True) + 1e-5)
+
+
+@pytest.mark.parametrize("front", [layer_norm, random_block("gelu", 20, skip=1, seed=1)])
+def test_a_normalised_or_deeper_network_is_not_verified(front):
+    block = random_block("gelu", 20)
+    result = identify(lambda x: block(front(x)), 12, radius=RADIUS)
+    assert not result.verified
+    assert any(word in result.reason for word in ("LayerNorm", "deeper"))
+
+
+def test_constant_outputs_get_a_verdict():
+    result = identify(lambda x: np.tile([1.0, 0, -2], (len(x), 1)), 5)
+    assert not result.verified
+    assert "constant or linear" in result.reason
+    np.testing.assert_allclose(result.predict(np.zeros((1, 5))), [[1, 0, -2]], atol=1e-12)
+
+
+def test_some_constant_outputs_do_no_harm():
+    block = random_block("gelu", 20)
+    block.outer[:, :3] = 0
+    result = identify(block, 12, radius=RADIUS)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < 1e-8
+
+
+def test_outputs_that_change_in_number_are_an_error():
+    block = random_block("gelu")
+    with pytest.raises(RidgeDaskError, match="number of its outputs"):
+        identify(lambda x: block(x)[:, : 3 + (len(x) > 10)], 12)
+
+
+@pytest.mark.parametrize("options", [{"method": "pencil"}, {"refine": False}])
+def test_a_method_for_one_output_is_refused_and_leaves_the_store_free(options, tmp_path):
+    block = random_block("tanh", 8)
+    with pytest.raises(RidgeDaskError, match="several outputs"):
+        identify(block, 12, store=tmp_path / "run", **options)
+    assert identify(block, 12, radius=RADIUS, store=tmp_path / "run").verified
+
+
+def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
+    block = random_block("gelu")
+    whole = identify(block, 12, radius=RADIUS)
+    for _ in range(2):
+        f = Spy(block, stop_after=whole.n_queries // 4)
+        with pytest.raises(KeyboardInterrupt):
+            identify(f, 12, radius=RADIUS, store=tmp_path / "run", threads=1)
+    result = identify(f := Spy(block), 12, radius=RADIUS, store=tmp_path / "run")
+    assert result.n_queries == whole.n_queries
+    assert f.count < 0.8 * whole.n_queries
+    np.testing.assert_allclose(result.directions, whole.directions, atol=1e-10)
+    np.testing.assert_array_equal(load(tmp_path / "run").outer, result.outer)
