@@ -6,38 +6,13 @@ import dask
 import pytest
 from cli_support import Project, invoke, wait_for
 from distributed import Client
+from simulator_support import IMPATIENT, SIMULATOR
 
 from ridgedask import RidgeDaskError, identify, random_network
 from ridgedask._cluster.local import local_client
 from ridgedask._runtime import waiting
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-# Dask takes no shorter time-out than five seconds.
-IMPATIENT = {"distributed.scheduler.worker-ttl": "1s", "distributed.comm.timeouts.connect": "3s"}
-SIMULATOR = """
-import ctypes, multiprocessing
-import numpy as np
-
-calls = 0
-
-def ridges(x):
-    return np.tanh(x + 0.3).sum(axis=1)
-
-def pooled(x):
-    global calls
-    calls += 1
-    if calls > 2:
-        return ridges(x)
-    with multiprocessing.Pool(1) as pool:
-        return pool.apply(ridges, [x])
-
-def compiled(x):
-    global calls
-    calls += 1
-    if calls in (1, 8):
-        ctypes.PyDLL(None).sleep(9)  # keeps the GIL
-    return ridges(x)
-"""
 
 
 @pytest.fixture

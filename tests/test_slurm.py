@@ -11,6 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 
@@ -26,6 +27,7 @@ from tests.cli_support import (
     started,
     wait_for,
 )
+from tests.simulator_support import IMPATIENT, SIMULATOR
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -262,3 +264,14 @@ def test_a_driver_that_cannot_start_shows_its_log(project):
     status = project.wait_for_state("failed", "interrupted")
     assert status["state"] == "failed"
     assert "module: not found" in status["error"]
+
+
+def test_worker_jobs_bear_a_call_that_holds_the_gil_or_uses_multiprocessing(project):
+    (source := project.folder / "simulator.py").write_text(SIMULATOR)
+    config = project.config(ONE_WORKER)
+    with dask.config.set(IMPATIENT), connect(config=config, folder=project.folder) as client:
+        workers = client.nthreads()
+        assert ridgedask.identify(f"{source}:compiled", 3, client=client).verified
+        assert client.nthreads() == workers
+        source.write_text(SIMULATOR + "\n")  # a changed file is loaded afresh, and counts anew
+        assert ridgedask.identify(f"{source}:pooled", 3, client=client).verified
