@@ -53,7 +53,7 @@ def test_wrong_arguments_are_refused_before_any_query(options, cause):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: x[:, :2], r"shape \(3, 2\).*pick one"),
+        (lambda x: x[:2], r"shape \(2, 8\)"),
         (lambda x: 1.0, r"shape \(\)"),
         (lambda x: None, "real numbers"),
         (lambda x: 1j * NET(x), "real numbers"),

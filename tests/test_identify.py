@@ -126,7 +126,9 @@ def test_the_papers_plain_result(options):
 
 def test_deflated_starts_end_the_coupon_collecting(tmp_path):
     network = random_network(60)
-    result = identify(network, 60, gradient=network.gradient, starts="deflated", store=tmp_path)
+    result = identify(
+        network, 60, gradient=network.gradient, starts="deflated", store=tmp_path, sketch=False
+    )
     assert worst_error(result, network) < 1e-9
     assert 60 < zarr.open_array(tmp_path / "outcome/searches/scores").size <= 3 * 60
 

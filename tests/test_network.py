@@ -82,7 +82,7 @@ def test_the_weights_come_back_from_queries(activation, m, dim, domain):
     true = varied_network(m, dim, activation)
     found = ridgedask.identify(lambda x: true(x) + 7, dim, **domain).to_network(activation)
     assert found.verified, found.reason
-    tolerance = 1e-6 if m <= dim else 1e-4  # wide networks are not refined
+    tolerance = 1e-6
     assert errors(found, true).max() < tolerance
     x = points(dim)
     plain = Network(found.weights, found.biases, found.outer, activation)(x) + found.offset

@@ -65,7 +65,7 @@ def test_the_weights_come_back_and_hold_beyond_the_domain(skip):
     )
     np.testing.assert_allclose(network.weights[order], block.weights, atol=1e-7)
     np.testing.assert_allclose(network.biases[order], block.biases, atol=1e-7)
-    np.testing.assert_allclose(network(x), block(x), atol=1e-7)
+    np.testing.assert_allclose(network.predict(x), block(x), atol=1e-7)
 
 
 def test_a_linear_term_and_the_units_of_the_outputs_do_not_matter():

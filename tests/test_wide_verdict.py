@@ -41,7 +41,8 @@ def test_a_close_pair_is_separated(gap, noise):
 
 @pytest.mark.parametrize("base", [NET, random_network(4, 7)], ids=["wide", "narrow"])
 def test_a_pair_that_passes_for_one_is_within_the_stated_angle(base):
-    result = identify(with_neuron(base, base.weights[0] + 1e-8 * np.eye(7)[0]), 7, radius=3)
+    f = with_noise(with_neuron(base, base.weights[0] + 1e-8 * np.eye(7)[0]), 1e-9)
+    result = identify(f, 7, radius=3)
     assert result.verified
     assert len(result.directions) == len(base.weights)
     assert 1e-8 < result.resolution_angle <= 0.01

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._refinement.joint import Layer
+from ridgedask._refinement.joint import Data, Layer
 from ridgedask._targets.domain import Domain
 
 # Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
@@ -15,6 +16,8 @@ _OVERSAMPLING = 3
 # A value tells a neuron one number about its d inner weights, and only where the neuron bends.
 _POINTS_AN_INPUT = 8
 _INFORMED = 2
+# A neuron with a larger error estimate may be fitting what the others leave.
+_LOOSE = 0.03
 
 
 def n_points(m: int, size: int, dim: int, q: int) -> int:
@@ -42,6 +45,20 @@ def rarely_bent(layer: Layer, x: Array) -> Array:
     squares = (slopes - np.median(slopes[:201], axis=0)) ** 2
     informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(x) / len(some)
     return np.flatnonzero(informed < _INFORMED * x.shape[1])
+
+
+def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Array:
+    """(m,) Which are not pinned down, and add no more than the misfit or than a stronger twin."""
+    spare = np.zeros(len(errors), bool)
+    if len(loose := np.flatnonzero(errors > _LOOSE)):
+        hidden = replace(layer, inner=layer.inner[:, loose]).hidden(data.x)
+        lengths = rms(layer.outer, axis=1)
+        sizes = rms(hidden - data.x @ data.affine(hidden), axis=0) * lengths[loose]
+        inner, outer = unit_rows(layer.inner[0]), unit_rows(layer.outer + 1e-300)
+        twins = np.abs((inner[loose] @ inner.T) * (outer[loose] @ outer.T)) > 0.99
+        scaled = lengths * np.linalg.norm(layer.inner[0], axis=1)
+        spare[loose] = (sizes < 2 * misfit) | (twins & (scaled > scaled[loose, None])).any(axis=1)
+    return spare
 
 
 def aimed_points(domain: Domain, rng: np.random.Generator, rows: Array, shifts: Array) -> Array:

@@ -91,9 +91,8 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
         stretch = np.maximum(1, rms(shares) / np.linalg.norm(model.outer * shares, axis=1))
         errors = np.maximum(errors, np.minimum(cautious * stretch, limits.WORST_ERROR))
     causes = list(claim.doubts)
-    if misfit > min(allowed, LARGEST_MISFIT * nonlinear + 2 * noise) or count_strays(
-        rows, size, _N_UNIFORM, allowed, domain.dim
-    ):
+    strays = count_strays(rows, size, _N_UNIFORM, allowed, domain.dim)
+    if not causes and (strays or misfit > min(allowed, LARGEST_MISFIT * nonlinear + 2 * noise)):
         causes.append(_unexplained(rows, allowed, noise, nonlinear))
     if errors.max() > LARGEST_ERROR:
         causes.append(

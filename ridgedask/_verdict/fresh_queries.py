@@ -100,10 +100,11 @@ def bend_outside(run: Run, target: Target, directions: Array, noise: float) -> f
 def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> Evidence:
     domain, directions = target.domain, model.directions
     (m, dim), n = directions.shape, _n_tests(len(directions))
-    rng, tag = run.rng("verdict"), digest(directions)
+    rng = run.rng("verdict")
 
     outer = outer_points(domain, rng, directions)
     points = np.vstack([domain.sample(rng, N_UNIFORM), outer])
+    tag = digest(directions, points)  # format 1 has other points, and no tags to show that
 
     axes = dual_basis(directions)
     span = np.linalg.qr(directions.T)[0].T if m < dim else None

@@ -161,14 +161,26 @@ class _Refiner:
         )
         return replace(new, inner=new.inner[:, good], outer=new.outer[good]) if good.any() else None
 
+    def pruned(self, attempt: _Attempt) -> _Attempt:
+        """Without the neurons that f can do without. They would stall the others."""
+        layer, data = attempt.layer, attempt.data
+        spare = values.spare_neurons(layer, data, attempt.errors, max(attempt.misfit, self.goal))
+        if not 0 < spare.sum() < len(spare):
+            return attempt
+        rest = replace(layer, inner=layer.inner[:, ~spare], outer=layer.outer[~spare])
+        fewer = self.refine(rest, data)
+        return (
+            self.pruned(fewer) if fewer.misfit <= max(1.2 * attempt.misfit, self.goal) else attempt
+        )
+
     def as_neurons(self, name: str, layer: Layer) -> _Attempt:
-        best = self.refine(layer, self.aimed(layer, self.data))
+        best = self.pruned(self.refine(layer, self.aimed(layer, self.data)))
         for _ in range(_REPAIRS if len(layer.inner) == 1 else 0):
             if best.misfit <= self.enough or (new := self.missed(best, name)) is None:
                 break
             inner = np.concatenate([best.layer.inner, new.inner], axis=1)
             layer = Layer(inner, np.vstack([best.layer.outer, new.outer]), new.curves)
-            attempt = self.refine(layer, self.aimed(layer, best.data))
+            attempt = self.pruned(self.refine(layer, self.aimed(layer, best.data)))
             if attempt.misfit > 0.9 * best.misfit:
                 break
             best = attempt
@@ -180,11 +192,12 @@ class _Refiner:
             lines = Lines.sample(
                 self.run, self.state.target, self.state.ladder.noise, directions, outer
             )
+        first = None
         for _ in range(_ALTERNATIONS):
             with self.run.stage("profiles"):
                 curves = Splines(lines.profiles(self.run, directions, outer))
             layer = Layer(np.pad(directions / self.spread, ((0, 0), (0, 1)))[None], outer, curves)
-            yield layer, (attempt := self.refine(layer, self.data))
+            yield (first := first or layer), (attempt := self.refine(layer, self.data))
             directions, outer = (
                 unit_rows(attempt.layer.inner[0, :, :-1]),
                 unit_rows(attempt.layer.outer),

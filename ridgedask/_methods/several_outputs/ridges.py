@@ -77,6 +77,16 @@ def _paired(terms: Terms, error: float) -> tuple[Array, Array]:
     return np.column_stack([own, nearest])[mutual], shared.sum(axis=1) > 1
 
 
+def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
+    """A difference across a kink looks like a term that only its own Jacobian has."""
+    squares = (terms.weights[kept] - np.median(terms.weights[kept], axis=0)) ** 2
+    real = squares.max(axis=0) < 0.9 * squares.sum(axis=0)
+    if not real.any():
+        return terms, kept
+    rest = Terms(terms.across[real], terms.down[real], terms.weights[:, real], terms.lost)
+    return rest, np.delete(kept, squares.argmax(axis=0)[~real])
+
+
 def _sketch_jacobians(run: Run, state: OutputsState) -> tuple[Sketched, TwoSided] | None:
     """None if the outputs are too few for the number of terms."""
     target, settings, step = state.target, state.settings, state.ladder
@@ -137,6 +147,8 @@ def _from_jacobians(run: Run, state: OutputsState) -> Ridges | None:
             "searches found no matrix of rank 1 among them. f may be a deeper network."
         )
     kept = np.flatnonzero(strategy.kept)
+    if not state.ladder.smooth:
+        terms, kept = _without_crossings(terms, kept)
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
     points, (pairs, shared) = np.vstack(found.sketch.points)[kept], _paired(terms, error)
     gated = 2 * len(pairs) > 0.8 * len(shared)

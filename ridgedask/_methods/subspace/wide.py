@@ -1,7 +1,5 @@
 """From a wide network's directions to its model and the verdict."""
 
-import math
-
 import numpy as np
 
 from ridgedask._linalg import Array
@@ -57,7 +55,7 @@ def _finish(run: Run, state: State) -> None:
             refined = wide_refinement.measured_against(refined, plain, points)
     else:
         plain = wide_refinement.with_profiles(run, state, lines, found.directions)
-        refined = wide_refinement.Refined(plain, np.full(m, found.error), math.inf)
+        refined = wide_refinement.Refined(plain, np.full(m, found.error), 0.0)
         doubts = (
             "The query budget ran out before the refinement, which alone can measure a wide "
             f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}.",
