@@ -57,24 +57,23 @@ def unfinished(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stage", "network", "spent", "total"),
+    ("stage", "network", "spent"),
     [
-        ("hessians", ridgedask.random_network(6, 8), 585, 3073),
-        ("refine", ridgedask.random_network(6, 8), 1185, 3073),
-        ("wide-hessians", ridgedask.random_network(9, 6), 2090, 4239),
+        ("hessians", ridgedask.random_network(6, 8), 585),
+        ("refine", ridgedask.random_network(6, 8), 1185),
+        ("wide-hessians", ridgedask.random_network(9, 6), 2090),
     ],
 )
-def test_an_unfinished_run_of_format_1_goes_on_from_its_samples(
-    unfinished, stage, network, spent, total
-):
-    """That release had ``spent`` queries when it was interrupted, and needs ``total``."""
+def test_an_unfinished_run_of_format_1_goes_on_from_its_samples(unfinished, stage, network, spent):
+    """That release had ``spent`` queries when it was interrupted."""
     store, f = unfinished / stage, Spy(network)
     before = contents(store / "samples")
     result = ridgedask.identify(f, network.weights.shape[1], radius=2, store=store)
     assert result.verified
     assert worst_error(result, network) < 1e-6
-    assert result.n_queries == total
-    assert f.count <= total - spent + 9 + total // 50  # recognising f, and the block in flight
+    assert result.n_queries == ridgedask.identify(network, f.points.shape[1], radius=2).n_queries
+    # Beside what is left to do: recognising f, and the block in flight.
+    assert f.count <= result.n_queries - spent + 9 + result.n_queries // 50
     assert before.items() <= contents(store / "samples").items()
     assert ridgedask.load(store).verified
 

@@ -248,6 +248,15 @@ class Linearisation:
         return unit * inner, unit * self._outer_step(target)
 
 
+def _without_scaling(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The scale of a gate or a ReLU is free, so a step may trade any amount of it with the outer
+    weights. That cancels only to first order."""
+    t = np.outer([-1.0, 1.0], np.ones(len(layer.outer)))
+    scales = np.vecdot(step[0], layer.inner) / np.vecdot(layer.inner, layer.inner)
+    scales[0] *= np.array_equal(layer.curves(2 * t, 0), 2 * layer.curves(t, 0))
+    return step[0] - scales[..., None] * layer.inner, step[1] + scales.sum(0)[:, None] * layer.outer
+
+
 def moved(layer: Layer, step: tuple[Array, Array], share: float) -> Layer:
     return replace(layer, inner=layer.inner + share * step[0], outer=layer.outer + share * step[1])
 
@@ -286,11 +295,8 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
         misfit = float(rms(residual))
         if misfit <= goal:
             break
-        step = here.solve(
-            residual,
-            np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1),
-            max_steps,
-        )
+        gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
+        step = _without_scaling(layer, here.solve(residual, gain, max_steps))
         for share in (1, 0.3, 0.1):
             trial = moved(layer, step, share)
             if rms(left := data.residual(trial)) < misfit:
@@ -301,16 +307,8 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
             drift = np.inf
             continue
         layer, residual = trial, left
-        fresh, drift = (
-            not drift,
-            drift
-            + share
-            * float(
-                np.max(
-                    np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
-                )
-            ),
-        )
+        moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
+        fresh, drift = not drift, drift + share * float(moves.max())
         if rms(left) > 0.9 * misfit:
             if fresh or drift < 1e-4:
                 break

@@ -12,8 +12,9 @@ from ridgedask._runtime.run import Run
 from ridgedask._verdict import by_values
 
 # The profiles are resolved to this share of their size, but among more ridges than the second
-# figure only to TOLERANCE: every digit takes seconds there.
-_TOLERANCE, _MANY = 1e-12, 500
+# figure only to TOLERANCE: every digit takes seconds there. What is cut off comes back
+# some hundred times larger in the slopes.
+_TOLERANCE, _MANY = 1e-14, 500
 # Three directions that are this close to a plane lie in it.
 _FLAT = 0.01
 
