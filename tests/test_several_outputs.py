@@ -113,9 +113,10 @@ def test_a_term_of_another_kind_is_reported_and_spoils_no_neuron():
 
 
 @pytest.mark.parametrize("activation", ["gelu", "relu"])
-def test_in_float32_the_verdict_is_true_to_the_outcome(activation):
-    block = random_block(activation, 40, 24, 24)
-    result = identify(lambda x: block(x.astype("f4")).astype("f4"), 24, radius=24**0.5)
+@pytest.mark.parametrize("seed", range(3))
+def test_in_float32_the_verdict_is_true_to_the_outcome(activation, seed):
+    block = random_block(activation, seed=seed)
+    result = identify(lambda x: block(x.astype("f4")).astype("f4"), 12, radius=RADIUS)
     assert result.verified, result.reason
     assert worst_error(result, block) < 1e-4
     assert np.all(direction_errors(block.weights, result.directions) < 10 * result.error_estimates)

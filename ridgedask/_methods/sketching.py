@@ -24,8 +24,9 @@ ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
 _FIRST, _DOUBLED, _GROWTH = 16, 300, 1.4
 # The errors of the samples put a new one at most this many times as far from the others' span.
 _AMPLIFIED = 100.0
-# What a matrix's leverage lacks of 1, if no other has a part along its own dimension.
-_LONE = 1e-7
+# What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
+# of the space's error, within these bounds.
+_LONE = 1e-7, 0.01
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,14 @@ class Sketched:
         lone matrices can be left out, which their rows of zeros in V then show."""
         rank, n = self.spectrum.rank, self.y.shape[1]
         right, values = self.pca.right[:, :rank], self.pca.values[:rank]
-        transform = right / values
-        lone = np.flatnonzero(1 - 1 / n - np.vecdot(right, right) < _LONE)
+        transform, error = right / values, self.spectrum.error
+        lone = np.flatnonzero(1 - 1 / n - np.vecdot(right, right) < np.clip(error**2, *_LONE))
         if without_lone and 0 < len(lone) < rank:
             rest = complement(transform[lone]).T
             transform, right = transform @ rest, right @ rest
             right[lone] = 0
         name = self.y.parts[0].path.name
-        return two_sided(run, name, self.y, transform, right, self.spectrum.error)
+        return two_sided(run, name, self.y, transform, right, error)
 
     def require_room(self, plan: Plan, q: int) -> None:
         m, k = self.spectrum.rank, self.y.k

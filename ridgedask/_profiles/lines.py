@@ -1,5 +1,6 @@
 """The profiles of a wide network, from f on lines through the centre (`rays`)."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -21,6 +22,9 @@ from ridgedask._targets.target import Target, batch_size
 
 _FIRST_DEGREE, _LAST_DEGREE = 32, 512
 _TAIL = 4
+# Coefficients that decay slowly, as at a kink, can grow without bound as the profiles are
+# separated. Fewer degrees are then the better ones.
+_BLOWN_UP = 1e4
 
 
 def _line_ends(domain: Domain, directions: Array) -> Array:
@@ -71,7 +75,8 @@ class Lines:
 
     @property
     def degree(self) -> int:
-        return self.series.shape[1] - 1
+        """For a fit to further values. Under noise, a sharp profile goes on below the cut."""
+        return math.ceil((self.series.shape[1] - 1) * (1.3 if self.noise else 1))
 
     @classmethod
     def sample(
@@ -116,8 +121,12 @@ class Lines:
         reaches = self.domain.reach(directions)
         cosines = np.clip(self.ends @ directions.T / reaches, -1, 1)
         coupling = 1.0 if self.views is None or outer is None else self.views @ outer.T
-        even, odd = run.map(partial(separate, cosines, self.series, coupling=coupling), [0, 1])
-        return splines_from_series(even + odd, reaches)
+        kept = self.series
+        while True:
+            even, odd = run.map(partial(separate, cosines, kept, coupling=coupling), [0, 1])
+            if np.abs(even + odd).max() <= _BLOWN_UP * np.abs(kept).max() or kept.shape[1] < 10:
+                return splines_from_series(even + odd, reaches)
+            kept = kept[:, : kept.shape[1] // 2]
 
     def noise_in_profiles(self, run: Run, directions: Array) -> float:
         """The RMS over the domain of what the profiles would be if the lines were all noise."""

@@ -123,7 +123,8 @@ def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> 
             )
         size = size_for(run, before) if what == "function" else size
         with np.errstate(over="ignore"):
-            values, before = np.clip(values / size, -_HUGE, _HUGE), before / size
+            values = np.clip(values / size, -_HUGE, _HUGE)
+        before = before / size if what == "function" else before  # which was taken in that unit
         if ladder is not None:
             values, before, noise = values / ladder.units, before / ladder.units, ladder.noise
         elif probe is not None:

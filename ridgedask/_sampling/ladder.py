@@ -22,6 +22,7 @@ N_QUERIES = len(_RADII) * (2 * len(_LENGTHS) + 1)
 # Forward differences cost half, and serve while their relative error is below the first figure.
 # Their steps are no longer than the second asks for, so that hardly any crosses a kink.
 _FORWARD_LIMIT, _FORWARD_ENOUGH = 1e-6, 2e-8
+_SHORTER = 4  # halvings
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
 
@@ -74,9 +75,11 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
     allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
     best = np.argmin(np.where(allowed, forward / _LENGTHS, np.inf))
+    if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
+        best = min(max(best, np.argmin(forward / _LENGTHS) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
     errors = forward
-    if central:
+    if central and smooth:
         halves = (ahead - behind) / 2
         truncation = rms(halves[:, :-2] - 4 * halves[:, 2:], axis=(0, 2))
         errors = np.sqrt(np.maximum(truncation**2 - 8.5 * noise**2, 0) + noise**2 / 2)

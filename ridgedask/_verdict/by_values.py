@@ -13,11 +13,15 @@ from ridgedask._sampling.stencil import values_at
 from ridgedask._targets.target import Target
 from ridgedask._verdict import limits
 from ridgedask._verdict.fresh_queries import LEAST_NOISE, n_outer, outer_points
-from ridgedask._verdict.judge import LARGEST_ERROR, LARGEST_MISFIT, UNEXPLAINED, count_strays
+from ridgedask._verdict.judge import (
+    LARGEST_ERROR,
+    LARGEST_MISFIT,
+    SPLINE_ERROR,
+    UNEXPLAINED,
+    count_strays,
+)
 
 _N_UNIFORM, _N_NOISE = 1000, 64
-# The share of f's nonlinear part that is put down to the approximation by splines.
-_SPLINE_ERROR = 5e-8
 # Standard errors take the residual for noise. Where it is not, they fall short by about this.
 _CAUTION = 4.0
 _SHOWN = 4000
@@ -79,8 +83,9 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
     bent = predicted[inner] - x @ np.linalg.lstsq(x, predicted[inner], rcond=None)[0]
     nonlinear = max(float(rms(bent)), bends.nonlinear / observed.shape[1] ** 0.5 / 10, 1e-100)
     rows, size = rms(residual, axis=1), rms(observed, axis=1)
-    own = claim.own + (0 if model.activation else _SPLINE_ERROR * nonlinear)
-    allowed = UNEXPLAINED * np.hypot(max(noise, LEAST_NOISE * float(rms(size[inner]))), own)
+    own = claim.own + (0 if model.activation else SPLINE_ERROR * nonlinear)
+    least = max(noise, LEAST_NOISE * float(rms(size[inner])))
+    allowed = UNEXPLAINED * np.hypot(least, own)
     misfit = float(rms(rows[inner]))
 
     units = np.ones(1) if target.units is None else target.units
@@ -112,7 +117,7 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
     root, unit = len(units) ** 0.5, float(units.max() * rms(shares))
     drift = bends.drift(cautious) / root
     floor = limits.detection_floor(noise, rows[inner], rows[_N_UNIFORM:], drift)
-    angles = bends.angles(2 * allowed * root)
+    angles = bends.angles(2 * UNEXPLAINED * max(misfit, least) * root)
     shown = np.sort(rng.choice(residual.size, min(_SHOWN, residual.size), replace=False))
     return Verdict(
         verified=not causes,

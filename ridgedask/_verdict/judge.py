@@ -25,6 +25,8 @@ LARGEST_ERROR = 0.03
 LARGEST_MISFIT = 0.05
 # After refinement, nothing may be left beyond this multiple of what the noise explains.
 UNEXPLAINED = 2.5
+# The share of f's nonlinear part that is put down to the approximation by splines.
+SPLINE_ERROR = 5e-8
 # The ratio of two RMS values of 64 draws of the same noise passes this about once in a million.
 _BENT = 1.85
 # Noise below this share of the nonlinear part is not what went wrong.
@@ -130,9 +132,8 @@ def judge(
             fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * nonlinear
             explained, misses = math.hypot(drift, fitting), np.abs(evidence.observed - predicted)
             excess = max(float(rms(evidence.mixed)) / mixed, misfit / explained)
-            if count_strays(
-                misses, abs(evidence.observed), N_UNIFORM, UNEXPLAINED * explained, dim
-            ):
+            allowed = UNEXPLAINED * max(explained, SPLINE_ERROR * nonlinear)
+            if count_strays(misses, abs(evidence.observed), N_UNIFORM, allowed, dim):
                 excess = max(excess, misses.max() / explained)
             trace = min(trace, _SHORTER * UNEXPLAINED * mixed * math.sqrt(m))
             if m < dim:

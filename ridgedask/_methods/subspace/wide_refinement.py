@@ -86,6 +86,7 @@ def _from_values(run: Run, state: State, lines: Lines) -> Refined:
     if state.active.basis is not None:  # the directions' errors point out of their span too
         points[m * each :: 2] = domain.sample(rng, len(points[m * each :: 2]))
     sizes = np.maximum.accumulate(rms(lines.series, axis=0)[:1:-1])[::-1]
+    sizes = np.pad(sizes, (0, degree - 1 - len(sizes)), "edge")
     noise = max(state.probe.noise, 1e-14 * sizes[0])
     with run.stage("refine"):
         observed = values_at(run, f"refine-{digest(points)}", state.target, points)
