@@ -30,7 +30,12 @@ SHARES = 4
 
 def facts(result):
     arrays = result.directions, result.predict(X), result.error_estimates
-    figures = result.noise, result.detection_floor, result.n_queries
+    figures = (
+        result.noise,
+        result.detection_floor,
+        result.n_queries,
+        sorted(result._snapshot.outcome),
+    )
     return [a.tolist() for a in arrays], figures, result.verified, result.reason, result.input_names
 
 
@@ -62,11 +67,15 @@ def files(store):
     return sorted(file for file in store.rglob("*") if file.is_file() and file.stat().st_size)
 
 
-def test_load_with_a_flipped_bit_in_each_file(finished, tmp_path):
+@pytest.mark.parametrize("fault", ["flipped", "missing"])
+def test_load_with_a_fault_in_each_file(fault, finished, tmp_path):
     store = shutil.copytree(finished[0], tmp_path / "run")
     for file in files(store):
         intact = file.read_bytes()
-        file.write_bytes(with_a_flipped_bit(file))
+        if fault == "missing":
+            file.unlink()
+        else:
+            file.write_bytes(with_a_flipped_bit(file))
         assert same_or_named(ridgedask.load, store, file, finished[1]), file
         file.write_bytes(intact)
 
@@ -85,6 +94,7 @@ def test_a_rerun_with_a_flipped_bit_in_each_file(kind, share, tmp_path):
             assert same_or_named(action, store, file, expected), file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", [".", "outcome/model", "outcome/model/directions"])
 def test_no_bit_of_a_metadata_file_changes_it_unnoticed(node, finished, tmp_path):
     """Not even one that makes its checksum look absent, as it is in format 1."""

@@ -188,10 +188,5 @@ def load(store: str | os.PathLike[str]) -> Result:
             f"The run in {store} has no result yet: it is {snapshot.status['state']}. Unless it "
             "is still going, run the same command again to resume it."
         )
-    for name in ("model", "verdict"):
-        if name not in snapshot.outcome:
-            raise StoreError(
-                f"{os.fspath(store)}/outcome/{name}/zarr.json is missing. Run the same command "
-                "again to rebuild it."
-            )
+    snapshot.require_whole(store)
     return Result(snapshot)

@@ -5,6 +5,7 @@ import socket
 import time
 from dataclasses import dataclass
 
+from ridgedask._errors import StoreError
 from ridgedask._store.outcome import outcome_folder
 from ridgedask._store.records import Fields, read_record
 from ridgedask._store.store import Store
@@ -54,6 +55,17 @@ class Snapshot:
         }
         outcome = {name: fields for name, fields in records.items() if fields is not None}
         return cls(header["settings"], header["versions"], current_status(store), outcome)
+
+    def require_whole(self, path: str | os.PathLike[str]) -> None:
+        """Of a finished run, in which no record is on its way."""
+        folder = outcome_folder(Store.at(path))
+        for name in OUTCOMES:
+            expected = name in ("model", "verdict") or (folder / name).exists()
+            if expected and name not in self.outcome:
+                raise StoreError(
+                    f"{folder / name / 'zarr.json'} is missing. Run the same command again to "
+                    "rebuild it."
+                )
 
     @property
     def input_names(self) -> list[str]:

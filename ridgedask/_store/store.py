@@ -55,6 +55,8 @@ class Store:
             header = read_attributes(self.path)
         except DamagedChunkError as error:
             raise StoreError(f"{error} {self._header_advice()}") from error
+        if not header and (self.live / _STATUS_FILES[-1]).exists():
+            raise StoreError(f"{self.path / 'zarr.json'} is missing. {self._header_advice()}")
         if "ridgedask_format" not in header:
             raise StoreError(
                 f"{self.path} is not a ridgedask store, and was left untouched. A new store "
