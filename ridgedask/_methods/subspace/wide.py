@@ -1,7 +1,5 @@
 """From a wide network's directions to its model and the verdict."""
 
-import math
-
 import numpy as np
 
 from ridgedask._linalg import Array
@@ -14,8 +12,9 @@ from ridgedask._runtime.run import Run
 from ridgedask._verdict import by_values
 
 # The profiles are resolved to this share of their size, but among more ridges than the second
-# figure only to TOLERANCE: every digit takes seconds there.
-_TOLERANCE, _MANY = 1e-12, 500
+# figure only to TOLERANCE: every digit takes seconds there. What is cut off comes back
+# some hundred times larger in the slopes.
+_TOLERANCE, _MANY = 1e-14, 500
 # Three directions that are this close to a plane lie in it.
 _FLAT = 0.01
 
@@ -57,7 +56,7 @@ def _finish(run: Run, state: State) -> None:
             refined = wide_refinement.measured_against(refined, plain, points)
     else:
         plain = wide_refinement.with_profiles(run, state, lines, found.directions)
-        refined = wide_refinement.Refined(plain, np.full(m, found.error), math.inf)
+        refined = wide_refinement.Refined(plain, np.full(m, found.error), 0.0)
         doubts = (
             "The query budget ran out before the refinement, which alone can measure a wide "
             f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}.",
