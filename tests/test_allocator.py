@@ -27,6 +27,7 @@ def thresholds(client):
     return [(int(found[TRIM]), int(found[MMAP])) for found in environments]
 
 
+@pytest.mark.slow
 def test_local_workers_and_their_replacements_get_the_thresholds():
     with local_client(1, None) as client:
         assert thresholds(client) == [(128 * MIB, 32 * MIB)]

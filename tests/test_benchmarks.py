@@ -20,6 +20,7 @@ def test_accuracy(tmp_path):
     assert (rows.all_found & rows.verified).all()
 
 
+@pytest.mark.slow
 def test_sweep(tmp_path):
     rows = table(sweep, tmp_path)
     good = rows[rows.verified]

@@ -45,6 +45,7 @@ def stores(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["hessians", "refine", "done"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_stale_work_is_redone_and_the_hessians_are_kept(

@@ -127,6 +127,7 @@ def test_status_leaves_other_folders_alone(project):
     assert sorted(project.folder.iterdir()) == before
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_workers_is_clean_and_the_run_resumes(project):
     project.hold_after(reference().n_queries // 2)
     with started("identify", *project.arguments(), "--workers", 1) as process:

@@ -5,6 +5,7 @@ import re
 import urllib.request
 
 import psutil
+import pytest
 
 from tests.cli_support import Project, reference, started, wait_for
 
@@ -15,6 +16,7 @@ def fetch(url):
         return response.read().decode()
 
 
+@pytest.mark.slow
 def test_the_dashboard_shows_the_stages_of_a_live_run(tmp_path):
     project, report = Project(tmp_path), tmp_path / "report [1].html"
     project.hold_after(reference().n_queries // 2)

@@ -53,6 +53,7 @@ def test_a_profile_carries_its_own_slope():
     assert result.profile(0, [-1, 1.5]) == pytest.approx(np.tanh([-1, 1.5]), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_every_kind_of_array_and_a_cluster_give_one_answer(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "_BLOCK_ENTRIES", 1)  # 2,048 rows a block
     x, y, directions = planted(20_000, 3, 1, noise=0.1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 
 from workflows import fit_targets, passive_rate
@@ -13,6 +14,7 @@ def run(main, out, name, *options):
     return pd.read_csv(out / f"{name}-quick.csv")
 
 
+@pytest.mark.slow
 def test_weak_derivatives_converge_as_the_root_of_the_samples(tmp_path):
     table = run(passive_rate.main, tmp_path, "passive_rate")
     for space in ("active_subspace", "matrix_space"):
@@ -21,6 +23,7 @@ def test_weak_derivatives_converge_as_the_root_of_the_samples(tmp_path):
     assert (tmp_path / "passive_rate-quick.png").exists()
 
 
+@pytest.mark.slow
 def test_fit_is_closer_than_projection_pursuit(tmp_path):
     (row,) = run(fit_targets.main, tmp_path, "fit_planted", "--only", "planted").itertuples()
     assert row.fit <= 0.02

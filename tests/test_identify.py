@@ -62,6 +62,7 @@ def test_inputs_in_very_different_units():
     assert direction_errors(result.directions * units, network.directions).max() < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "method"), [("tanh", "subspace"), ("logistic", "pencil")])
 def test_a_network_trained_on_the_digits(activation, method):
     model = trained(load_digits, 32, activation)
@@ -71,6 +72,7 @@ def test_a_network_trained_on_the_digits(activation, method):
     assert direction_errors(result.directions, model.coefs_[0].T).max() < 1e-7
 
 
+@pytest.mark.slow
 def test_a_trained_network_with_more_neurons_than_inputs():
     model = trained(load_breast_cancer, 100, "tanh")
     result = identify(model.predict, 30, radius=6)
@@ -205,6 +207,7 @@ def test_small_networks_and_a_domain_far_wider_than_the_ridges(m, dim, radius):
     assert worst_error(result, network) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("m", "dim"), [(200, 200), (200, 100)])
 def test_the_truncation_error_of_a_sharp_sparse_neuron_is_no_ridge(m, dim):
     network = random_network(m, dim)

@@ -70,6 +70,7 @@ def test_a_slow_function_is_called_a_few_times_and_more_workers_help():
     assert any("noise" in assumption for assumption in few.assumptions)
 
 
+@pytest.mark.slow
 def test_memory_covers_a_run_with_a_hungry_function(tmp_path):
     (tmp_path / "hungry.py").write_text(
         "import numpy as np, ridgedask\n"
@@ -102,6 +103,7 @@ def test_a_plan_for_a_cluster_counts_its_workers_and_warns(tmp_path):
     assert "the budget is 100" in text
 
 
+@pytest.mark.slow
 def test_the_pencil_is_advised_only_where_it_saves_most(tmp_path):
     (tmp_path / "nets.py").write_text(
         "from ridgedask import random_network\n"

@@ -51,6 +51,7 @@ def test_noise_that_makes_a_job_hopeless_ends_it_after_the_probe(tmp_path, monke
         identify(lambda x: 2 + f(x), 2000, 2000, store=tmp_path, threads=1)
 
 
+@pytest.mark.slow
 def test_ridges_that_span_less_than_forecast_run_without_their_count(tmp_path, monkeypatch):
     monkeypatch.setattr(Store, "free_bytes", lambda _: 900_000)
     flat, options = random_network(60, 20), {"radius": 3, "sketch": False, "store": tmp_path}

@@ -245,6 +245,7 @@ def thousand_ridges(snapshot):
     return Snapshot(snapshot.settings | {"dim": m}, snapshot.versions, status, outcome)
 
 
+@pytest.mark.slow
 def test_a_thousand_ridges_stay_readable(store, tmp_path):
     snapshot = thousand_ridges(Snapshot.read(store))
     page = page_html(snapshot, "large")

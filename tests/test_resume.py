@@ -43,6 +43,7 @@ def whole(tmp_path_factory):
     return store, identify(NET, 12, store=store, chunk_size=2000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "share"), [(signal.SIGKILL, 0.3), (signal.SIGINT, 0.55)])
 def test_a_killed_run_repeats_only_the_block_in_flight(stop, share, tmp_path, whole):
     total = whole[1].n_queries

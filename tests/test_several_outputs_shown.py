@@ -94,6 +94,7 @@ def large(store):
     return replace(snapshot, settings=settings, outcome=snapshot.outcome | outcome)
 
 
+@pytest.mark.slow
 def test_thousands_of_neurons_stay_readable(store, tmp_path):
     snapshot = large(store)
     middling = facts.ridge_rows(snapshot)[-1]["index"] - 1

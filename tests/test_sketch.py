@@ -25,6 +25,7 @@ def test_the_sketch_is_chosen_where_it_is_cheaper_and_is_as_exact(whole):
         assert worst_error(result, NET) < 1e-11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"refine": False}, {"gamma": 2.0}, {"starts": "random"}])
 def test_the_papers_options_imply_whole_hessians(whole, options):
     assert hessians(identify(NET, 80, gradient=NET.gradient, **options)) == hessians(whole)

@@ -5,12 +5,14 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ridgedask
 from tests.fit_support import planted
 
 
+@pytest.mark.slow
 @parametrize_with_checks([ridgedask.RidgeSumRegressor()])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -29,7 +29,7 @@ from tests.cli_support import (
 )
 from tests.simulator_support import IMPATIENT, SIMULATOR
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 LOCAL_SLURM = Path(__file__).parents[1] / ".ci" / "local-slurm"
 ONE_WORKER = {"workers": 1}

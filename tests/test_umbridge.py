@@ -128,6 +128,7 @@ def test_a_silent_server_times_out(server, model):
         release.set()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_after_its_server_went_away(server, model, tmp_path):
     local = ridgedask.identify(NETWORK, 3)
     last_call = local.n_queries * 2 // 3

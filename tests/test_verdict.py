@@ -97,6 +97,7 @@ def test_refinement_does_not_spoil_a_function_that_is_nearly_a_sum_of_ridges():
     assert not refined.verified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trial", range(12))
 def test_the_start_of_the_sweep(trial):
     row = run_trial(trial)

@@ -21,6 +21,7 @@ def with_neuron(network, weights, outer=1.0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oracle", [False, True])
 def test_a_large_wide_network_is_refined(oracle):
     network = random_network(90, 30)
@@ -49,6 +50,7 @@ def test_a_pair_that_passes_for_one_is_within_the_stated_angle(base):
     assert 0 < result.unseen_share <= 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("base", [NET, random_network(4, 7)], ids=["wide", "narrow"])
 def test_a_ridge_at_the_rim_is_never_passed_over(base, seed):
@@ -66,6 +68,7 @@ def test_three_ridges_in_one_plane_are_recovered_or_named():
     assert worst_error(result, network) < 1e-8 if result.verified else "one plane" in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_quadratic_ridge_in_the_plane_of_two_others_gets_a_verdict(seed):
     network = random_network(6, epsilon=None, seed=seed)

@@ -82,6 +82,7 @@ def test_errors_cross_from_the_workers(client):
         identify(lambda x: lock and NET(x), 18, client=client)
 
 
+@pytest.mark.slow
 def test_workers_whose_nannies_gave_up_are_replaced():
     with local_client(2, None) as client:
         before = set(client.nthreads())
@@ -91,6 +92,7 @@ def test_workers_whose_nannies_gave_up_are_replaced():
         assert client.submit(abs, -3).result(timeout=60) == 3
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_each_stage_changes_nothing(tmp_path):
     class Killer(WorkerPlugin):
         def transition(self, key, start, finish, **_):
@@ -110,6 +112,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(tmp_path):
     np.testing.assert_allclose(result.directions, identify(NET, 18).directions, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_users_workers_keep_their_blas_threads(client):
     def threads():
         import scipy.linalg  # noqa: F401

@@ -106,6 +106,7 @@ def test_gradient_descent(tmp_path):
     assert table.set_index("method").mse["descent, random points"] < 0.01  # the descent descends
 
 
+@pytest.mark.slow
 def test_dantzig_queries(tmp_path):
     table = run("dantzig_queries", tmp_path)
     assert len(table) == 8
@@ -114,6 +115,7 @@ def test_dantzig_queries(tmp_path):
     assert (queries[24] > queries[8]).all()
 
 
+@pytest.mark.slow
 def test_scaling_size(tmp_path):
     table = run("scaling_size", tmp_path, "--sizes", "8")
     totals = table[table.stage == "total"].set_index("svd")
@@ -125,6 +127,7 @@ def test_scaling_size(tmp_path):
     assert (table.driver_mib > 10).all()
 
 
+@pytest.mark.slow
 def test_scaling_workers_on_real_workers(tmp_path):
     table = run("scaling_workers", tmp_path, "--workers", "2", "--studies", "weak")
     assert table[["workers", "m", "verified"]].to_numpy().tolist() == [[2, 14, True]]

@@ -1,7 +1,7 @@
 """Tie a store to its function, by its values at a few fixed points and at the verdict's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
@@ -112,24 +112,27 @@ def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> 
         run.steps.compare = partial(_compare, run)
     probe, points = run.steps.recall("probe", Probe), _points(run, target)
     ladder, size = run.steps.recall("ladder", Ladder), 1.0
-    for what, query in _queries(target).items():
+    for what in _queries(target):
         if (stored := run.steps.recall(f"{what}-fingerprint", Fingerprint)) is None:
             continue
+        query = _queries(replace(target, size=size))[what]
         values, before = _take(run, query, points), stored.values.reshape(N_POINTS, -1)
         if values.shape != before.shape:
             raise StoreError(
                 f"{run.store.path} was made with another {what}, and was left untouched: it had "
                 f"{before.shape[1]} outputs, and now has {values.shape[1]}. Choose another store."
             )
-        size = size_for(run, before) if what == "function" else size
+        unit = 1.0
+        if what == "function":  # its fingerprint alone is stored undivided
+            unit = size = size_for(run, before)
         with np.errstate(over="ignore"):
-            values, before = np.clip(values / size, -_HUGE, _HUGE), before / size
+            values, before = np.clip(values / unit, -_HUGE, _HUGE), before / unit
         if ladder is not None:
             values, before, noise = values / ladder.units, before / ladder.units, ladder.noise
         elif probe is not None:
             noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
         else:
-            noise = float(rms(values - _take(run, query, points) / size))
+            noise = float(rms(values - _take(run, query, points) / unit))
         difference = float(rms(values - before))
         if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(before))):
             raise StoreError(
