@@ -78,6 +78,14 @@ class Lines:
         """For a fit to further values. Under noise, a sharp profile goes on below the cut."""
         return math.ceil((self.series.shape[1] - 1) * (1.3 if self.noise else 1))
 
+    @property
+    def truncation(self) -> float:
+        """The RMS error of a model that lacks the degrees below the tolerance. Near the centre,
+        where most of a ball lies, they all add up."""
+        sizes = rms(self.series, axis=0)
+        last = min(sizes[-_TAIL:].max(), 2 * self.tolerance * sizes[2:].max())
+        return float(last * len(self.series) ** 0.5 * max(1, len(sizes) / 24))
+
     @classmethod
     def sample(
         cls,

@@ -33,6 +33,8 @@ _ALTERNATIONS = 10
 # Closer neighbours than this trade turns for changes of their profiles, which a bootstrap with
 # fixed profiles does not see.
 _APART = 0.5
+# A search's standard error over the angle of the space, most of which no rank-1 matrix can follow.
+_OF_THE_SPACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,25 @@ class _Gradients:
         return _Round(unit_rows(outer + apart), errors, end.misfit)
 
 
+def _crowding(directions: Array) -> Array:
+    cosines = np.abs(directions @ directions.T) - np.eye(len(directions))
+    return np.maximum(1, _APART / np.sqrt(np.maximum(2 - 2 * cosines.max(axis=1), 1e-30)))
+
+
+def _is_beyond_refining(state: State, lines: Lines) -> bool:
+    """Sharp profiles that were cut short can be less exact than the directions already are."""
+    blur = (
+        lines.truncation * lines.degree**2 / float(np.abs(lines.series[:, 2:]).max(axis=1).mean())
+    )
+    return state.found.complete and not lines.noise and state.found.error < blur
+
+
+def _as_found(run: Run, state: State, lines: Lines) -> Refined:
+    directions = state.found.directions
+    errors = _OF_THE_SPACE * state.found.error * _crowding(directions)
+    return Refined(with_profiles(run, state, lines, directions), errors, lines.truncation)
+
+
 def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
     with run.stage("refine"):
         gradients = _Gradients(run, state)
@@ -171,14 +192,13 @@ def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
             break
         directions, before = last.directions, last.misfit
     # The last round only measures the directions that the profiles belong to.
-    cosines = np.abs(directions @ directions.T) - np.eye(m)
-    gaps = np.sqrt(np.maximum(2 - 2 * cosines.max(axis=1), 1e-30))
-    errors = np.hypot(last.errors, moves) * np.maximum(1, _APART / gaps)
+    errors = np.hypot(last.errors, moves) * _crowding(directions)
     length = float(rms(gradients.points)) * dim**0.5
     drift = 3 * gradients.noise * length * (m / len(gradients.points)) ** 0.5
     with run.stage("profiles"):
         model = add_affine_part(run, state.target, model, np.eye(dim))
         own = [drift, state.probe.noise * length, lines.noise_in_profiles(run, directions)]
+    own.append(lines.truncation)
     return Refined(model, errors, float(np.linalg.norm(own)))
 
 
@@ -186,8 +206,9 @@ def refine(run: Run, state: State, lines: Lines) -> Refined:
     m, dim = state.found.directions.shape
     with run.stage("refine"):
         run.limits.require_memory(driver=memory(m, state.active.rank, dim, lines.degree))
-    small = dense.n_unknowns(m, dim, lines.degree) <= _DENSE
-    return (_from_values if small else _from_gradients)(run, state, lines)
+    if dense.n_unknowns(m, dim, lines.degree) <= _DENSE:
+        return _from_values(run, state, lines)
+    return (_as_found if _is_beyond_refining(state, lines) else _from_gradients)(run, state, lines)
 
 
 def measured_against(refined: Refined, plain: RidgeSum, points: Array) -> Refined:
