@@ -49,7 +49,10 @@ class Layer:
         return np.stack([self.curves(t, 1) * (x @ self.inner[1].T), self.curves(t, 0)], axis=1)
 
     def predict(self, x: Array) -> Array:
-        return np.vstack([self.hidden(x[rows]) @ self.outer for rows in self.passes(x)])
+        values = np.empty((len(x), self.outer.shape[1]))
+        for rows in self.passes(x):
+            values[rows] = self.hidden(x[rows]) @ self.outer
+        return values
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,20 @@ class Data:
         return self.solver @ (self.x.T @ values)
 
     def residual(self, layer: Layer) -> Array:
-        left = self.y - layer.predict(self.x)
-        left -= self.x @ self.affine(left)
-        return left
+        values = layer.predict(self.x)
+        return self.without_affine(np.subtract(self.y, values, out=values), layer)
+
+    def without_affine(self, table: Array, layer: Layer) -> Array:
+        """In place."""
+        part = self.affine(table)
+        for rows in layer.passes(self.x):
+            table[rows] -= self.x[rows] @ part
+        return table
+
+
+def _rms(table: Array) -> float:
+    """Without a copy of the table."""
+    return float(np.linalg.norm(table.ravel())) / table.size**0.5
 
 
 def _inverse(gram: Array, jitter: float) -> Array:
@@ -113,7 +127,7 @@ class Linearisation:
             )
         slopes -= slopes.mean(axis=0, dtype=float).astype("f4")
         self.slopes = slopes.reshape(n, size * m)
-        self._remove_affine(self.hidden, layer)
+        self._remove_affine(self.hidden)
         gram = np.zeros((m, m))
         for rows in layer.passes(data.x):
             part = self.hidden[rows].astype(float)
@@ -128,9 +142,9 @@ class Linearisation:
         self._own_moves(layer)
         self._paired_moves(_cosines(overlaps[:m, :m]) * (_cosines(slopes[:m, :m]) + 0.15))
 
-    def _remove_affine(self, table: Array, layer: Layer) -> None:
+    def _remove_affine(self, table: Array) -> None:
         part = self.solver @ (self.x.T @ table)
-        for rows in layer.passes(self.x):
+        for rows in self._passes():
             table[rows] -= self.x[rows] @ part
 
     def _own_moves(self, layer: Layer) -> None:
@@ -187,7 +201,7 @@ class Linearisation:
             moved = self.x[rows] @ step.T
             moved *= self.slopes[rows]
             change[rows] = (moved if len(step) == m else moved[:, :m] + moved[:, m:]) @ self.outer
-        change -= self.x @ (self.solver @ (self.x.T @ change))
+        self._remove_affine(change)
         return change
 
     def _passes(self) -> Iterator[slice]:
@@ -226,8 +240,8 @@ class Linearisation:
     def solve(self, residual: Array, gain: float, max_steps: int) -> tuple[Array, Array]:
         """The steps of the inner and of the outer weights that explain most of ``residual``.
         Ends when what is left to explain has fallen by the factor ``gain``."""
-        unit = float(rms(residual)) or 1.0
-        target = (residual / unit).astype("f4")
+        unit = _rms(residual) or 1.0
+        target = np.divide(residual, unit, out=np.empty(residual.shape, "f4"))
         left = self._gradient(target)
         step, direction = np.zeros_like(left), self._precondition(left)
         energy = first = float(np.vdot(left, direction))
@@ -240,7 +254,9 @@ class Linearisation:
                 break
             step += energy / curvature * direction
             left -= energy / curvature * image
-            target -= energy / curvature * change
+            change *= energy / curvature
+            target -= change
+            del change
             preconditioned = self._precondition(left)
             before, energy = energy, float(np.vdot(left, preconditioned))
             direction = preconditioned + energy / before * direction
@@ -292,30 +308,32 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
         if here is None or drift > 0.003:
             del here
             here, drift = Linearisation(data, layer), 0.0
-        misfit = float(rms(residual))
+        misfit = _rms(residual)
         if misfit <= goal:
             break
         gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
         step = _without_scaling(layer, here.solve(residual, gain, max_steps))
         for share in (1, 0.3, 0.1):
+            del residual
             trial = moved(layer, step, share)
-            if rms(left := data.residual(trial)) < misfit:
+            if _rms(residual := data.residual(trial)) < misfit:
                 break
         else:
+            residual = data.residual(layer)
             if not drift:
                 break
             drift = np.inf
             continue
-        layer, residual = trial, left
+        layer = trial
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
         fresh, drift = not drift, drift + share * float(moves.max())
-        if rms(left) > 0.9 * misfit:
+        if _rms(residual) > 0.9 * misfit:
             if fresh or drift < 1e-4:
                 break
             drift = np.inf
     assert here is not None
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
-    shuffled = residual * rng.choice([-1.0, 1.0], (n, 1))
-    shuffled -= data.x @ data.affine(shuffled)
-    errors = turns(layer, here.solve(shuffled, 0.01, max_steps // 12))
-    return Refined(layer, float(rms(residual)), errors)
+    misfit = _rms(residual)
+    residual *= rng.choice([-1.0, 1.0], (n, 1))
+    step = here.solve(data.without_affine(residual, layer), 0.01, max_steps // 12)
+    return Refined(layer, misfit, turns(layer, step))

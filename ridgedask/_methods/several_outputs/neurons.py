@@ -174,7 +174,8 @@ class _Refiner:
         )
 
     def as_neurons(self, name: str, layer: Layer) -> _Attempt:
-        best = self.pruned(self.refine(layer, self.aimed(layer, self.data)))
+        self.data = self.aimed(layer, self.data)
+        best = self.pruned(self.refine(layer, self.data))
         for _ in range(_REPAIRS if len(layer.inner) == 1 else 0):
             if best.misfit <= self.enough or (new := self.missed(best, name)) is None:
                 break
