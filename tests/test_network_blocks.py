@@ -164,3 +164,12 @@ def test_saved_files_reproduce_the_block(activation, gated, tmp_path):
     with np.load(tmp_path / "block.npz", allow_pickle=False) as saved:
         arrays = {name: saved[name] for name in saved if name in vars(block)}
     assert_allclose(type(block)(**arrays | {"activation": activation})(x), expected, atol=1e-11)
+
+
+def test_a_bend_that_is_narrow_against_the_domain_still_determines_its_neuron():
+    block = random_block("gelu_tanh", gated=True)
+    block.weights[:3] *= 150
+    block.biases[:3] = 0
+    model, _ = exact_model(block)
+    network = to_network(model, "gelu_tanh", verdict_on(model, misfit=1e-9))
+    assert network.verified, network.reason

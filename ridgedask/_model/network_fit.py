@@ -6,7 +6,7 @@ at once. Curves are rows of values at ``NODES``.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ CONSTANT = AFFINE[:1]
 _SCALES = np.geomspace(0.03, 100, 45)
 # Activations bend within this distance of 0, and their shape changes over about 1.
 _BEND, _SHIFT_STEP = 6.0, 0.2
+_WINDOW = 32.0  # arguments up to this size are half a unit apart at the nodes
 # Short arcs from different parts of an activation look alike, so each part gets its own start.
 _BANDS = np.array([-4.5, -3.2, -2.4, -1.7, -1.0, -0.4, 0.4, 1.0, 1.7, 2.4, 3.2, 4.5])
 # An arc that bends less than this, against the activation's size, would need so large a gain that
@@ -174,3 +175,12 @@ def sensitivity(g: Activation, arcs: Arcs, origin: Array) -> Array:
     jacobians = without(AFFINE, np.stack(columns, axis=1))
     jacobians = np.nan_to_num(jacobians * arcs.gain[:, None, None], posinf=0, neginf=0)
     return np.sqrt(len(NODES)) / np.linalg.svd(jacobians, compute_uv=False)[:, -1]
+
+
+def sensitivity_at_bends(g: Activation, arcs: Arcs, origin: Array) -> Array:
+    """For arcs that were not fitted at the nodes, whose bends may fall between two of them."""
+    half = _WINDOW / np.maximum(np.abs(arcs.scale), _WINDOW)
+    middle = np.clip(-arcs.shift / arcs.scale, half - 1, 1 - half)
+    window = replace(arcs, scale=arcs.scale * half, shift=arcs.shift + arcs.scale * middle)
+    closer = sensitivity(g, window, (origin - middle) / half) / np.sqrt(half)
+    return np.minimum(closer, sensitivity(g, arcs, origin))

@@ -22,6 +22,7 @@ from ridgedask._model.network_fit import (
     is_homogeneous,
     polish,
     sensitivity,
+    sensitivity_at_bends,
 )
 from ridgedask._model.network_signs import (
     RankOneTerms,
@@ -157,7 +158,7 @@ def _of_a_block(
     if fitted and gated:
         arcs = _without_slopes(g, curves.values, arcs, reflection)
     fits, errors = curves.fits(arcs), fit_errors(arcs)
-    leverage = sensitivity(g, arcs, curves.origin)
+    leverage = (sensitivity if fitted else sensitivity_at_bends)(g, arcs, curves.origin)
     if fitted and not gated and fits.all():
         slopes = terms.cancelling(model.linear / curves.unit)
         if slopes is not None:

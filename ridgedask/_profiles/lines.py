@@ -22,6 +22,9 @@ from ridgedask._targets.target import Target, batch_size
 
 _FIRST_DEGREE, _LAST_DEGREE = 32, 512
 _TAIL = 4
+# Of coefficients that decay geometrically to the tolerance, the last sixteenth outweighs all
+# that would follow.
+_BAND = 16
 # Coefficients that decay slowly, as at a kink, can grow without bound as the profiles are
 # separated. Fewer degrees are then the better ones.
 _BLOWN_UP = 1e4
@@ -136,11 +139,19 @@ class Lines:
                 return splines_from_series(even + odd, reaches)
             kept = kept[:, : kept.shape[1] // 2]
 
-    def noise_in_profiles(self, run: Run, directions: Array) -> float:
-        """The RMS over the domain of what the profiles would be if the lines were all noise."""
-        if not self.noise:
-            return 0.0
+    def _stand_in_for_errors(self, rng: np.random.Generator) -> Array:
+        """Series like those that the lines lack, or have too much: noise, or the next degrees."""
+        if self.noise:
+            return self.noise * rng.standard_normal(self.series.shape)
+        n = self.series.shape[1]
+        band = self.series * (np.arange(n) >= n - max(2, n // _BAND))
+        sizes = rms(self.series, axis=0)
+        # Coefficients that never decayed, as at a kink, excuse nothing.
+        return band * min(1, 2 * self.tolerance * sizes[2:].max() / max(sizes[-2:].max(), 1e-300))
+
+    def error_of_profiles(self, run: Run, directions: Array) -> float:
+        """The RMS over the domain. Separating the ridges amplifies what is wrong with the lines."""
         rng = run.rng("line noise")
-        hiss = replace(self, series=self.noise * rng.standard_normal(self.series.shape))
-        points = self.domain.sample(rng, 200)
-        return float(Splines(hiss.profiles(run, directions))(points @ directions.T, 0).sum(1).std())
+        wrong = replace(self, series=self._stand_in_for_errors(rng)).profiles(run, directions)
+        amplified = Splines(wrong)(self.domain.sample(rng, 200) @ directions.T, 0).sum(1).std()
+        return math.hypot(amplified, self.truncation)

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.linalg
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
 
 # Maps arguments (n, m) to the profiles' values, or with nu = 1 to their slopes.
 Curves = Callable[[Array, int], Array]
@@ -23,6 +24,9 @@ _PASS_ENTRIES = 2**20  # of the tables that are held in float64
 _PAIRED = 500  # moves toward a like neuron that the preconditioner treats exactly
 # The scale of a ReLU or a gate is free. This share of a move's size keeps rounding off it.
 _FLOOR = 1e-5
+# Conjugate gradients take no more than so many steps in a round, or else this many flops.
+_FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
+_FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
 @dataclass(frozen=True)
@@ -110,11 +114,20 @@ def _cosines(gram: Array) -> Array:
     return cosines
 
 
-class Linearisation:
-    """The least-squares problem near a layer. It serves for as long as the layer moves little."""
+def _evening(outer: Array) -> Array:
+    """(p, p) takes the outputs to where the outer weights point evenly in all directions."""
+    rows = unit_rows(outer + 1e-100)
+    values, vectors = np.linalg.eigh(rows.T @ rows)
+    return vectors / np.sqrt(np.maximum(values / values.mean(), _FAINT))
 
-    def __init__(self, data: Data, layer: Layer) -> None:
+
+class Linearisation:
+    """The least-squares problem near a layer. It serves for as long as the layer moves little.
+    Its residuals are measured after they are multiplied by ``metric``."""
+
+    def __init__(self, data: Data, layer: Layer, metric: Array) -> None:
         (n, _), (size, m, _) = data.x.shape, layer.inner.shape
+        self.metric, layer = metric, replace(layer, outer=layer.outer @ metric)
         self.x, self.outer = data.x.astype("f4"), layer.outer.astype("f4")
         self.solver = data.solver.astype("f4")
         # H less its affine part, and the slopes less their means, which only move that part.
@@ -242,6 +255,7 @@ class Linearisation:
         Ends when what is left to explain has fallen by the factor ``gain``."""
         unit = _rms(residual) or 1.0
         target = np.divide(residual, unit, out=np.empty(residual.shape, "f4"))
+        target = target @ self.metric.astype("f4")
         left = self._gradient(target)
         step, direction = np.zeros_like(left), self._precondition(left)
         energy = first = float(np.vdot(left, direction))
@@ -261,7 +275,7 @@ class Linearisation:
             before, energy = energy, float(np.vdot(left, preconditioned))
             direction = preconditioned + energy / before * direction
         inner = step.astype(float).reshape(-1, len(self.outer), step.shape[1])
-        return unit * inner, unit * self._outer_step(target)
+        return unit * inner, unit * self._outer_step(target) @ np.linalg.inv(self.metric)
 
 
 def _without_scaling(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -301,13 +315,17 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
     n, (size, m, length), p = len(data.x), layer.inner.shape, data.y.shape[1]
     flops = 4.0 * n * m * (size * length + 2 * p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.
-    max_steps, max_rounds = int(np.clip(2e10 / flops, 24, 400)), 30
+    max_steps, max_rounds = int(np.clip(_ROUND_FLOPS / flops, _FEW_STEPS, _MANY_STEPS)), 30
+    # Large ones save a third of the steps by even outputs. Those amplify noise, so if the misfit
+    # stalls above the goal, the last rounds take the outputs as they are.
+    even = max_steps == _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
     size_of_y = float(rms(data.y - data.y.mean(axis=0)))
     for _ in range(max_rounds):
         if here is None or drift > 0.003:
             del here
-            here, drift = Linearisation(data, layer), 0.0
+            metric = _evening(layer.outer) if even else np.eye(p)
+            here, drift = Linearisation(data, layer, metric), 0.0
         misfit = _rms(residual)
         if misfit <= goal:
             break
@@ -320,17 +338,17 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
                 break
         else:
             residual = data.residual(layer)
-            if not drift:
+            if not (drift or even):
                 break
-            drift = np.inf
+            drift, even = np.inf, False
             continue
         layer = trial
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
         fresh, drift = not drift, drift + share * float(moves.max())
         if _rms(residual) > 0.9 * misfit:
-            if fresh or drift < 1e-4:
+            if (fresh or drift < 1e-4) and not even:
                 break
-            drift = np.inf
+            drift, even = np.inf, False
     assert here is not None
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
     misfit = _rms(residual)

@@ -169,7 +169,9 @@ def _is_beyond_refining(state: State, lines: Lines) -> bool:
 def _as_found(run: Run, state: State, lines: Lines) -> Refined:
     directions = state.found.directions
     errors = _OF_THE_SPACE * state.found.error * _crowding(directions)
-    return Refined(with_profiles(run, state, lines, directions), errors, lines.truncation)
+    with run.stage("profiles"):
+        own = lines.error_of_profiles(run, directions)
+    return Refined(with_profiles(run, state, lines, directions), errors, own)
 
 
 def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
@@ -197,8 +199,7 @@ def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
     drift = 3 * gradients.noise * length * (m / len(gradients.points)) ** 0.5
     with run.stage("profiles"):
         model = add_affine_part(run, state.target, model, np.eye(dim))
-        own = [drift, state.probe.noise * length, lines.noise_in_profiles(run, directions)]
-    own.append(lines.truncation)
+        own = [drift, state.probe.noise * length, lines.error_of_profiles(run, directions)]
     return Refined(model, errors, float(np.linalg.norm(own)))
 
 
