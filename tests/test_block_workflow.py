@@ -9,8 +9,10 @@ import click
 import cloudpickle
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 from block_support import exact_model, random_block, verdict_on
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
@@ -20,6 +22,7 @@ from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.loaders import load_target
 from workflows._block_scores import score
 from workflows._blocks import Block, read_block
+from workflows.block import main
 
 X = np.random.default_rng(1).standard_normal((600, 12))
 T5 = "encoder.block.1.layer.1.DenseReluDense"
@@ -134,3 +137,14 @@ def test_the_scores_show_each_kind_of_fault():
     rows = ("weights", "biases", "outer", "multipliers", "multiplier_biases")
     lost = scores(**{name: getattr(planted, name)[1:] for name in rows})
     assert (lost["found"], lost["worst_error"], lost["within_1e-3"]) == (39, np.inf, 39 / 40)
+
+
+@pytest.mark.parametrize("flags", [["--skip"], ["--mix"], ["--float32-onnx"]])
+def test_the_showcase_recovers_a_checkpoints_block(tmp_path, flags):
+    config = {"model_type": "bert", "hidden_act": "gelu"}
+    checkpoint(tmp_path, config, "encoder.layer.0", "intermediate.dense output.dense")
+    arguments = [str(tmp_path), "--quick", "--out", tmp_path / "out", *flags]
+    assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
+    total = pd.read_csv(tmp_path / "out/block-quick.csv").iloc[-1]
+    assert (total.stage, total.found, total.verified) == ("total", 20, True)
+    assert total.worst_error < (1e-4 if "--float32-onnx" in flags else 1e-8)

@@ -8,6 +8,7 @@ from block_support import random_block
 from support import Spy
 
 from ridgedask import RidgeDaskError, direction_errors, identify, load
+from ridgedask._refinement import joint
 
 RADIUS = 12**0.5
 
@@ -176,3 +177,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
     assert f.count < 0.8 * whole.n_queries
     np.testing.assert_allclose(result.directions, whole.directions, atol=1e-10)
     np.testing.assert_array_equal(load(tmp_path / "run").outer, result.outer)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float64", 1e-8), ("float32", 1e-4)])
+def test_the_refinement_of_large_blocks_holds_for_uneven_outputs(monkeypatch, dtype, error):
+    monkeypatch.setattr(joint, "_ROUND_FLOPS", 0)
+    block = random_block("gelu", 40, 16, 16)
+    block.outer += 3 * block.outer[:, :1]
+    result = identify(lambda x: block(x).astype(dtype), 16, radius=4)
+    assert result.verified, result.reason
+    assert worst_error(result, block) < error

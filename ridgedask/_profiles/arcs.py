@@ -27,12 +27,15 @@ _STUCK, _RESCALED = 30.0, 2.5
 
 @dataclass(frozen=True)
 class Samples:
+    """They only start a refinement, so float32 can hold them. A selection is in float64."""
+
     y: Array  # (m, n, K), of unit variance; K is 2 with a gate and else 1
     observed: Array  # (m, n, K) the gradient of φ, or if K = 1 its derivative of this order
     order: int = 1
 
     def __getitem__(self, neurons: Array | slice) -> Self:
-        return type(self)(self.y[neurons], self.observed[neurons], self.order)
+        y, observed = (np.asarray(table[neurons], float) for table in (self.y, self.observed))
+        return type(self)(y, observed, self.order)
 
     def thinned(self) -> Self:
         """Half are evenly spread over the range, which keeps the few where a rare neuron fires."""

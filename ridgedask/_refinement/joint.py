@@ -90,17 +90,19 @@ def _rms(table: Array) -> float:
 
 
 def _inverse(gram: Array, jitter: float) -> Array:
-    """Of a Gram matrix that may be singular."""
+    """Of a Gram matrix that may be singular, and in its place."""
     scale = np.sqrt(np.maximum(np.diag(gram), 1e-30 * np.diag(gram).max() + 1e-300))
+    gram /= scale[:, None]
+    gram /= scale
     while True:
-        scaled = gram / scale[:, None] / scale
-        scaled[np.diag_indices(len(gram))] = 1 + jitter
-        factor, failed = scipy.linalg.lapack.dpotrf(scaled, overwrite_a=True)
+        gram[np.diag_indices(len(gram))] = 1 + jitter
+        factor, failed = scipy.linalg.lapack.dpotrf(gram.T)
         if not failed:
             break
         jitter *= 100
-    inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0]
-    inverse += np.triu(inverse, 1).T
+    triangle = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0]
+    inverse = np.add(triangle, triangle.T, out=gram)
+    inverse[np.diag_indices(len(gram))] /= 2
     inverse /= scale[:, None]
     inverse /= scale
     return inverse
@@ -146,14 +148,17 @@ class Linearisation:
             part = self.hidden[rows].astype(float)
             gram += part.T @ part
         self.regression = _inverse(gram, 1e-12)
-        del gram
         overlaps, slopes = (
             np.tile(self.outer @ self.outer.T, (size, size)),
             self.slopes.T @ self.slopes,
         )
-        self.across = _inverse((overlaps * slopes).astype(float), 1e-5).astype("f4")
+        likeness = _cosines(overlaps[:m, :m]) * (_cosines(slopes[:m, :m]) + 0.15)
+        gram = np.multiply(overlaps, slopes, dtype=float)
+        del overlaps, slopes
+        self.across = _inverse(gram, 1e-5).astype("f4")
+        del gram
         self._own_moves(layer)
-        self._paired_moves(_cosines(overlaps[:m, :m]) * (_cosines(slopes[:m, :m]) + 0.15))
+        self._paired_moves(likeness)
 
     def _remove_affine(self, table: Array) -> None:
         part = self.solver @ (self.x.T @ table)
@@ -254,8 +259,9 @@ class Linearisation:
         """The steps of the inner and of the outer weights that explain most of ``residual``.
         Ends when what is left to explain has fallen by the factor ``gain``."""
         unit = _rms(residual) or 1.0
-        target = np.divide(residual, unit, out=np.empty(residual.shape, "f4"))
-        target = target @ self.metric.astype("f4")
+        target = np.empty(residual.shape, "f4")
+        for rows in self._passes():
+            target[rows] = residual[rows] @ (self.metric / unit)
         left = self._gradient(target)
         step, direction = np.zeros_like(left), self._precondition(left)
         energy = first = float(np.vdot(left, direction))

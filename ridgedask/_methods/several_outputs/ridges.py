@@ -64,7 +64,8 @@ def _ridges(
     y = (points @ q.transpose(1, 0, 2).reshape(points.shape[1], -1)).reshape(derivatives.shape)
     spread = rms(y, axis=(0, 2))[:, None, None]
     observed = derivatives.transpose(1, 0, 2) @ ((r * spread) ** order).mT
-    return q.mT / spread, outer, Samples(y.transpose(1, 0, 2) / spread, observed, order)
+    y = (y.transpose(1, 0, 2) / spread).astype("f4")
+    return q.mT / spread, outer, Samples(y, observed.astype("f4"), order)
 
 
 def _paired(terms: Terms, error: float) -> tuple[Array, Array]:
