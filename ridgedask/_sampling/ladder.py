@@ -74,9 +74,9 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     signal = np.max(rms(bends, axis=0) / _LENGTHS)  # by how much slopes vary
     forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
     allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
-    best = np.argmin(np.where(allowed, forward / _LENGTHS, np.inf))
+    best = int(np.argmin(np.where(allowed, forward / _LENGTHS, np.inf)))
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
-        best = min(max(best, np.argmin(forward / _LENGTHS) + _SHORTER), len(_LENGTHS) - 1)
+        best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
     errors = forward
     if central and smooth:
@@ -86,7 +86,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
         # Truncation falls at least as h², which is also so where noise hides it.
         errors = np.minimum.accumulate(errors)
         lengths = _LENGTHS[:-2]
-        best = np.argmin(np.where(lengths <= LONGEST_STEP, errors / lengths, np.inf))
+        best = int(np.argmin(np.where(lengths <= LONGEST_STEP, errors / lengths, np.inf)))
     long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
