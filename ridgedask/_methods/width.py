@@ -13,6 +13,9 @@ from ridgedask._settings import Settings
 
 # Without n_ridges, sampling gives up at this many ridges for each active input.
 WIDEST_UNASKED = 8
+# From this many ridges on, every digit of a wide network's profiles takes seconds. They are then
+# resolved less finely, and may be too coarse to refine the directions with.
+MANY = 500
 
 
 @dataclass(frozen=True)

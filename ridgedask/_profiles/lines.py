@@ -1,7 +1,7 @@
 """The profiles of a wide network, from f on lines through the centre (`rays`)."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -129,13 +129,18 @@ class Lines:
         self, run: Run, directions: Array, outer: Array | None = None
     ) -> tuple[BSpline, ...]:
         """Without their affine parts. The ridges may have turned a little since the sampling."""
+        return self._separated(run, self.series, directions, outer)
+
+    def _separated(
+        self, run: Run, kept: Array, directions: Array, outer: Array | None
+    ) -> tuple[BSpline, ...]:
         reaches = self.domain.reach(directions)
         cosines = np.clip(self.ends @ directions.T / reaches, -1, 1)
         coupling = 1.0 if self.views is None or outer is None else self.views @ outer.T
-        kept = self.series
+        largest = _BLOWN_UP * np.abs(self.series).max()
         while True:
             even, odd = run.map(partial(separate, cosines, kept, coupling=coupling), [0, 1])
-            if np.abs(even + odd).max() <= _BLOWN_UP * np.abs(kept).max() or kept.shape[1] < 10:
+            if np.abs(even + odd).max() <= largest or kept.shape[1] < 10:
                 return splines_from_series(even + odd, reaches)
             kept = kept[:, : kept.shape[1] // 2]
 
@@ -152,6 +157,6 @@ class Lines:
     def error_of_profiles(self, run: Run, directions: Array) -> float:
         """The RMS over the domain. Separating the ridges amplifies what is wrong with the lines."""
         rng = run.rng("line noise")
-        wrong = replace(self, series=self._stand_in_for_errors(rng)).profiles(run, directions)
+        wrong = self._separated(run, self._stand_in_for_errors(rng), directions, None)
         amplified = Splines(wrong)(self.domain.sample(rng, 200) @ directions.T, 0).sum(1).std()
         return math.hypot(amplified, self.truncation)

@@ -20,6 +20,11 @@ from ridgedask._store.blocks import Blocks
 from ridgedask._store.matrices import Matrices
 from ridgedask._targets.target import Target, batch_size
 
+# Pairs of a share of the step and a weight.
+_PLAIN = ((1.0, 1.0),)
+_CENTRAL = ((1.0, 1 / 2), (-1.0, -1 / 2))
+_FOURTH_ORDER = ((0.5, 4 / 3), (-0.5, -4 / 3), (1.0, -1 / 6), (-1.0, 1 / 6))
+
 
 @dataclass(frozen=True)
 class Field:
@@ -67,6 +72,7 @@ class Sketch:
     steps: Array  # (most, d): all that may ever be taken
     central: bool
     draw: Callable[[str, int], Array]  # that many points, for the piece of that name
+    extrapolated: bool = False  # central differences of the fourth order, at twice the cost
     points: tuple[Array, ...] = ()
     edges: tuple[int, ...] = (0,)  # of the bands of steps
     pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, side by side
@@ -84,20 +90,22 @@ class Sketch:
     def _job(self, name: str, points: Array, steps: Array, central: bool) -> Job:
         """Row j·q + o holds entry o of F after step j, or else of its central difference."""
         field, (n, dim) = self.field, points.shape
+        stencil = _FOURTH_ORDER if self.extrapolated else _CENTRAL if central else _PLAIN
 
         def kernel(rows: slice, columns: slice) -> Array:
             here = points[columns.start // field.channels : columns.stop // field.channels]
             moves = steps[rows.start // field.size : rows.stop // field.size, None]
-            table = field.at((here + moves).reshape(-1, dim))
-            if central:
-                table = (table - field.at((here - moves).reshape(-1, dim))) / 2
-            table = table.reshape(len(moves), -1, field.size)
+            table = sum(
+                weight * field.at((here + share * moves).reshape(-1, dim))
+                for share, weight in stencil
+            )
+            table = np.reshape(table, (len(moves), -1, field.size))
             return table.mT.reshape(-1, table.shape[1])
 
         batch = max(1, batch_size(max(dim, field.size)) // (field.values + field.gradients))
         down = tile_length(len(steps), longest=batch // n)
         tile = (down * field.size, field.channels * tile_length(n, len(steps) // down, batch))
-        shape, count = (len(steps) * field.size, n * field.channels), len(steps) * n * (1 + central)
+        shape, count = (len(steps) * field.size, n * field.channels), len(steps) * n * len(stencil)
         inputs = (points, steps, central, *field.inputs)
         return Job(name, inputs, shape, tile, kernel, count * field.values, count * field.gradients)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._methods.forecast import Outlook, Work
-from ridgedask._methods.hessian_sketch import sketch_hessians
+from ridgedask._methods.hessian_sketch import most_of_second_order, sketch_hessians
 from ridgedask._methods.method import Candidates, State
 from ridgedask._methods.sketching import FEWEST_STEPS, sketch_work
 from ridgedask._methods.subspace import hessian_space
@@ -45,5 +45,6 @@ def find(run: Run, state: State) -> Candidates:
 def forecast(outlook: Outlook) -> dict[str, Work]:
     if not _is_sketched(outlook.settings, outlook.k, outlook.rough):
         return hessian_space.forecast(outlook)
-    each = 2 if outlook.settings.gradient else 4 * outlook.k
+    few = most_of_second_order(outlook.k, outlook.settings.gradient, outlook.rough) or outlook.m
+    each = (2 if outlook.m <= few else 4) if outlook.settings.gradient else 4 * outlook.k
     return sketch_work(outlook, "hessians", outlook.m, outlook.k, outlook.k, each, outlook.rough)

@@ -6,15 +6,15 @@ from ridgedask._linalg import Array
 from ridgedask._methods.forecast import QR, Outlook, Work
 from ridgedask._methods.method import Stage, State
 from ridgedask._methods.subspace import wide_refinement
+from ridgedask._methods.width import MANY
 from ridgedask._profiles.dual_steps import N_OFFSET, TOLERANCE, expected_cost
 from ridgedask._profiles.lines import Lines
 from ridgedask._runtime.run import Run
 from ridgedask._verdict import by_values
 
-# The profiles are resolved to this share of their size, but among more ridges than the second
-# figure only to TOLERANCE: every digit takes seconds there. What is cut off comes back
-# some hundred times larger in the slopes.
-_TOLERANCE, _MANY = 1e-14, 500
+# The profiles are resolved to this share of their size, but among MANY ridges only to TOLERANCE.
+# What is cut off comes back some hundred times larger in the slopes.
+_TOLERANCE = 1e-14
 # Three directions that are this close to a plane lie in it.
 _FLAT = 0.01
 
@@ -40,7 +40,7 @@ def _finish(run: Run, state: State) -> None:
     m, dim = found.directions.shape
     reserve, tolerance = (
         2 * dim + N_OFFSET + by_values.cost(m),
-        _TOLERANCE if m < _MANY else TOLERANCE,
+        _TOLERANCE if m < MANY else TOLERANCE,
     )
     with run.stage("profiles"):
         lines = Lines.sample(run, target, probe.noise, found.directions, None, tolerance, reserve)
@@ -62,7 +62,7 @@ def _finish(run: Run, state: State) -> None:
             f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}.",
         )
     state.model, remarks = refined.model, found.doubts
-    if m < _MANY:
+    if m < MANY:
         remarks += _coplanar(found.directions)
     claim = by_values.Claim(
         state.model, refined.errors, probe.noise, probe.jitter, refined.own, remarks, doubts
