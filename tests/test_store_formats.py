@@ -2,8 +2,9 @@
 
 stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
 as first released. stores/format-1-unfinished.zip holds runs that the same release left unfinished,
-each in a folder named for the stage at which it was interrupted. Never write these again: add an
-archive for each new format.
+each in a folder named for the stage at which it was interrupted. stores/format-2.zip holds
+`identify(f, dim, radius=2)` for each f of FORMAT_2. Never write these again: add an archive for each
+new format.
 """
 
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from block_support import random_block
 from click.testing import CliRunner
 from support import Spy, contents, rim_points, worst_error
 
@@ -19,6 +21,7 @@ from ridgedask._cli import main
 from ridgedask._sampling.steps import Probe
 
 NET = ridgedask.random_network(3, 5)
+FORMAT_2 = {"one-output": NET, "gated": random_block("silu", 4, 10, 6, gated=True)}
 
 
 @pytest.fixture
@@ -96,3 +99,27 @@ def test_format_1_is_left_untouched_by_another_function(unfinished):
     with pytest.raises(ridgedask.RidgeDaskError, match="another function"):
         ridgedask.identify(ridgedask.random_network(2, 8), 8, radius=2, store=unfinished / "refine")
     assert read() == before
+
+
+@pytest.fixture
+def format_2(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-2.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("name", "f"), FORMAT_2.items())
+def test_format_2_loads_reports_and_resumes(format_2, name, f):
+    dim = f.weights.shape[1]
+    store, x = format_2 / name, np.random.default_rng(0).uniform(-0.6, 0.6, (50, dim))
+    before, result = contents(store), ridgedask.load(store)
+    assert result.verified
+    assert result.resolution_angle > 0
+    assert (result.multipliers is not None) == (name == "gated")
+    np.testing.assert_allclose(result.predict(x), f(x), atol=1e-7)
+    for arguments in (["status", store], ["report", store, "-o", format_2 / "page.html"]):
+        assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
+    assert contents(store) == before
+
+    spy = Spy(f)
+    assert ridgedask.identify(spy, dim, radius=2, store=store).verified
+    assert spy.count < result.n_queries / 2

@@ -7,6 +7,8 @@ import pytest
 from support import worst_error
 
 from ridgedask import direction_errors, identify, random_network
+from ridgedask._methods import hessian_sketch
+from ridgedask._methods.subspace import wide, wide_refinement
 from workflows._targets import with_noise
 
 NET = random_network(9, 7, seed=3)
@@ -104,3 +106,30 @@ def test_a_budget_that_ends_before_the_refinement_leaves_a_result_that_resumes(t
     assert "budget" in short.reason
     assert np.isfinite(short.detection_floor)
     assert identify(NET, 7, radius=2, store=tmp_path / "run").verified
+
+
+def test_among_many_ridges_an_oracle_alone_pins_down_a_weak_one(monkeypatch):
+    network = with_neuron(random_network(44, 20), np.full(20, 0.2), 1e-3)
+    monkeypatch.setattr(wide_refinement, "_DENSE", 0)
+    monkeypatch.setattr(wide_refinement, "_is_beyond_refining", lambda *_: True)
+
+    def error():
+        result = identify(network, 20, radius=20**0.5, gradient=network.gradient, sketch=12)
+        assert result.verified, result.reason
+        return worst_error(result, network)
+
+    second_order = error()
+    monkeypatch.setattr(hessian_sketch, "MANY", 20)
+    assert error() < second_order / 3
+
+
+@pytest.mark.parametrize("sharpness", [8, 20])
+def test_what_sharp_profiles_lose_by_their_cut_is_allowed_for(monkeypatch, sharpness):
+    network = random_network(60, 24, activation="gelu")
+    monkeypatch.setattr(wide, "MANY", 0)
+    monkeypatch.setattr(wide_refinement, "_DENSE", 0)
+    monkeypatch.setattr(wide_refinement, "_is_beyond_refining", lambda *_: True)
+    options = {"radius": sharpness, "gradient": network.gradient, "sketch": 12}
+    result = identify(network, 24, **options)
+    assert result.verified, result.reason
+    assert not identify(lambda x: network(x) + 1e-3 * abs(x[:, 0]), 24, **options).verified
