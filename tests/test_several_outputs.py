@@ -8,6 +8,8 @@ from block_support import random_block
 from support import Spy
 
 from ridgedask import RidgeDaskError, direction_errors, identify, load
+from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._profiles.arcs import Samples, fit_neurons
 from ridgedask._refinement import joint
 
 RADIUS = 12**0.5
@@ -187,3 +189,13 @@ def test_the_refinement_of_large_blocks_holds_for_uneven_outputs(monkeypatch, dt
     result = identify(lambda x: block(x).astype(dtype), 16, radius=4)
     assert result.verified, result.reason
     assert worst_error(result, block) < error
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_a_neuron_that_shows_only_its_tail_gets_the_right_arc(activation):
+    rng = np.random.default_rng(0)
+    scales, shifts = rng.uniform(0.3, 1, (100, 1)), rng.uniform(-4, 0, (100, 1))
+    y = rng.standard_normal((100, 1000))
+    slopes = scales * ACTIVATIONS[activation][1](scales * y + shifts)
+    fit = fit_neurons(activation, Samples(y[..., None], slopes[..., None]))
+    np.testing.assert_allclose(fit.inner, np.hstack([scales, shifts]), atol=1e-3)

@@ -23,6 +23,8 @@ _STEPS, _DIFFERENCE = 25, 1e-6
 # A fit that is this much worse than the median may be a local minimum, and gets other starts:
 # itself, made blunter and sharper by the second figure, and the grid's next best.
 _STUCK, _RESCALED = 30.0, 2.5
+# Its last starts are for a blunt neuron that bends beyond the samples, and shows only a tail.
+_TAIL_SCALES, _TAIL_SHIFTS = np.geomspace(0.2, 2, 9), np.arange(1, 7, 0.25)
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,19 @@ def _starts(name: str, few: Samples) -> Array:
             [(a, s, c) for s in _SCALES[1::2] for c in _CENTRES[2:-2:2]] for a in _gate_axes(few)
         ]
     starts = np.array([[s * np.column_stack([a, np.full(m, -c)]) for a, s, c in g] for g in grids])
+    return _ranked(name, few, starts)
+
+
+def _tail_starts(name: str, few: Samples) -> Array:
+    shifts = np.append(-_TAIL_SHIFTS, _TAIL_SHIFTS)
+    grids = np.array([[(scale, shift) for shift in shifts] for scale in _TAIL_SCALES])
+    return _ranked(name, few, np.repeat(grids[:, :, None], len(few.y), axis=2))
+
+
+def _ranked(name: str, few: Samples, starts: Array) -> Array:
+    """(grids, starts, m, K + 1) -> (grids, m, K + 1), each grid's best, and the best of all first."""
     misfits = np.array([[rms(_project(name, few, x)[1], axis=1) for x in grid] for grid in starts])
-    own, choices = np.arange(m), misfits.min(axis=1).argsort(axis=0)
+    own, choices = np.arange(len(few.y)), misfits.min(axis=1).argsort(axis=0)
     return starts[choices, misfits.argmin(axis=1)[choices, own], own]
 
 
@@ -157,12 +170,19 @@ def _smooth_arcs(name: str, few: Samples) -> Array:
     first, *others = _starts(name, few)
     inner = _descend(name, few, first)
     misfit = _misfit(name, few, inner)
-    for start in (inner / _RESCALED, inner * _RESCALED, *others[:3]):
-        if not (stuck := np.flatnonzero(misfit > _STUCK * np.median(misfit))).size:
-            break
-        trial = _descend(name, few[stuck], start[stuck])
+
+    def retry(stuck: Array, start: Array) -> None:
+        trial = _descend(name, few[stuck], start)
         better = (new := _misfit(name, few[stuck], trial)) < misfit[stuck]
         inner[stuck[better]], misfit[stuck[better]] = trial[better], new[better]
+
+    for start in (inner / _RESCALED, inner * _RESCALED, *others[:3]):
+        if (stuck := np.flatnonzero(misfit > _STUCK * np.median(misfit))).size:
+            retry(stuck, start[stuck])
+    stuck = np.flatnonzero(misfit > _STUCK * np.quantile(misfit, 0.25))
+    if stuck.size and few.y.shape[2] == 1:
+        for start in _tail_starts(name, few[stuck])[:4]:
+            retry(stuck, start)
     return inner
 
 
