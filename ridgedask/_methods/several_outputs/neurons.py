@@ -81,8 +81,8 @@ class _Refiner:
             self.spread = 1 / float(rms(points))
             self.data = Data.of(self.x(points), values_at(run, "values", state.target, points))
         nonlinear = float(rms(self.data.y - self.data.x @ self.data.affine(self.data.y)))
-        large = 4.0 * n * m * (size * dim + 2 * outer.shape[1]) > _LARGE
-        state.goal = self.goal = (_GOAL_IF_LARGE if large else _GOAL) * nonlinear
+        self.large = 4.0 * n * m * (size * dim + 2 * outer.shape[1]) > _LARGE
+        state.goal = self.goal = (_GOAL_IF_LARGE if self.large else _GOAL) * nonlinear
         self.enough = _EXPLAINED * max(state.ladder.noise, self.goal)
 
     def x(self, z: Array) -> Array:
@@ -119,7 +119,9 @@ class _Refiner:
     def aimed(self, layer: Layer, data: Data) -> Data:
         """With more points where the neurons bend that uniform points seldom show bent."""
         rare = layer.inner[0, values.rarely_bent(layer, data.x)]
-        if not len(rare):
+        # A smooth neuron also shows in its tail, and aiming at a crowd would multiply the work.
+        crowd = self.large and self.state.ladder.smooth and len(rare) > self.domain.dim
+        if crowd or not len(rare):
             return data
         rng = self.run.rng("aimed", len(data.x))
         points = values.aimed_points(self.domain, rng, rare[:, :-1] * self.spread, rare[:, -1])
