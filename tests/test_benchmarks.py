@@ -27,13 +27,14 @@ def test_sweep(tmp_path):
     assert list(rows.trial) == [0, 1, 2, 3]
     assert len(good) > 0
     assert ((good.error <= sweep.WRONG) & (good.missing_over_floor <= 1)).all()
-    honest = [4, len(good), len(good), 0, 0, 0, 0, 0]
-    assert list(sweep.audit(rows))[:8] == honest
+    assert list(sweep.audit(rows))[:4] == [4, len(good), 0, 0]
     # The audit must see each kind of false verdict, and a needless refusal.
     false = rows.assign(verified=True, error=1, error_over_estimate=11, n_merged=1, n_missing=1)
-    false = false.assign(missing_over_noise=11, missing_over_floor=2)
-    assert list(sweep.audit(false)) == [4, 4, 0, 4, 4, 4, 4, 4, 0]
-    assert sweep.audit(good.assign(verified=False)).iloc[-1] == len(good)
+    false = false.assign(missing_over_floor=2, noise=0, floor_over_f=1, resolution_angle=1)
+    audit = list(sweep.audit(false))
+    assert audit[:8] == [4, 4, 4, 4, 4, 4, 0, 11]
+    assert audit[9:12] == [4, 0, 0]
+    assert list(sweep.audit(rows.assign(all_found=True, verified=False)))[-2:] == [4, 0]
 
 
 def test_large(tmp_path):

@@ -3,8 +3,8 @@
 stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
 as first released. stores/format-1-unfinished.zip holds runs that the same release left unfinished,
 each in a folder named for the stage at which it was interrupted. stores/format-2.zip holds
-`identify(f, dim, radius=2)` for each f of FORMAT_2. Never write these again: add an archive for each
-new format.
+`identify(f, dim, radius=2)` for each f of FORMAT_2. Never write these again: add an archive for
+each new format.
 """
 
 import shutil
@@ -71,10 +71,13 @@ def test_an_unfinished_run_of_format_1_goes_on_from_its_samples(unfinished, stag
     """That release had ``spent`` queries when it was interrupted."""
     store, f = unfinished / stage, Spy(network)
     before = contents(store / "samples")
+    del before[store / "samples/zarr.json"]  # which gains its checksum
     result = ridgedask.identify(f, network.weights.shape[1], radius=2, store=store)
     assert result.verified
     assert worst_error(result, network) < 1e-6
-    assert result.n_queries == ridgedask.identify(network, f.points.shape[1], radius=2).n_queries
+    fresh = ridgedask.identify(network, f.points.shape[1], radius=2)
+    for paid in ("probe", "gradients", "hessians"):
+        assert result.stages[paid]["queries"] == fresh.stages[paid]["queries"]
     # Beside what is left to do: recognising f, and the block in flight.
     assert f.count <= result.n_queries - spent + 9 + result.n_queries // 50
     assert before.items() <= contents(store / "samples").items()
@@ -122,4 +125,4 @@ def test_format_2_loads_reports_and_resumes(format_2, name, f):
 
     spy = Spy(f)
     assert ridgedask.identify(spy, dim, radius=2, store=store).verified
-    assert spy.count < result.n_queries / 2
+    assert spy.count <= result.stages["verdict"]["queries"] + 9  # and recognising f

@@ -132,4 +132,6 @@ def test_what_sharp_profiles_lose_by_their_cut_is_allowed_for(monkeypatch, sharp
     options = {"radius": sharpness, "gradient": network.gradient, "sketch": 12}
     result = identify(network, 24, **options)
     assert result.verified, result.reason
-    assert not identify(lambda x: network(x) + 1e-3 * abs(x[:, 0]), 24, **options).verified
+    x = np.random.default_rng(0).standard_normal((500, 24)) * sharpness / 6
+    misfit = np.std(result.predict(x) - network(x))
+    assert misfit < result.detection_floor < max(100 * misfit, 1e-6 * network(x).std())

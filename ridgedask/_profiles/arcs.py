@@ -129,7 +129,7 @@ def _tail_starts(name: str, few: Samples) -> Array:
 
 
 def _ranked(name: str, few: Samples, starts: Array) -> Array:
-    """(grids, starts, m, K + 1) -> (grids, m, K + 1), each grid's best, and the best of all first."""
+    """(grids, starts, m, K + 1) -> (grids, m, K + 1), each grid's best, best first."""
     misfits = np.array([[rms(_project(name, few, x)[1], axis=1) for x in grid] for grid in starts])
     own, choices = np.arange(len(few.y)), misfits.min(axis=1).argsort(axis=0)
     return starts[choices, misfits.argmin(axis=1)[choices, own], own]

@@ -132,7 +132,8 @@ def judge(
             fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * nonlinear
             explained, misses = math.hypot(drift, fitting), np.abs(evidence.observed - predicted)
             excess = max(float(rms(evidence.mixed)) / mixed, misfit / explained)
-            allowed = UNEXPLAINED * max(explained, SPLINE_ERROR * nonlinear)
+            # A spline's error goes with its whole profile, and is largest at the ends.
+            allowed = UNEXPLAINED * max(explained, SPLINE_ERROR * max(nonlinear, outer_nonlinear))
             if count_strays(misses, abs(evidence.observed), N_UNIFORM, allowed, dim):
                 excess = max(excess, misses.max() / explained)
             trace = min(trace, _SHORTER * UNEXPLAINED * mixed * math.sqrt(m))

@@ -11,6 +11,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.method import State
+from ridgedask._methods.width import MANY
 from ridgedask._model.profile import Splines
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.dual_steps import add_affine_part
@@ -163,7 +164,8 @@ def _is_beyond_refining(state: State, lines: Lines) -> bool:
     blur = (
         lines.truncation * lines.degree**2 / float(np.abs(lines.series[:, 2:]).max(axis=1).mean())
     )
-    return state.found.complete and not lines.noise and state.found.error < blur
+    coarse = len(state.found.directions) >= MANY and not lines.noise
+    return state.found.complete and coarse and state.found.error < blur
 
 
 def _as_found(run: Run, state: State, lines: Lines) -> Refined:
