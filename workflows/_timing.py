@@ -4,6 +4,7 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import zarr
 
 import ridgedask
 from workflows._common import Command, Row, dgemm_gflops, workers_client
+from workflows._trace import Trace
 
 ORACLES = click.Choice(["gradient", "values"])
 
@@ -39,16 +41,43 @@ def count_searches(store: str) -> int:
 
 
 def timed_identify(
-    network: Any, oracle: str, scratch: Path, **options: Any
+    network: Any, oracle: str, scratch: Path, trace: Trace | None = None, **options: Any
 ) -> tuple[ridgedask.Result, float, int]:
     """A run, its seconds and its searches. The store is new: a resumed run would look faster."""
     gradient = network.gradient if oracle == "gradient" else None
     with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as store:
         start = time.perf_counter()
-        result = ridgedask.identify(
-            network, network.directions.shape[1], gradient=gradient, store=store, **options
-        )
+        with trace.recording() if trace else nullcontext():
+            result = ridgedask.identify(
+                network, network.directions.shape[1], gradient=gradient, store=store, **options
+            )
         return result, time.perf_counter() - start, count_searches(store)
+
+
+def stage_rows(
+    result: ridgedask.Result, seconds: float, gflops: float, trace: Trace | None
+) -> list[Row]:
+    """A row for each stage, and last the total. ``gflops`` is the rate of all the cores used."""
+    rows = [
+        {"stage": name, "seconds": stage["seconds"], "queries": stage["queries"]}
+        | {f"{process}_mib": stage[f"{process}_memory"] / 2**20 for process in ("driver", "worker")}
+        | (trace.figures(name) if trace else {})
+        for name, stage in result.stages.items()
+    ]
+    total = {"stage": "total", "seconds": seconds, "queries": result.n_queries}
+    total |= {peak: max(row[peak] for row in rows) for peak in ("driver_mib", "worker_mib")}
+    total |= {"largest_mib": max(total["driver_mib"], total["worker_mib"]), "dgemm_gflops": gflops}
+    if trace:
+        total |= trace.figures() | dict(zip(("y_rows", "y_columns"), trace.y_shape, strict=True))
+        total["y_bytes"] = trace.y_bytes
+    for row in (*rows, total):
+        row["dgemm_tflop"] = row["seconds"] * gflops / 1000
+        if "path_seconds" in row:
+            row["path_tflop"] = row["path_seconds"] * gflops / 1000
+        if trace and trace.y_bytes:
+            moved = [way for way in ("read", "sent") if f"bytes_{way}" in row]
+            row |= {f"{way}_over_y": row[f"bytes_{way}"] / trace.y_bytes for way in moved}
+    return [*rows, total]
 
 
 def warm_up(scratch: Path, **options: Any) -> None:

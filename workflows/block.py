@@ -23,12 +23,14 @@ from workflows import large
 from workflows._block_scores import score
 from workflows._blocks import Block, read_block
 from workflows._common import Row, Table, cluster_options, dgemm_gflops, workers_client, workflow
-from workflows._timing import scratch_option, warm_up
+from workflows._timing import scratch_option, stage_rows, warm_up
+from workflows._trace import Trace
 
 _QUICK_NEURONS, _QUICK_INPUTS = 36, 16
 
 Workers = Callable[[], AbstractContextManager[Any]]
-Run = tuple[ridgedask.Result, float, float]  # with its seconds, and the GFLOP/s of its cores
+# With its seconds, the GFLOP/s of its cores, and its trace if it ran in this process.
+Run = tuple[ridgedask.Result, float, float, Trace | None]
 
 
 def _yardstick(client: Any, quick: bool) -> float:
@@ -43,9 +45,10 @@ def from_python(block: Block, folder: Path, workers: Workers, quick: bool) -> Ru
             warm_up(folder, client=client)
         before, start = _yardstick(client, quick), time.perf_counter()
         options = {"client": client, "store": folder / "run.zarr", "progress": not quick}
-        result = ridgedask.identify(f, dim, radius=block.radius, **options)
+        with (trace := Trace(client)).recording():
+            result = ridgedask.identify(f, dim, radius=block.radius, **options)
         seconds = time.perf_counter() - start
-        return result, seconds, (before + _yardstick(client, quick)) / 2
+        return result, seconds, (before + _yardstick(client, quick)) / 2, trace
 
 
 def from_onnx(block: Block, folder: Path, workers: Workers, quick: bool, flags: list[str]) -> Run:
@@ -61,19 +64,11 @@ def from_onnx(block: Block, folder: Path, workers: Workers, quick: bool, flags: 
     if done.returncode not in (0, NOT_VERIFIED):
         raise click.ClickException(f"ridgedask identify exited with {done.returncode}.")
     with workers() as client:
-        return ridgedask.load(store), seconds, (before + _yardstick(client, quick)) / 2
+        return ridgedask.load(store), seconds, (before + _yardstick(client, quick)) / 2, None
 
 
-def rows_of(block: Block, result: ridgedask.Result, seconds: float, gflops: float) -> list[Row]:
-    """A row for each stage, and the total."""
-    rows = [
-        {"stage": name, "seconds": stage["seconds"], "queries": stage["queries"]}
-        | {f"{process}_mib": stage[f"{process}_memory"] / 2**20 for process in ("driver", "worker")}
-        for name, stage in result.stages.items()
-    ]
-    total = {"stage": "total", "seconds": seconds, "queries": result.n_queries}
-    total |= {peak: max(row[peak] for row in rows) for peak in ("driver_mib", "worker_mib")}
-    total |= {"dgemm_gflops": gflops, "dgemm_tflop": seconds * gflops / 1000}
+def rows_of(block: Block, result: ridgedask.Result, *measured: Any) -> list[Row]:
+    *rows, total = stage_rows(result, *measured)
     return [*rows, total | score(block, result, block.radius)]
 
 

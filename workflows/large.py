@@ -21,9 +21,21 @@ from workflows._common import (
     workers_client,
     workflow,
 )
-from workflows._timing import ORACLES, scratch_option, sketch_option, timed_identify, warm_up
+from workflows._timing import (
+    ORACLES,
+    scratch_option,
+    sketch_option,
+    stage_rows,
+    timed_identify,
+    warm_up,
+)
+from workflows._trace import Trace
 
 _BATCH, _CALLS = 1024, 40
+_BY_STAGE = (
+    *("seconds", "task_seconds", "path_driver", "path_tasks", "path_tflop", "tasks", "graphs"),
+    *("read_over_y", "sent_over_y", "driver_mib", "worker_mib"),
+)
 
 
 def points_a_second(network: Any, client: Any) -> float:
@@ -53,26 +65,14 @@ def measure(
 
     if not quick:
         warm_up(scratch, client=client)
-    before = yardsticks()
-    result, seconds, searches = timed_identify(network, oracle, scratch, client=client, **options)
+    before, trace = yardsticks(), Trace(client)
+    result, seconds, searches = timed_identify(
+        network, oracle, scratch, trace, client=client, **options
+    )
     gflops, points = np.mean([before, yardsticks()], axis=0)
     errors = ridgedask.direction_errors(result.directions, network.directions)
-    rows = [
-        {
-            "stage": name,
-            "seconds": stage["seconds"],
-            "driver_mib": stage["driver_memory"] / 2**20,
-            "worker_mib": stage["worker_memory"] / 2**20,
-        }
-        for name, stage in result.stages.items()
-    ]
-    total = {
-        "stage": "total",
-        "seconds": seconds,
-        "driver_mib": max(row["driver_mib"] for row in rows),
-        "worker_mib": max(row["worker_mib"] for row in rows),
-        "dgemm_gflops": gflops,
-        "dgemm_tflop": seconds * gflops / 1000,
+    *rows, total = stage_rows(result, seconds, gflops, trace)
+    total |= {
         "over_f_alone": seconds * points / result.n_queries if oracle == "values" else None,
         "queries_per_md": result.n_queries / network.weights.size,
         "gradient_queries": result.n_gradient_queries,
@@ -88,7 +88,7 @@ def measure(
 
 def report(table: Table, frame: pd.DataFrame) -> None:
     stages = frame[frame.stage != "total"].set_index("stage")
-    show(stages[["seconds", "driver_mib", "worker_mib"]])
+    show(stages.filter(_BY_STAGE))
     show(frame[frame.stage == "total"].set_index("stage").T)
     table.save_plot(_plot(stages))
 

@@ -5,7 +5,9 @@ CRC-32C on each chunk catches a damaged one.
 """
 
 import itertools
+import math
 import shutil
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +26,19 @@ Index = tuple[int, ...]
 
 # Spares Zarr a comparison of every chunk with the fill value.
 _WRITE_ALL: Any = {"write_empty_chunks": True}
+
+_COUNTING, _bytes_read = threading.Lock(), 0
+
+
+def bytes_read() -> int:
+    """What this process has read of chunks so far. A mapped chunk counts on every pass."""
+    return _bytes_read
+
+
+def _count(n_bytes: int) -> None:
+    global _bytes_read
+    with _COUNTING:
+        _bytes_read += n_bytes
 
 
 def _opened(path: Path, writable: bool) -> Any:
@@ -128,6 +143,8 @@ class Blocks:
             values = array[region or ...]
         except (ValueError, OSError) as error:
             raise self._fault(region, f"is damaged ({error})") from error
+        n_chunks = math.prod(map(len, self._spans(region)))  # Zarr reads whole ones
+        _count(n_chunks * math.prod(self.chunks) * values.itemsize)
         one_a_chunk = (
             [*range(0, n, size), n - 1] for n, size in zip(values.shape, self.chunks, strict=True)
         )
@@ -138,13 +155,17 @@ class Blocks:
     def _file(self, index: Index) -> Path:
         return self.path / self._array.metadata.encode_chunk_key(index)
 
-    def _fault(self, region: tuple[slice, ...], problem: str) -> DamagedChunkError:
-        """The error of the region's first bad chunk, which names its file."""
+    def _spans(self, region: tuple[slice, ...]) -> list[range]:
+        """The chunks that a region touches, along each axis."""
         spans = []
         for part, n, size in itertools.zip_longest(region, self.shape, self.chunks):
             start, stop, _ = (part or slice(None)).indices(n)
             spans.append(range(start // size, -(-stop // size)))
-        *earlier, last = itertools.product(*spans)
+        return spans
+
+    def _fault(self, region: tuple[slice, ...], problem: str) -> DamagedChunkError:
+        """The error of the region's first bad chunk, which names its file."""
+        *earlier, last = itertools.product(*self._spans(region))
         for index in [*earlier, last] if earlier else []:
             try:
                 self.read(*self.region(index))
@@ -167,6 +188,7 @@ class Blocks:
                 return band
             file = self._file((rows.start // self.chunks[0], 0))
             shape = (rows.stop - rows.start, self.shape[1])
+            _count(math.prod(shape) * np.dtype(self.dtype).itemsize)
             try:
                 return np.asarray(np.memmap(file, self.dtype, "r", shape=shape), float)
             except (ValueError, OSError) as error:
