@@ -12,6 +12,7 @@ from typing import Any
 import zarr
 
 from ridgedask._errors import DamagedChunkError, StoreError
+from ridgedask._store.lease import fence
 
 Fields = dict[str, Any]
 
@@ -24,6 +25,7 @@ _MARKS = re.compile(rb'"ridgedask_checksum":|: "crc32:[0-9a-f]{8}"')
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
+        fence(path)
         yield
     except OSError as error:
         raise StoreError(

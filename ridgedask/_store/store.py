@@ -9,16 +9,14 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, UsageError
+from ridgedask._store import lock
 from ridgedask._store.metadata import (
     Fields,
     array_metadata,
     read_attributes,
     write_group,
     write_metadata,
-    writing,
 )
 
 FORMAT = 2
@@ -27,8 +25,6 @@ _EARLIER: Fields = {"sketch": False}
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
 _STATUS_FILES = ("zarr.json", "spare.json")
-# `status` holds the lock for an instant to see whether it is free.
-_LOCK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -99,14 +95,7 @@ class Store:
             write_metadata(self.live / name, node, status)
 
     def is_locked(self) -> bool:
-        lock = FileLock(self.live / "lock", timeout=0)
-        try:
-            with lock:
-                return False
-        except Timeout:
-            return True
-        except OSError:  # someone else's store, or a read-only one
-            return False
+        return lock.is_locked(self.live)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
@@ -120,22 +109,9 @@ class Store:
         if not self._is_blank():
             settings = self._adopted(settings)
             self._check(settings)
-        lock = FileLock(self.live / "lock", timeout=_LOCK_SECONDS, thread_local=False)
-        with writing(self.path):
-            self.live.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                status = self.read_status()
-                raise StoreError(
-                    f"{self.path} is in use by another process (pid {status.get('pid')} on "
-                    f"{status.get('host')}). Wait for it to end, or choose another store."
-                ) from None
-        try:
+        with lock.locked(self.path, self.live):
             self._bind(settings)
             yield
-        finally:
-            lock.release()
 
     def _is_blank(self) -> bool:
         """Absent, empty, or killed before its header was written."""
@@ -143,7 +119,7 @@ class Store:
             return not self.path.exists()
         names = {entry.name for entry in self.path.iterdir() if entry.suffix != ".partial"}
         if names == {"live"} and self.live.is_dir():
-            return {entry.name for entry in self.live.iterdir()} <= {"lock"}
+            return all(entry.name.startswith(lock.NAME) for entry in self.live.iterdir())
         return not names
 
     def settings(self) -> Fields:
