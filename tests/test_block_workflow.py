@@ -17,11 +17,12 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
 import ridgedask
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.loaders import load_target
 from workflows._block_scores import score
-from workflows._blocks import Block, read_block
+from workflows._blocks import Block, planted_block, read_block
 from workflows.block import main
 
 X = np.random.default_rng(1).standard_normal((600, 12))
@@ -148,3 +149,24 @@ def test_the_showcase_recovers_a_checkpoints_block(tmp_path, flags):
     total = pd.read_csv(tmp_path / "out/block-quick.csv").iloc[-1]
     assert (total.stage, total.found, total.verified) == ("total", 20, True)
     assert total.worst_error < (1e-4 if "--float32-onnx" in flags else 1e-8)
+
+
+def test_a_planted_block_switches_on_its_domain_and_travels_without_its_matrices(tmp_path):
+    block = planted_block(300, 12, 50)
+    t = block.radius * unit_rows(X) @ block.weights.T + block.biases
+    assert ((t.min(axis=0) < 0) & (t.max(axis=0) > 0)).all()
+    payload = cloudpickle.dumps(block.function(tmp_path))
+    assert len(payload) < block.weights.nbytes / 2
+    expected = ACTIVATIONS["gelu"][0](X @ block.weights.T + block.biases) @ block.outer
+    assert_allclose(cloudpickle.loads(payload)(X), expected + block.offset, atol=1e-12)
+
+
+def test_the_showcase_recovers_a_planted_block(tmp_path):
+    def invoke(model):
+        return CliRunner().invoke(main, [model, "--quick", "--out", tmp_path])
+
+    assert "planted:M,D,P" in invoke("planted:30,12").output
+    assert invoke("planted:30,12,20").exit_code == 0
+    total = pd.read_csv(tmp_path / "block-quick.csv").iloc[-1]
+    assert (total.found, total.verified, total.worst_error < 1e-8) == (30, True, True)
+    assert total.read_over_y >= 1

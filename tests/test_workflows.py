@@ -117,32 +117,42 @@ def test_dantzig_queries(tmp_path):
 
 @pytest.mark.slow
 def test_scaling_size(tmp_path):
-    table = run("scaling_size", tmp_path, "--sizes", "8")
-    totals = table[table.stage == "total"].set_index("svd")
-    stages = table[table.stage != "total"].groupby("svd")
-    assert sorted(totals.index) == ["compressed", "tsqr"]
+    table = run("scaling_size", tmp_path)
+    totals = table[table.stage == "total"].set_index("case").sort_index()
+    stages = table[table.stage != "total"].groupby("case")
+    assert list(totals.index) == ["compressed", "full", "outputs", "sketch"]
     assert (totals.worst_error < 1e-4).all()
     assert (stages.size() > 3).all()
-    assert (stages.seconds.sum() <= totals.seconds.sort_index()).all()
+    assert (stages.seconds.sum() <= totals.seconds).all()
+    assert (totals.y_bytes <= stages.bytes_read.sum()).all()
+    assert (stages.bytes_read.sum() <= totals.bytes_read).all()
+    assert totals.y_rows["sketch"] < totals.y_rows["full"] == 21 * 40
     assert (table.driver_mib > 10).all()
 
 
 @pytest.mark.slow
 def test_scaling_workers_on_real_workers(tmp_path):
-    table = run("scaling_workers", tmp_path, "--workers", "2", "--studies", "weak")
-    assert table[["workers", "m", "verified"]].to_numpy().tolist() == [[2, 14, True]]
-    assert table.dgemm_gflops[0] > 0
+    options = ["--workers", "2", "--studies", "weak", "--cases", "full", "--size", "12"]
+    table = run("scaling_workers", tmp_path, *options)
+    stages, total = table.iloc[:-1], table.iloc[-1]
+    assert total[["workers", "m", "verified"]].tolist() == [2, 14, True]
+    assert total.dgemm_gflops > 0
+    assert (stages[["bytes_sent", "tasks", "path_driver", "path_tasks"]] > 0).all(axis=None)
+    assert stages.path_tasks.sum() <= total.path_tasks + 1e-9 <= total.task_seconds
 
 
-def test_efficiency_counts_work_as_the_fourth_power_of_m():
+def test_efficiency_counts_work_as_each_cases_power_of_m():
     rows = [
-        ("strong", 1, 100, 8),
-        ("strong", 16, 100, 1),
-        ("weak", 1, 100, 8),
-        ("weak", 16, 200, 10),
+        ("full", "strong", 1, 100, 8),
+        ("full", "strong", 16, 100, 1),
+        ("full", "weak", 1, 100, 8),
+        ("full", "weak", 16, 200, 10),
+        ("sketch", "weak", 1, 100, 6),
+        ("sketch", "weak", 8, 200, 10),
     ]
-    frame = pd.DataFrame(rows, columns=["study", "workers", "m", "seconds"]).assign(dgemm_gflops=1)
-    assert efficiencies(frame).efficiency.tolist() == pytest.approx([1, 0.5, 1, 0.8])
+    frame = pd.DataFrame(rows, columns=["case", "study", "workers", "m", "seconds"])
+    efficiency = efficiencies(frame.assign(dgemm_gflops=1)).efficiency
+    assert efficiency.tolist() == pytest.approx([1, 0.5, 1, 0.8, 1, 0.6])
 
 
 def test_peers(tmp_path):

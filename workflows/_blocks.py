@@ -1,4 +1,4 @@
-"""The feed-forward blocks of transformers on Hugging Face, read without torch."""
+"""Feed-forward blocks: planted ones, and those of models on Hugging Face, read without torch."""
 
 import json
 from collections.abc import Callable
@@ -67,19 +67,24 @@ class Block:
     activation: str
     weights: Array  # (m, d)
     biases: Array  # (m,)
-    outer: Array  # (m, d)
-    offset: Array  # (d,)
+    outer: Array  # (m, p)
+    offset: Array  # (p,)
     multipliers: Array | None = None  # (m, d); None unless gated
     multiplier_biases: Array | None = None  # (m,)
     skip: bool = False
 
     @property
+    def dim(self) -> int:
+        return self.weights.shape[1]
+
+    @property
     def radius(self) -> float:
         """The length of an input that comes from a layer norm."""
-        return len(self.offset) ** 0.5
+        return self.dim**0.5
 
-    def function(self) -> Callable[[Array], Array]:
-        """The black box, (n, d) -> (n, d) in float64."""
+    def function(self, folder: Path | None = None) -> Callable[[Array], Array]:
+        """The black box, (n, d) -> (n, p) in float64. Given a ``folder`` that workers see, it
+        keeps its matrices there and maps them for each call, so that no graph carries them."""
         g, m, gated = (
             ACTIVATIONS[self.activation][0],
             len(self.biases),
@@ -87,10 +92,16 @@ class Block:
         )
         inner = np.vstack([self.weights, self.multipliers]) if gated else self.weights
         biases = np.append(self.biases, self.multiplier_biases) if gated else self.biases
-        outer, offset, skip, biased = self.outer, self.offset, self.skip, biases.any()
+        offset, skip, biased = self.offset, self.skip, biases.any()
+        matrices: list[Any] = [inner, self.outer]
+        if folder is not None:
+            matrices = [folder.absolute() / name for name in ("inner.npy", "outer.npy")]
+            np.save(matrices[0], inner)
+            np.save(matrices[1], self.outer)
 
         # Nested, so that it travels by value: workers need not be able to import this module.
         def block(x: Array) -> Array:
+            inner, outer = (np.load(a, "r") if folder else a for a in matrices)
             y = np.empty((len(x), len(offset)))
             for start in range(0, len(x), _PASS_POINTS):
                 rows = slice(start, start + _PASS_POINTS)
@@ -111,7 +122,7 @@ class Block:
     def float32_onnx(self) -> bytes:
         """With an input of shape (batch, sequence, d), as exporters write it."""
         parameters = {name: value for name, value in vars(self).items() if name != "skip"}
-        linear, exact = self.skip * np.eye(len(self.offset)), np.zeros(len(self.biases))
+        linear, exact = self.skip * np.eye(len(self.offset), self.dim), np.zeros(len(self.biases))
         verdict = {"misfit": exact, "error_estimates": exact, "verified": True, "reason": ""}
         network = RecoveredNetwork(**parameters, linear=linear, **verdict)
         return serialize(network, np.dtype("float32"), ("batch", "sequence"))
@@ -119,7 +130,7 @@ class Block:
     def corner(self, m: int, d: int) -> Self:
         """The first m neurons on the first d inputs and outputs, lengthened to bend as before."""
         cut = {"biases": self.biases[:m], "outer": self.outer[:m, :d], "offset": self.offset[:d]}
-        stretch = (len(self.offset) / d) ** 0.5
+        stretch = (self.dim / d) ** 0.5
         if self.multipliers is not None:
             cut["multipliers"] = stretch * self.multipliers[:m, :d]
             cut["multiplier_biases"] = self.multiplier_biases[:m]
@@ -132,6 +143,14 @@ class Block:
         mix = np.random.default_rng(0).standard_normal(len(self.offset))
         network = ridgedask.random_network(1, activation=self.activation)
         return replace(network, weights=self.weights, biases=self.biases, outer=self.outer @ mix)
+
+
+def planted_block(m: int, d: int, p: int) -> Block:
+    """Gaussian weights. On the ball of radius √d each GELU's argument has about unit variance,
+    and its bias half that deviation, so every neuron switches."""
+    rng = np.random.default_rng([m, d, p])
+    weights, outer = rng.normal(0, d**-0.5, (m, d)), rng.normal(0, m**-0.5, (m, p))
+    return Block("gelu", weights, rng.normal(0, 0.5, m), outer, rng.standard_normal(p))
 
 
 def _file(model: str, name: str) -> Path:

@@ -214,3 +214,19 @@ def mark_sizes(axes: Axes, sizes: pd.Series) -> None:
 def show(frame: pd.DataFrame) -> None:
     """Print a summary to standard output."""
     click.echo(frame.to_string(float_format="{:.3g}".format))
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, str | bool | np.bool_):
+        return str(value)
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def show_markdown(frame: pd.DataFrame) -> None:
+    """Print a table of the manual, with the index as its first columns."""
+    frame = frame.reset_index()
+    heading, *rows = ([*map(_cell, row)] for row in [frame.columns, *frame.itertuples(index=False)])
+    lines = [f"| {' | '.join(cells)} |" for cells in (heading, *rows)]
+    click.echo("\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:], ""]))

@@ -1,19 +1,18 @@
 """What the studies of time share: one measured run of `identify`."""
 
-import multiprocessing
+import json
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import zarr
 
 import ridgedask
-from workflows._common import Command, Row, dgemm_gflops, workers_client
+from workflows._common import Command, Row
 from workflows._trace import Trace
 
 ORACLES = click.Choice(["gradient", "values"])
@@ -24,14 +23,6 @@ def scratch_option(function: Command) -> Command:
         "--scratch",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         help="Where each run's store lives until it ends; workers must see it.  [default: --out]",
-    )(function)
-
-
-def sketch_option(function: Command) -> Command:
-    return click.option(
-        "--sketch",
-        is_flag=True,
-        help="Let ridgedask sketch the Hessians, as it does by default. Otherwise Y is whole.",
     )(function)
 
 
@@ -57,7 +48,10 @@ def timed_identify(
 def stage_rows(
     result: ridgedask.Result, seconds: float, gflops: float, trace: Trace | None
 ) -> list[Row]:
-    """A row for each stage, and last the total. ``gflops`` is the rate of all the cores used."""
+    """A row for each stage, and last the total. ``gflops`` is the rate of all the cores used.
+
+    The total's ``run`` describes the problem and the workers, for workflows/projection.py.
+    """
     rows = [
         {"stage": name, "seconds": stage["seconds"], "queries": stage["queries"]}
         | {f"{process}_mib": stage[f"{process}_memory"] / 2**20 for process in ("driver", "worker")}
@@ -70,6 +64,8 @@ def stage_rows(
     if trace:
         total |= trace.figures() | dict(zip(("y_rows", "y_columns"), trace.y_shape, strict=True))
         total["y_bytes"] = trace.y_bytes
+        problem = {"m": len(result.directions), "n_outputs": np.size(result.offset)}
+        total["run"] = json.dumps(problem | trace.team | {"settings": result._snapshot.settings})
     for row in (*rows, total):
         row["dgemm_tflop"] = row["seconds"] * gflops / 1000
         if "path_seconds" in row:
@@ -83,44 +79,3 @@ def stage_rows(
 def warm_up(scratch: Path, **options: Any) -> None:
     """Pay for imports, here and on workers, before anything is timed."""
     timed_identify(ridgedask.random_network(3, epsilon=0.3), "gradient", scratch, **options)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A network of FVD section 9 with ε = 1, and how to identify it."""
-
-    m: int
-    oracle: str
-    scratch: Path
-    svd: str = "tsqr"
-    workers: int | None = None
-    memory_limit: str | None = None
-    cluster: str | None = None
-    quick: bool = False
-    sketch: bool = False
-
-    def measure(self) -> tuple[Row, dict[str, Row]]:
-        """The figures of the whole run, and of each stage. Starting workers is not timed."""
-        network = ridgedask.random_network(self.m)
-        with workers_client(self.workers, self.memory_limit, self.cluster, self.scratch) as client:
-            if not self.quick:
-                warm_up(self.scratch, client=client)
-            rate = dgemm_gflops(client, size=300 if self.quick else 2000)
-            limit = self.memory_limit if client is None else None
-            options = {"client": client, "svd": self.svd, "memory_limit": limit}
-            result, seconds, _ = timed_identify(
-                network, self.oracle, self.scratch, sketch=self.sketch and "auto", **options
-            )
-        errors = ridgedask.direction_errors(result.directions, network.directions)
-        return {
-            "seconds": seconds,
-            "dgemm_gflops": rate,
-            "dgemm_tflop": seconds * rate / 1000,
-            "worst_error": float(errors.max()),
-            "verified": result.verified,
-        }, result.stages
-
-    def measure_afresh(self) -> tuple[Row, dict[str, Row]]:
-        """`measure` in a new process, whose peak memory owes nothing to an earlier case."""
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(self.measure).result()

@@ -51,6 +51,11 @@ class Trace:
         self._last: dict[str, tuple[int, int]] = {}
         self._bytes: Counter[tuple[str, str]] = Counter()
         self.y_shape, self.y_bytes = (0, 0), 0  # of the largest stack of matrices
+        self.team: Row = {"workers": 0}
+        if client is not None:
+            first, *others = client.scheduler_info(n_workers=-1)["workers"].values()
+            self.team = {"threads": first["nthreads"], "memory": first["memory_limit"]}
+            self.team["workers"] = 1 + len(others)
 
     def _take_readings(self) -> None:
         """A worker that is lost takes with it what it has read and sent since the last call."""

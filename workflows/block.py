@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,23 @@ import ridgedask
 from ridgedask._cli.stopping import NOT_VERIFIED
 from workflows import large
 from workflows._block_scores import score
-from workflows._blocks import Block, read_block
-from workflows._common import Row, Table, cluster_options, dgemm_gflops, workers_client, workflow
+from workflows._blocks import Block, planted_block, read_block
+from workflows._common import (
+    COUNTS,
+    Row,
+    Table,
+    cluster_options,
+    dgemm_gflops,
+    workers_client,
+    workflow,
+)
 from workflows._timing import scratch_option, stage_rows, warm_up
 from workflows._trace import Trace
 
 _QUICK_NEURONS, _QUICK_INPUTS = 36, 16
+_PLANTED = "planted:"
 
+Load = Callable[[], Block]
 Workers = Callable[[], AbstractContextManager[Any]]
 # With its seconds, the GFLOP/s of its cores, and its trace if it ran in this process.
 Run = tuple[ridgedask.Result, float, float, Trace | None]
@@ -37,23 +48,25 @@ def _yardstick(client: Any, quick: bool) -> float:
     return dgemm_gflops(client, size=300 if quick else 2000)
 
 
-def from_python(block: Block, folder: Path, workers: Workers, quick: bool) -> Run:
-    """Starting the workers and importing are not timed."""
-    f, dim = block.function(), len(block.offset)
+def from_python(load: Load, folder: Path, workers: Workers, quick: bool) -> Run:
+    """Starting the workers and importing are not timed. The driver holds no weights meanwhile."""
+    block = load()
+    f, dim, radius = block.function(folder), block.dim, block.radius
+    del block
     with workers() as client:
         if not quick:
             warm_up(folder, client=client)
         before, start = _yardstick(client, quick), time.perf_counter()
         options = {"client": client, "store": folder / "run.zarr", "progress": not quick}
         with (trace := Trace(client)).recording():
-            result = ridgedask.identify(f, dim, radius=block.radius, **options)
+            result = ridgedask.identify(f, dim, radius=radius, **options)
         seconds = time.perf_counter() - start
         return result, seconds, (before + _yardstick(client, quick)) / 2, trace
 
 
-def from_onnx(block: Block, folder: Path, workers: Workers, quick: bool, flags: list[str]) -> Run:
+def from_onnx(load: Load, folder: Path, workers: Workers, quick: bool, flags: list[str]) -> Run:
     """The whole command is timed, its start too."""
-    model, store = folder / "block.onnx", folder / "run.zarr"
+    block, model, store = load(), folder / "block.onnx", folder / "run.zarr"
     model.write_bytes(block.float32_onnx())
     command = [sys.executable, "-m", "ridgedask", "identify", model, "--store", store]
     with workers() as client:
@@ -67,9 +80,24 @@ def from_onnx(block: Block, folder: Path, workers: Workers, quick: bool, flags: 
         return ridgedask.load(store), seconds, (before + _yardstick(client, quick)) / 2, None
 
 
-def rows_of(block: Block, result: ridgedask.Result, *measured: Any) -> list[Row]:
-    *rows, total = stage_rows(result, *measured)
+def measure(
+    load: Load, scratch: Path, workers: Workers, quick: bool, run: Callable[..., Run] = from_python
+) -> list[Row]:
+    """A row for each stage, and the total."""
+    with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as folder:
+        result, *measured = run(load, Path(folder), workers, quick)
+    block, (*rows, total) = load(), stage_rows(result, *measured)
     return [*rows, total | score(block, result, block.radius)]
+
+
+def _block(model: str, layer: int, skip: bool, quick: bool) -> Block:
+    if not model.startswith(_PLANTED):
+        block = read_block(model, layer, skip)
+        return block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+    sizes = COUNTS.convert(model.removeprefix(_PLANTED), None, None)
+    if len(sizes) != 3 or sizes[2] < 2 or (skip and sizes[1] != sizes[2]):
+        raise click.UsageError(f"Give {_PLANTED}M,D,P with P ≥ 2, and with D = P for --skip.")
+    return replace(planted_block(*sizes), skip=skip)
 
 
 @workflow
@@ -93,7 +121,8 @@ def main(
 ) -> None:
     """A feed-forward block of MODEL, from queries alone, against its true weights.
 
-    MODEL is a name on Hugging Face, or a folder. --quick takes a corner of the weights.
+    MODEL is a name on Hugging Face or a folder, of whose weights --quick takes a corner. Or it is
+    planted:M,D,P for M random GELU neurons with D inputs and P outputs.
     """
     if mix and float32_onnx:
         raise click.UsageError("Give --mix or --float32-onnx, not both.")
@@ -103,17 +132,16 @@ def main(
     key |= {"resources": " ".join(flags) or "threads"}
     table = Table(out, "block", quick, [*key, "stage"])
     if not table.has(**key):
-        block, scratch = read_block(model, layer, skip), scratch or out
-        block = block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+        load, scratch = partial(_block, model, layer, skip, quick), scratch or out
         workers = partial(workers_client, **resources, out=scratch)
         if mix:
+            block = load()
             network, options = block.mixed(), {"radius": block.radius, "progress": not quick}
             with workers() as client:
                 rows = large.measure(network, "gradient", scratch, client, quick, **options)
         else:
             run = partial(from_onnx, flags=flags) if float32_onnx else from_python
-            with tempfile.TemporaryDirectory(prefix="store-", dir=scratch) as folder:
-                rows = rows_of(block, *run(block, Path(folder), workers, quick))
+            rows = measure(load, scratch, workers, quick, run)
         table.add(*(key | row for row in rows))
     frame = table.frame(**key).dropna(axis=1, how="all")
     reasons = frame.filter(like="reason")

@@ -24,7 +24,6 @@ from workflows._common import (
 from workflows._timing import (
     ORACLES,
     scratch_option,
-    sketch_option,
     stage_rows,
     timed_identify,
     warm_up,
@@ -35,6 +34,10 @@ _BATCH, _CALLS = 1024, 40
 _BY_STAGE = (
     *("seconds", "task_seconds", "path_driver", "path_tasks", "path_tflop", "tasks", "graphs"),
     *("read_over_y", "sent_over_y", "driver_mib", "worker_mib"),
+)
+
+starts_option = click.option(
+    "--starts", type=click.Choice(["auto", "deflated", "random"]), default="auto"
 )
 
 
@@ -61,7 +64,8 @@ def measure(
     """A row for each stage, and the total. The yardsticks are taken before and after the run."""
 
     def yardsticks() -> tuple[float, float]:
-        return dgemm_gflops(client, size=300 if quick else 2000), points_a_second(network, client)
+        points = points_a_second(network, client) if oracle == "values" else np.nan
+        return dgemm_gflops(client, size=300 if quick else 2000), points
 
     if not quick:
         warm_up(scratch, client=client)
@@ -73,7 +77,7 @@ def measure(
     errors = ridgedask.direction_errors(result.directions, network.directions)
     *rows, total = stage_rows(result, seconds, gflops, trace)
     total |= {
-        "over_f_alone": seconds * points / result.n_queries if oracle == "values" else None,
+        "over_f_alone": seconds * points / result.n_queries,
         "queries_per_md": result.n_queries / network.weights.size,
         "gradient_queries": result.n_gradient_queries,
         "searches": searches,
@@ -89,7 +93,7 @@ def measure(
 def report(table: Table, frame: pd.DataFrame) -> None:
     stages = frame[frame.stage != "total"].set_index("stage")
     show(stages.filter(_BY_STAGE))
-    show(frame[frame.stage == "total"].set_index("stage").T)
+    show(frame[frame.stage == "total"].set_index("stage").drop(columns="run", errors="ignore").T)
     table.save_plot(_plot(stages))
 
 
@@ -105,9 +109,13 @@ def _plot(stages: pd.DataFrame) -> Figure:
 @click.option("--method", type=click.Choice(["subspace", "pencil"]), default="subspace")
 @click.option("--oracle", type=ORACLES, default="gradient")
 @click.option("--svd", type=click.Choice(["tsqr", "compressed"]), default="tsqr")
-@click.option("--starts", type=click.Choice(["auto", "deflated", "random"]), default="auto")
+@starts_option
 @click.option("--radius", type=float, default=1.0)
-@sketch_option
+@click.option(
+    "--sketch",
+    is_flag=True,
+    help="Let ridgedask sketch the Hessians, as it does by default. Otherwise Y is whole.",
+)
 @scratch_option
 @cluster_options
 def main(
