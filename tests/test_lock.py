@@ -14,6 +14,7 @@ from threading import Barrier
 
 import pytest
 
+from ridgedask._cluster.launch import Launch
 from ridgedask._errors import StoreError
 from ridgedask._store import lease
 from ridgedask._store.snapshot import current_status
@@ -141,6 +142,14 @@ def test_of_many_that_find_a_dead_lock_one_gets_it(store):
 
     with ThreadPoolExecutor(6) as pool:
         assert sum(pool.map(contend, range(6))) == 1
+
+
+def test_a_driver_that_was_taken_over_leaves_its_successors_record_alone(store):
+    store.live.mkdir(parents=True)
+    (stalled := Launch("first")).begin(store)
+    with stalled.kept(store):
+        Launch("second").begin(store)
+    assert (Launch.read(store).worker_name, Launch.read(store).ended) == ("second", False)
 
 
 def test_the_flock_of_an_earlier_release_is_honoured(tmp_path):

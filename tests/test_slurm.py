@@ -1,18 +1,11 @@
 """Against a real one-node SLURM, which this module starts on loopback."""
 
-import json
-import os
-import shutil
 import signal
 import socket
 import stat
-import subprocess
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import dask
-import numpy as np
 import pytest
 
 import ridgedask
@@ -28,48 +21,17 @@ from tests.cli_support import (
     wait_for,
 )
 from tests.simulator_support import IMPATIENT, SIMULATOR
+from tests.slurm_support import assert_same_answer, job_ids, local_slurm, queued_jobs, run, submit
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
-LOCAL_SLURM = Path(__file__).parents[1] / ".ci" / "local-slurm"
 ONE_WORKER = {"workers": 1}
-
-
-def run(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def queued_jobs():
-    return run("squeue", "--noheader", "--format=%i").split()
-
-
-def two_free_ports():
-    while True:
-        with socket.socket() as first, socket.socket() as second, suppress(OSError, OverflowError):
-            first.bind(("127.0.0.1", 0))
-            second.bind(("127.0.0.1", first.getsockname()[1] + 1))
-            return first.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
 def slurm():
-    path = os.environ["PATH"] + ":/usr/sbin"
-    programs = ("munged", "slurmctld", "slurmd", "sbatch")
-    if missing := [name for name in programs if not shutil.which(name, path=path)]:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"SLURM is not installed: no {', '.join(missing)}")
-    # munged wants a short path that everyone may traverse, which tmp_path is not.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
-        Path(folder).chmod(0o755)
-        patch.setenv("LOCAL_SLURM_PORT", str(two_free_ports()))
-        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        run(LOCAL_SLURM, "start", folder)
-        try:
-            yield
-        finally:
-            run(LOCAL_SLURM, "stop", folder)
+    with local_slurm():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -84,23 +46,6 @@ def no_job_is_left(slurm):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
-
-
-def submit(project, config):
-    outcome = invoke("submit", *project.arguments(), "--cluster", config, "--json")
-    assert outcome.exit_code == 0, outcome.stderr
-    return json.loads(outcome.stdout)
-
-
-def job_ids(project, role):
-    return [job["id"] for job in project.status().get("jobs", []) if job["role"] == role]
-
-
-def assert_same_answer(project):
-    status = project.wait_for_state("done", "failed", "interrupted")
-    assert (status["state"], status["verified"]) == ("done", True), status["error"]
-    directions = ridgedask.load(project.store).directions
-    np.testing.assert_allclose(directions, reference().directions, atol=1e-6, rtol=0)
 
 
 def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypatch):

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ridgedask._api.identify import execute
 from ridgedask._api.result import Result
 from ridgedask._cli.request import Request
-from ridgedask._cluster import dashboard, slurm
+from ridgedask._cluster import dashboard, sbatch, slurm
+from ridgedask._cluster.commands import AtLimit, Busy
 from ridgedask._cluster.connect import connect
-from ridgedask._cluster.launch import Launch
+from ridgedask._cluster.launch import Launch, await_record
 from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
 from ridgedask._report.progress import progress_bars, say
 
@@ -24,8 +25,10 @@ _REMINDER_SECONDS = 300.0
 
 def submitted_launch(request: Request) -> Launch | None:
     """The launch whose driver this process is, if `submit` queued it."""
-    launch = Launch.read(request.store) if request.cluster else None
-    return launch if launch is not None and launch.is_this_job else None
+    if request.cluster is None:
+        return None
+    await_record(request.store)
+    return Launch.of_this_job(request.store)
 
 
 @contextmanager
@@ -35,12 +38,17 @@ def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
 
     store, said_at = request.store, 0.0
     name = unique_name(config, "worker")
-    slurm.check(worker_script(config, name, config.logs(store.live)), "worker")
+    script = worker_script(config, name, config.logs(store.live))
+    if note := sbatch.environment_note():
+        say(note)
+    # A driver that has had its wait in the queue outlasts a controller's restart.
+    sbatch.check(script, "worker", bearable=(Busy if slurm.this_job() else AtLimit,))
+    jobs = slurm.Jobs(name, sbatch.clusters(script))
     with store.claim(request.settings.to_json()):
         refuse_if_launched(store)
         cancel_leftovers(store)
         launch = submitted_launch(request) or Launch(name)
-        launch.worker_name = name
+        launch.worker_name, launch.worker_clusters = name, jobs.clusters
         launch.begin(store)
 
     def on_wait(reason: str | None) -> None:
@@ -53,7 +61,7 @@ def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
             launch.try_write(store)
 
     say(f"Asking SLURM for {config.n_workers} workers, in jobs named {name}")
-    with launch.kept(store), slurm_client(config, name, store.live, on_wait) as client:
+    with launch.kept(store), slurm_client(config, jobs, store.live, on_wait) as client:
         yield client
 
 

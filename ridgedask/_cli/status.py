@@ -46,7 +46,11 @@ def _rows(status: dict[str, Any]) -> dict[str, str | None]:
         f" {format_bytes(max(books['driver_memory'], books['worker_memory'])):>11}"
         for name, books in status["stages"].items()
     ]
-    jobs = ["{id} {role} {state} {where}".format(**job) for job in status["jobs"]]
+    jobs = [
+        "{id} {role} {state} {where}".format(**job)
+        + (f" on cluster {job['cluster']}" if "cluster" in job else "")
+        for job in status["jobs"]
+    ]
     queries = status["n_queries"], status["n_gradient_queries"]
     done = status["verified"] is not None
     return {

@@ -24,7 +24,8 @@ def stopping_cleanly(advice: str = "", requeues: Callable[[], int] = lambda: 0) 
             out_of_time = stop.signal.name == TIME_LIMIT
             cause = "before the time limit" if out_of_time else f"by {stop.signal.name}"
             click.echo(f"\nStopped {cause}. {advice}".rstrip(), err=True)
-            if out_of_time and int(os.environ.get("SLURM_RESTART_COUNT", 0)) < requeues():
+            job, restarts = slurm.this_job(), int(os.environ.get("SLURM_RESTART_COUNT", 0))
+            if out_of_time and job is not None and restarts < requeues():
                 click.echo("Going back into the queue.", err=True)
-                slurm.requeue(os.environ["SLURM_JOB_ID"])
+                slurm.requeue(job)
             raise SystemExit(_SIGNAL_BASE + stop.signal) from None

@@ -20,7 +20,7 @@ def command(dry_run: bool, **options: Any) -> None:
     from ridgedask._cli.request import read_request, require
     from ridgedask._cli.streams import stdout_reserved
     from ridgedask._cli.summary import print_json, print_rows
-    from ridgedask._cluster import scripts, slurm
+    from ridgedask._cluster import sbatch, scripts, slurm
     from ridgedask._cluster.jobs import make_directory
     from ridgedask._cluster.launch import Launch
     from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
@@ -49,23 +49,26 @@ def command(dry_run: bool, **options: Any) -> None:
         )
         return
 
-    slurm.check(driver, "driver")
-    slurm.check(worker, "worker")
+    if note := sbatch.environment_note():
+        click.echo(note, err=True)
+    sbatch.check(worker, "worker")
+    sbatch.check(driver, "driver", bearable=())
     with store.claim(request.settings.to_json()):
         refuse_if_launched(store)
         cancel_leftovers(store)
         make_directory(logs)
-        job_id = slurm.submit(driver, "driver")
+        job_id, cluster = sbatch.submit(driver, driver_name, "driver")
         log = str(scripts.log_path(logs, "driver", job_id))
-        Launch(worker_name, driver_name, job_id, log).write(store)
+        Launch(worker_name, driver_name, job_id, log, driver_cluster=cluster).write(store)
     if options["as_json"]:
-        print_json({"state": "queued", "job_id": job_id, "store": str(store.path), "log": log})
+        job = {"job_id": job_id} | ({"cluster": cluster} if slurm.on(cluster) else {})
+        print_json({"state": "queued", **job, "store": str(store.path), "log": log})
         return
     print_rows(
         {
             "Submitted": f"job {job_id}, which will start {config.n_workers} workers",
             "Log": log,
             "Follow": shlex.join(["ridgedask", "status", options["store"]]),
-            "Stop": f"scancel {job_id}",
+            "Stop": shlex.join(["scancel", *slurm.on(cluster), job_id]),
         }
     )

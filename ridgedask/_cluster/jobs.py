@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -94,17 +94,24 @@ def _tended(fleet: Fleet) -> Iterator[None]:
         yield
 
 
-def _cancel(job_name: str, cancel: Callable[[str], None]) -> None:
+def _cancel_and_wait(jobs: slurm.Jobs) -> None:
     """An unreachable controller must hide neither a result nor another error."""
     try:
-        cancel(job_name)
+        jobs.cancel_and_wait()
     except ClusterError as error:
-        logging.getLogger(__name__).warning("Run `scancel --name=%s`. %s", job_name, error)
+        logging.getLogger(__name__).warning(
+            "Worker jobs may be left in the queue, and will end soon after they start. %s", error
+        )
+
+
+def _cancel(jobs: slurm.Jobs) -> None:
+    with suppress(ClusterError):
+        jobs.cancel()
 
 
 @contextmanager
 def slurm_client(
-    config: ClusterConfig, job_name: str, folder: Path, on_wait: Callable[[str | None], None]
+    config: ClusterConfig, jobs: slurm.Jobs, folder: Path, on_wait: Callable[[str | None], None]
 ) -> Iterator[Client]:
     logs = make_directory(config.logs(folder))
     with ExitStack() as stack:
@@ -112,12 +119,12 @@ def slurm_client(
         security = None
         if config.tls:
             security = stack.enter_context(_credentials(config.credentials(folder)))
-        # Twice: at once, since SIGKILL may be seconds away, and again after the last submission.
-        stack.callback(_cancel, job_name, slurm.cancel_and_wait)
-        cluster = stack.enter_context(_start(config, job_name, logs, security))
+        # Twice: at once, since SIGKILL may be seconds away, and again to see them gone.
+        stack.callback(_cancel_and_wait, jobs)
+        cluster = stack.enter_context(_start(config, jobs.name, logs, security))
         client = stack.enter_context(Client(cluster))
-        stack.callback(_cancel, job_name, slurm.cancel)
-        fleet = Fleet(cluster, config, job_name, logs, on_wait)
+        stack.callback(_cancel, jobs)
+        fleet = Fleet(cluster, config, jobs, logs, on_wait)
         _await_workers(fleet)
         with _tended(fleet):
             yield client

@@ -9,21 +9,24 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import psutil
 
+from ridgedask._cluster import slurm
 from ridgedask._cluster.background import in_background
-from ridgedask._errors import StoreError
+from ridgedask._cluster.sbatch import DRIVER_VARIABLE
+from ridgedask._errors import ClusterError, StoreError
 from ridgedask._store.metadata import writing
 from ridgedask._store.store import Store
 
 _BEAT_SECONDS = 5.0
 # Several beats, and the time for which NFS may serve a stale file.
 _SILENCE_SECONDS = 90.0
+_LOOK_SECONDS = 0.25
 _TAIL_BYTES, _TAIL_LINES = 4096, 12
 
 
@@ -40,12 +43,27 @@ class Launch:
     waiting: str | None = None  # why no worker is up
     ended: bool = False
     error: str | None = None
+    # Records of earlier releases lack these. They mean the local cluster, and the file's owner.
+    driver_cluster: str = ""
+    worker_clusters: list[str] = field(default_factory=lambda: [""])
+    user: int = field(default_factory=lambda: os.getuid())
 
     @classmethod
     def read(cls, store: Store) -> "Launch | None":
+        file = store.live / "launch.json"
+        refresh(store.live)
         with suppress(OSError, ValueError, TypeError):
-            return cls(**json.loads((store.live / "launch.json").read_bytes()))
+            return cls(**{"user": file.stat().st_uid} | json.loads(file.read_bytes()))
         return None
+
+    @classmethod
+    def of_this_job(cls, store: Store) -> "Launch | None":
+        launch = cls.read(store)
+        return launch if launch is not None and launch.is_this_job else None
+
+    @property
+    def workers(self) -> slurm.Jobs:
+        return slurm.Jobs(self.worker_name, self.worker_clusters, self.user)
 
     def write(self, store: Store) -> None:
         self.updated = time.time()
@@ -56,7 +74,8 @@ class Launch:
 
     @property
     def is_this_job(self) -> bool:
-        this = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_JOB_NAME")
+        name = os.environ.get(DRIVER_VARIABLE, os.environ.get("SLURM_JOB_NAME"))
+        this = os.environ.get("SLURM_JOB_ID"), name
         return self.driver_id is not None and this == (self.driver_id, self.driver_name)
 
     @property
@@ -93,8 +112,39 @@ class Launch:
             self.try_write(store)
 
     def try_write(self, store: Store) -> None:
+        current = Launch.read(store)
+        if current is not None and current.worker_name != self.worker_name:
+            return  # this driver stalled, and a later launch took over
         with suppress(StoreError):  # a full disk is the run's to report
             self.write(store)
+
+
+def refresh(folder: Path) -> None:
+    """An NFS client remembers that a file was absent, until it opens the folder again."""
+    with suppress(OSError), os.scandir(folder):
+        pass
+
+
+def soon(condition: Callable[[], object], folder: Path, seconds: float) -> None:
+    """Wait that long at most for what another node wrote into ``folder``."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+        refresh(folder)
+
+
+def await_record(store: Store) -> None:
+    """A submitted driver may start before `submit` has written its record, or before NFS shows
+    that. It would take an earlier launch for a rival, or itself for a driver started by hand."""
+    if DRIVER_VARIABLE not in os.environ:
+        return
+    soon(lambda: Launch.of_this_job(store), store.path.parent, _SILENCE_SECONDS)
+    if Launch.of_this_job(store) is None:
+        raise ClusterError(
+            f"After {_SILENCE_SECONDS:g} s, {store.live / 'launch.json'} still does not name this "
+            "job. Either this node cannot see the store, or `submit` failed after queueing the "
+            "job, or a later one has replaced it."
+        )
 
 
 def log_tail(path: Path) -> str:

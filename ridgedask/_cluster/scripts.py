@@ -1,6 +1,5 @@
 """Job scripts, from dask-jobqueue, with the quoting that it leaves to its caller."""
 
-import asyncio
 import re
 import shlex
 import sys
@@ -9,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from distributed import Status
-
-from ridgedask._cluster import simulators, slurm
+from ridgedask._cluster import simulators
 from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.config import ClusterConfig, Options
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.jobqueue import SLURMJob
-from ridgedask._errors import ClusterError, UsageError
+from ridgedask._cluster.sbatch import DRIVER_VARIABLE
+from ridgedask._errors import UsageError
 
 # SLURM sends its warning this long before the time limit, or up to a minute earlier.
 _WARNING_SECONDS = 30
@@ -90,9 +88,7 @@ def worker_options(config: ClusterConfig, job_name: str, logs: Path) -> Options:
 
 
 class WorkerJob(SLURMJob):
-    """A worker job that keeps SLURM's refusal, which Dask would only log."""
-
-    refusal: ClusterError | None = None
+    """Writes a worker's script. `Fleet` submits it."""
 
     def __init__(
         self,
@@ -115,20 +111,6 @@ class WorkerJob(SLURMJob):
             worker_extra_args=arguments,
             **options,
         )
-
-    async def _submit_job(self, script_filename: str) -> str:
-        try:
-            return await asyncio.to_thread(slurm.submit, self.job_script(), "worker")
-        except ClusterError as error:
-            self.refusal = error
-            return ""
-
-    def _job_id_from_submit_output(self, out: str) -> str:
-        return out
-
-    async def close(self) -> None:
-        await super().close()
-        self.status = Status.closed  # a cluster asserts this when it closes; dask-jobqueue omits it
 
 
 def worker_script(config: ClusterConfig, job_name: str, logs: Path) -> str:
@@ -156,6 +138,7 @@ def driver_script(
         "",
         job.job_header,
         *options["job_script_prologue"],
+        f"export {DRIVER_VARIABLE}={shlex.quote(job_name)}",
         f"cd {shlex.quote(str(Path.cwd()))} || exit",
         # With exec, SLURM's signals reach Python and not the shell.
         f"exec {options['python']} -m ridgedask {shlex.join(arguments)}",

@@ -1,33 +1,45 @@
-"""SLURM's commands. Jobs are found by a name unique to their launch: ids get reused."""
+"""Finds and cancels a launch's jobs in SLURM's queue.
 
-import getpass
+A number does not identify a job: numbers get reused, and each cluster counts for itself. Nor does
+a name, which the user or the site may change. So a job is also known by the file name of its
+script, which is unique to its launch and which SLURM keeps.
+"""
+
+import functools
 import os
-import shutil
-import subprocess
+import re
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from ridgedask._cluster import commands
 from ridgedask._errors import ClusterError
 
-# A busy controller can take a minute to answer.
-_COMMAND_SECONDS = 120.0
 # SLURM's default KillWait, after which a cancelled job is killed, and a margin.
 _CANCEL_SECONDS = 40.0
-# A driver's own request would reach its workers' jobs through the environment.
-_NOT_INHERITED = ("SLURM_MEM_PER_", "SLURM_RESTART_COUNT")
-# These filter what squeue lists and what scancel cancels.
-_USER_FILTERS = ("SQUEUE_", "SCANCEL_")
+# These change which jobs a command sees, and on which cluster.
+_USER_FILTERS = ("SQUEUE_*", "SCANCEL_*", "SCONTROL_*", "SLURM_CLUSTERS")
 
 _STOPPED_FROM_OUTSIDE = {"CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
 _ENDED = _STOPPED_FROM_OUTSIDE | {"COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
 
 
+class JobId(NamedTuple):
+    number: str
+    cluster: str  # empty: whichever this machine belongs to
+
+
 @dataclass(frozen=True)
 class QueueEntry:
-    id: str
+    job: JobId
     state: str
     where: str  # its nodes, or in brackets why it waits
+    labels: str  # its name and its script's path, with | between
+
+    def belongs_to(self, name: str) -> bool:
+        return self.labels.startswith(f"{name}|") or self.labels.endswith(f"/{script_name(name)}")
 
     @property
     def ended(self) -> bool:
@@ -42,65 +54,89 @@ class QueueEntry:
         return not self.ended and self.state not in ("RUNNING", "COMPLETING")
 
 
-def _run(*command: str, script: str = "", failure: str = "") -> str:
-    if shutil.which(command[0]) is None:
-        raise ClusterError(
-            f"There is no {command[0]} on the PATH. Run this on a login node of a SLURM cluster, "
-            "or use --workers without --cluster to stay on this machine."
-        )
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_NOT_INHERITED + _USER_FILTERS)
-    }
-    try:
-        done = subprocess.run(
-            command,
-            input=os.fsencode(script),
-            capture_output=True,
-            env=environment,
-            timeout=_COMMAND_SECONDS,
-            start_new_session=True,  # Ctrl-C must not cut a cancellation short
-        )
-    except subprocess.TimeoutExpired:
-        raise ClusterError(f"{command[0]} gave no answer in {_COMMAND_SECONDS:g} s.") from None
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()
-        raise ClusterError(f"{failure or command[0] + ' failed'}:\n{reason}")
-    return done.stdout.decode(errors="replace")
+def script_name(name: str) -> str:
+    """From the random end of a job's name. The rest is the user's, and may suit no file."""
+    return f"ridgedask-{name.rpartition('-')[2]}.sh"
 
 
-def check(script: str, role: str) -> None:
-    """Raise with SLURM's reason if it would not take this job."""
-    _run("sbatch", "--test-only", script=script, failure=f"SLURM rejects the {role} job")
+def _run(*command: str) -> str:
+    return commands.run(*command, without=_USER_FILTERS)
 
 
-def submit(script: str, role: str) -> str:
-    answer = _run("sbatch", "--parsable", script=script, failure=f"SLURM rejects the {role} job")
-    return answer.split()[-1].partition(";")[0]
+@functools.cache
+def _cluster_of(_configuration: str | None) -> str:
+    name = re.search(r"^ClusterName\s*= (\S+)", _run("scontrol", "show", "config"), re.MULTILINE)
+    return name[1] if name else ""
 
 
-def queue(name: str) -> list[QueueEntry]:
-    """The jobs of this name, including those that ended in the last few minutes."""
-    listing = _run("squeue", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%R")
-    entries = (QueueEntry(*line.split("|", 2)) for line in listing.splitlines() if "|" in line)
-    return sorted(entries, key=lambda entry: (len(entry.id), entry.id))
+def local_cluster() -> str:
+    with suppress(ClusterError):
+        return _cluster_of(os.environ.get("SLURM_CONF"))
+    return ""
 
 
-def cancel(name: str) -> None:
-    _run("scancel", "--quiet", f"--user={getpass.getuser()}", f"--name={name}")
+def on(cluster: str) -> list[str]:
+    """The option that sends a command there. It needs slurmdbd, which one cluster may lack."""
+    return [f"--clusters={cluster}"] if cluster and cluster != local_cluster() else []
 
 
-def cancel_and_wait(name: str) -> None:
-    deadline, pause = time.monotonic() + _CANCEL_SECONDS, 0.1
-    cancel(name)
-    while any(not entry.ended for entry in queue(name)) and time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(1.5 * pause, 5.0)
+def queue(clusters: Iterable[str], user: int) -> list[QueueEntry]:
+    """All of this user's jobs, including those that ended in the last few minutes."""
+    entries = []
+    for cluster in dict.fromkeys(clusters):
+        options = "--all", "--states=all", f"--user={user}", "--format=%i|%T|%R|%j|%o"
+        for line in _run("squeue", *on(cluster), *options).splitlines():
+            if line.startswith("CLUSTER: "):
+                cluster = line.split()[1]
+            elif line[:1].isdecimal() and line.count("|") > 3:
+                number, *rest = line.split("|", 3)
+                entries.append(QueueEntry(JobId(number, cluster), *rest))
+    return sorted(entries, key=lambda entry: (len(entry.job.number), entry.job))
 
 
-def requeue(job_id: str) -> None:
-    _run("scontrol", "requeue", job_id)
+def cancel(jobs: Sequence[JobId]) -> None:
+    for cluster in {job.cluster for job in jobs}:
+        numbers = [job.number for job in jobs if job.cluster == cluster]
+        _run("scancel", "--quiet", *on(cluster), *numbers)
+
+
+@dataclass
+class Jobs:
+    """Those that were submitted under one name."""
+
+    name: str
+    clusters: list[str]
+    user: int = field(default_factory=lambda: os.getuid())
+
+    def cancel(self) -> bool:
+        """Whether there were any. A cluster that is down does not spare the others' jobs."""
+        found, errors = False, []
+        for cluster in self.clusters:
+            try:
+                entries = queue([cluster], self.user)
+                live = [e.job for e in entries if e.belongs_to(self.name) and not e.ended]
+                found |= bool(live)
+                cancel(live)
+            except ClusterError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return found
+
+    def cancel_and_wait(self) -> None:
+        deadline, pause = time.monotonic() + _CANCEL_SECONDS, 0.5
+        while self.cancel() and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(2 * pause, 8.0)
+
+
+def this_job() -> JobId | None:
+    number = os.environ.get("SLURM_JOB_ID")
+    return JobId(number, os.environ.get("SLURM_CLUSTER_NAME", "")) if number else None
+
+
+def requeue(job: JobId) -> None:
+    _run("scontrol", *on(job.cluster), "requeue", job.number)
 
 
 def describe(entries: Iterable[QueueEntry]) -> str:

@@ -1,11 +1,11 @@
 """Where a run stands, from its own status, its launch record and SLURM's queue."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from ridgedask._cluster import slurm
-from ridgedask._cluster.launch import Launch, log_tail
+from ridgedask._cluster.commands import NoSlurm
+from ridgedask._cluster.launch import Launch, log_tail, refresh
 from ridgedask._errors import ClusterError, StoreError
 from ridgedask._store.records import Fields
 from ridgedask._store.snapshot import current_status
@@ -14,12 +14,21 @@ from ridgedask._store.store import Store
 LIVE_STATES = ("queued", "running")
 
 
-def _jobs(launch: Launch) -> dict[str, list[slurm.QueueEntry]] | None:
-    """None where SLURM cannot be asked, such as on a laptop that mounts the store."""
+def _jobs(launch: Launch) -> dict[str, list[slurm.QueueEntry]]:
     names = {"driver": launch.driver_name, "worker": launch.worker_name}
-    with suppress(ClusterError):
-        return {role: slurm.queue(name) if name else [] for role, name in names.items()}
-    return None
+    clusters = [launch.driver_cluster] if launch.driver_name else []
+    if launch.host is not None:  # else no worker has been submitted
+        clusters += launch.worker_clusters
+    entries = slurm.queue(clusters, launch.user)
+    return {
+        role: [entry for entry in entries if name and entry.belongs_to(name)]
+        for role, name in names.items()
+    }
+
+
+def _job_fields(role: str, entry: slurm.QueueEntry) -> Fields:
+    job = {"role": role, "id": entry.job.number, "state": entry.state, "where": entry.where}
+    return job | ({"cluster": entry.job.cluster} if slurm.on(entry.job.cluster) else {})
 
 
 def _live_state(launch: Launch, status: Fields, driver: slurm.QueueEntry | None) -> Fields:
@@ -38,6 +47,7 @@ def _final_state(launch: Launch, status: Fields, driver: slurm.QueueEntry | None
     stopped = driver is not None and (driver.stopped_from_outside or driver.state == "TIMEOUT")
     if launch.host is None and launch.driver_log is not None and not stopped:
         log = Path(launch.driver_log)
+        refresh(log.parent)
         if log.is_file():
             error = f"The driver ended before its run began. The end of {log}:\n{log_tail(log)}"
         elif driver is not None:
@@ -52,26 +62,33 @@ def _final_state(launch: Launch, status: Fields, driver: slurm.QueueEntry | None
 
 
 def run_state(store: Store) -> Fields:
-    """The stored status, with "state" made current, and with "jobs", "waiting" and "log"."""
+    """The stored status, with "state" made current, and with "jobs", "waiting", "log" and
+    "slurm_error"."""
     store.header()
     # The queue first: what a job wrote before it left the queue is then sure to be seen.
-    launch = Launch.read(store)
-    jobs = launch and _jobs(launch)
+    launch, jobs, trouble = Launch.read(store), None, None
+    try:
+        jobs = launch and _jobs(launch)
+    except NoSlurm:  # such as on a laptop that mounts the store
+        pass
+    except ClusterError as error:
+        trouble = str(error)
     launch = Launch.read(store)
     status: Fields = {"waiting": None} | current_status(store) | {"jobs": [], "log": None}
+    status["slurm_error"] = trouble
     if status["state"] != "running":
         status["waiting"] = None
     if launch is None:
         return status
     for role, entries in (jobs or {}).items():
-        status["jobs"] += [{"role": role} | asdict(entry) for entry in entries if not entry.ended]
+        status["jobs"] += [_job_fields(role, entry) for entry in entries if not entry.ended]
     driver = next(iter(jobs["driver"]), None) if jobs else None
     if launch.driver_id is None:
         alive = launch.process_is_alive
     elif jobs is None:
         alive = launch.host is None or launch.process_is_alive
-    else:
-        alive = driver is not None and not driver.ended
+    else:  # a site may hide other users' jobs
+        alive = launch.process_is_alive if driver is None else not driver.ended
     if alive:
         return status | {"log": launch.driver_log} | _live_state(launch, status, driver)
     same_process = (status.get("host"), status.get("pid")) == (launch.host, launch.pid)
@@ -86,10 +103,18 @@ def refuse_if_launched(store: Store) -> None:
     if launch is None or launch.is_this_job:
         return
     state = run_state(store)
+    job = f"SLURM job {launch.driver_id}"
+    if slurm.on(launch.driver_cluster):
+        job += f" on cluster {launch.driver_cluster}"
     if any(job["role"] == "driver" for job in state["jobs"]):
-        who = f"SLURM job {launch.driver_id}"
+        who = job
     elif launch.process_is_alive and state["state"] in LIVE_STATES:
         who = f"pid {launch.pid} on {launch.host}"
+    elif launch.host is None and state["slurm_error"]:
+        raise StoreError(
+            f"{store.path} was given to {job}, which may still be queued. Try again later or, if "
+            f"that job is gone, delete {store.live / 'launch.json'}. {state['slurm_error']}"
+        )
     else:
         return
     raise StoreError(
@@ -102,4 +127,4 @@ def cancel_leftovers(store: Store) -> None:
     """A driver that was killed outright could not cancel its workers."""
     if (launch := Launch.read(store)) is not None and not launch.ended and launch.host:
         with suppress(ClusterError):
-            slurm.cancel_and_wait(launch.worker_name)
+            launch.workers.cancel_and_wait()
