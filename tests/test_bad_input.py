@@ -26,7 +26,7 @@ def finished(tmp_path_factory):
     [
         ({"dim": 0}, "dim must be a whole number"),
         ({"dim": 8.5}, "dim must be a whole number"),
-        ({"dim": 10**6}, "TiB of memory"),
+        ({"dim": 10**6, "memory_limit": "8GiB"}, "GiB of memory"),
         ({"n_ridges": -1}, "n_ridges must be"),
         ({"n_ridges": 19}, "limit of 18"),
         ({"n_ridges": 9, "method": "pencil"}, 'Use method="subspace"'),

@@ -9,7 +9,7 @@ import ridgedask
 from ridgedask import identify, random_network
 from ridgedask._decomposition import search
 from ridgedask._methods.subspace import hessian_space
-from ridgedask._profiles import dual_steps
+from ridgedask._profiles import affine, dual_steps
 from ridgedask._refinement import mixed_differences
 from ridgedask._sampling.steps import Probe
 from ridgedask._verdict import fresh_queries, judge
@@ -19,7 +19,7 @@ BALANCE = Probe._balance
 CHANGES = {
     "test points": [(fresh_queries, "N_UNIFORM", 200), (judge, "N_UNIFORM", 200)],
     "test steps": [(fresh_queries, "_ACROSS", 0.3)],
-    "affine points": [(dual_steps, "N_OFFSET", 32)],
+    "affine points": [(affine, "N_OFFSET", 32)],
     "profile points": [(dual_steps, "_FIRST_LEVEL", 50)],
     "refinement points": [(mixed_differences, "_BASE", 0.4)],
     "steps": [(Probe, "_balance", lambda *arguments: 1.3 * BALANCE(*arguments))],
@@ -67,7 +67,7 @@ def test_stale_work_is_redone_and_the_hessians_are_kept(
 def test_stale_queries_stay_on_the_books(stores, tmp_path, monkeypatch):
     store, f = shutil.copytree(stores / "done", tmp_path / "run"), Spy(NET)
     before = ridgedask.load(store).n_queries
-    monkeypatch.setattr(dual_steps, "N_OFFSET", 32)
+    monkeypatch.setattr(affine, "N_OFFSET", 32)
     result = go(f, store)
     again = 9 + result.stages["verdict"]["queries"]
     assert result.n_queries == before + f.count - again > before

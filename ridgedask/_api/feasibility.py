@@ -1,4 +1,4 @@
-"""Refuse at the start a run with ``n_ridges`` that a later stage would have to refuse."""
+"""Refuse at the start a run that a later stage would have to refuse."""
 
 import math
 
@@ -9,6 +9,7 @@ from ridgedask._api.calibration import assumed_probe
 from ridgedask._errors import ResourceError
 from ridgedask._methods.forecast import Outlook
 from ridgedask._methods.method import Method
+from ridgedask._refinement import values
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
@@ -39,6 +40,14 @@ def require_room(run: Run, settings: Settings) -> None:
             f"{run.store.path} has room for {format_bytes(room)}. Make room or move the store. "
             "`ridgedask plan` shows all that the run would need."
         )
+
+
+def require_room_for_outputs(run: Run, dim: int, n_outputs: int) -> None:
+    """Several outputs are refined on more points than inputs, however few the neurons are, and
+    a task of the lift holds a step along every axis."""
+    if n_outputs > 1:
+        driver = values.memory(values.n_points(1, 1, dim, 1), 1, 1, dim, n_outputs)
+        run.limits.require_memory(task=8 * dim * dim, driver=driver)
 
 
 def require_room_as_forecast(run: Run, method: Method, settings: Settings, n_outputs: int) -> None:

@@ -5,7 +5,11 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from ridgedask._api.feasibility import require_room, require_room_as_forecast
+from ridgedask._api.feasibility import (
+    require_room,
+    require_room_as_forecast,
+    require_room_for_outputs,
+)
 from ridgedask._api.result import Result
 from ridgedask._api.scaling import restored, size_for, size_of
 from ridgedask._errors import DamagedChunkError, ResourceError, Unidentifiable, UsageError
@@ -13,7 +17,7 @@ from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
-from ridgedask._profiles.dual_steps import affine_model
+from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
 from ridgedask._sampling import identity
@@ -37,6 +41,7 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
         target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
     try:
         method = choose_method(settings, target.n_outputs)
+        require_room_for_outputs(run, settings.dim, target.n_outputs)
         require_room_as_forecast(run, method, settings, target.n_outputs)
     except (UsageError, ResourceError):
         run.steps.forget_if_all("function-fingerprint", "size")  # frees the store for others

@@ -23,9 +23,10 @@ from ridgedask._verdict.judge import judge
 
 
 def least_memory(dim: int) -> tuple[int, int]:
-    """Bytes for a task and for the driver in any run: refinement and the affine part step along
-    a full basis of ℝᵈ."""
-    return 8 * 4 * dim * dim, 8 * 6 * dim * dim
+    """Bytes for a task and for the driver in any run. Both hold the verdict's points, and the
+    driver copies them as it draws, tags and sends them."""
+    points = 8 * fresh_queries.N_UNIFORM * dim
+    return points, 4 * points
 
 
 def _probe(run: Run, state: State) -> None:
@@ -98,8 +99,8 @@ def _refine_work(outlook: Outlook) -> dict[str, Work]:
     if not (settings.refine and settings.dim > 1):
         return {}
     count = rounds * round_cost(m, settings.dim, settings.gradient, outlook.rough)
-    memory = least_memory(settings.dim)[1] + 8 * 36 * m * m
-    flops = rounds * SVD * m * settings.dim**2
+    memory = 8 * 36 * m * m + 8 * 12 * m * settings.dim
+    flops = rounds * SVD * m * m * settings.dim
     return {"refine": outlook.queries(count, driver_flops=flops, driver_memory=memory)}
 
 
@@ -123,7 +124,11 @@ def _verdict(run: Run, state: State) -> None:
 
 def _verdict_work(outlook: Outlook) -> dict[str, Work]:
     flops = SVD * outlook.k**2 * outlook.settings.dim
-    return {"verdict": Work(fresh_queries.cost(outlook.m, outlook.probe), driver_flops=flops)}
+    points = 8 * (fresh_queries.N_UNIFORM + fresh_queries.n_outer(outlook.m)) * outlook.settings.dim
+    cost = fresh_queries.cost(outlook.m, outlook.probe)
+    return {
+        "verdict": Work(cost, driver_flops=flops, task_memory=4 * points, driver_memory=8 * points)
+    }
 
 
 PROBE = Stage(_probe, _probe_work)

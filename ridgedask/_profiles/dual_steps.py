@@ -6,14 +6,14 @@ line from the centre to the point where âⱼ·x is largest, a corner if the dom
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import dual_basis
 from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._profiles.affine import N_OFFSET, with_affine_part
 from ridgedask._profiles.increments import (
     DEGREE,
     OVERSAMPLING,
@@ -21,10 +21,9 @@ from ridgedask._profiles.increments import (
     crowd_ends,
     fit_increments,
 )
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target, batch_size
@@ -36,7 +35,6 @@ _FIRST_LEVEL, _LEVELS = 44, 6
 TOLERANCE = 2e-9
 _NEARLY_RESOLVED = 3e-3
 _ENTRIES_A_TASK = 2**24
-N_OFFSET = 24
 
 
 @dataclass(frozen=True)
@@ -90,8 +88,8 @@ class _Level:
 
     def job(self) -> Job:
         n, dim = len(self.ridges), self.directions.shape[1]
-        height = tile_length(n, longest=batch_size(dim) // self.count)
-        tile = (height, 3 * tile_length(self.count, n // height))
+        height, width = tile_shape(n, self.count, 2 * batch_size(dim), each=2)
+        tile = (height, 3 * width)
         name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
         return Job(name, (self.directions,), (n, 3 * self.count), tile, self, 2 * n * self.count)
 
@@ -104,24 +102,8 @@ def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[
 
 
 def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
-    """Fit the offset, and the slopes along the orthonormal rows of ``axes``, to what is left."""
-    ends = 1 / target.domain.norm(axes)
-    anywhere = target.domain.sample(run.rng("offset"), N_OFFSET)
-    points = np.vstack([ends[:, None] * axes, -ends[:, None] * axes, anywhere])
-    left = values_at(run, f"affine-{digest(model.directions)}", target, points)
-    left = left - model.predict(points)
-    ahead, behind = np.split(left[:-N_OFFSET], 2)
-    linear = (ahead - behind).T / (2 * ends) @ axes
-    offset = np.mean(left[-N_OFFSET:] - anywhere @ linear.T, axis=0)
-    return replace(model, linear=linear, offset=offset if offset.ndim else float(offset))
-
-
-def affine_model(run: Run, target: Target) -> RidgeSum:
-    dim, shape = target.domain.dim, (target.width,) * (target.width > 1)
-    with run.stage("profiles"):
-        return add_affine_part(
-            run, target, RidgeSum.affine(np.zeros((*shape, dim)), 0.0), np.eye(dim)
-        )
+    """``axes`` are those of ℝᵈ."""
+    return with_affine_part(run, target, model)
 
 
 def find_profiles(
@@ -154,6 +136,5 @@ def find_profiles(
             if not ridges.size:
                 break
         model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)
-        inactive = scipy.linalg.qr(directions.T)[0][:, m:].T if m < dim else np.empty((0, dim))
-        model = add_affine_part(run, target, model, inactive)
+        model = with_affine_part(run, target, model, settled=m)
     return Profiles(model, np.array([fits[i].error for i in range(m)]))

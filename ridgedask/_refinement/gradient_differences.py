@@ -11,7 +11,7 @@ import numpy as np
 from ridgedask._linalg import Array
 from ridgedask._linalg.pairs import PairEquations
 from ridgedask._refinement.mixed_differences import Correction, LongSteps
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.steps import LONGEST_STEP, Probe
 from ridgedask._targets.target import Target, batch_size
@@ -32,21 +32,21 @@ def correct_from_gradients(
     (m, dim), rough = directions.shape, probe.within(*directions.shape).rough
     n = _n_bases(rough)
     steps = LongSteps.draw(rng, target, probe, directions, n)
-    dual = steps.axes[:m]
+    dual = steps.axes.given
     # One central difference along all the dual vectors at once gives every gⱼ″.
     along_all = dual.sum(axis=0)
     eta = min(
         probe.hessian_step(central=True).length / math.sqrt(dim),
         LONGEST_STEP / float(target.domain.norm(along_all)),
     )
-    amounts = np.hstack([steps.sizes[:, :m], np.tile([eta, -eta, 0], (n, 1))])
+    amounts = np.hstack([steps.sizes, np.tile([eta, -eta, 0], (n, 1))])
     vectors = np.vstack([dual, [along_all] * 3])
 
     def kernel(rows: slice, _: slice) -> Array:
         base, move = np.divmod(np.arange(rows.start, rows.stop), m + 3)
         return target.gradients(steps.bases[base] + amounts[base, move, None] * vectors[move])
 
-    tile = (tile_length(amounts.size, longest=batch_size(dim)), dim)
+    tile = (tile_shape(amounts.size, 1, batch_size(dim))[0], dim)
     job = Job(name, (steps.bases, amounts), (amounts.size, dim), tile, kernel, 0, amounts.size)
     blocks = run.steps.fill(job)
 
@@ -54,11 +54,12 @@ def correct_from_gradients(
     equations, weight, right = PairEquations(m), *np.zeros((2, m, dim - m))
     for base in range(n):
         gradients = blocks.read(slice(base * (m + 3), (base + 1) * (m + 3)))
-        products = (gradients[:m] - gradients[-1]) @ steps.axes.T / noise
+        differences = (gradients[:m] - gradients[-1]) / noise
+        products = differences @ dual.T
         curvatures = dual @ (gradients[m] - gradients[m + 1]) / (2 * eta * noise)
         changes = np.diag(products)[:, None]
-        coupling = np.outer(steps.sizes[base, :m], curvatures)
-        equations.add(changes / lengths, coupling / lengths, products[:, :m] / lengths)
+        coupling = np.outer(steps.sizes[base], curvatures)
+        equations.add(changes / lengths, coupling / lengths, products / lengths)
         weight += changes**2
-        right += changes * products[:, m:]
+        right += changes * steps.axes.outside(differences)
     return steps.correction(equations, weight, right, rough)

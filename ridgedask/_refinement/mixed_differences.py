@@ -13,12 +13,13 @@ import numpy as np
 import scipy.linalg
 
 from ridgedask._linalg import Array
+from ridgedask._linalg.basis import Basis
 from ridgedask._linalg.directions import dual_basis
 from ridgedask._linalg.pairs import PairEquations, clear_part, trusted
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.steps import Probe
-from ridgedask._targets.target import Target
+from ridgedask._targets.target import Target, batch_size
 
 # Domain norm of the base points. The rest of the domain is left to the steps.
 _BASE = 0.5
@@ -39,25 +40,29 @@ class LongSteps:
     """Base points, and at each a long step along every dual and every inactive direction."""
 
     directions: Array  # (m, d)
-    axes: Array  # (d, d): the dual basis, then an orthonormal basis of the rest
+    axes: Basis  # the dual basis, then an orthonormal basis of the rest
     bases: Array  # (n, d)
-    sizes: Array  # (n, d) signed multiples of the axes
+    sizes: Array  # (n, d) signed multiples of the axes, or (n, m) with an oracle
 
     @classmethod
     def draw(
         cls, rng: np.random.Generator, target: Target, probe: Probe, directions: Array, n: int
     ) -> "LongSteps":
+        """An oracle shows the inactive directions without steps along them."""
         domain, (m, dim) = target.domain, directions.shape
-        axes, span = dual_basis(directions), None
-        if m < dim:
-            span, rest = np.vsplit(scipy.linalg.qr(directions.T)[0].T, [m])
-            axes = np.vstack([axes, rest])
+        axes = Basis.completing(dual_basis(directions), directions)
+        span = scipy.linalg.qr(directions.T, mode="economic")[0].T if m < dim else None
         shrink = probe.shrink(rng, n, domain.gain(span))
         bases = _BASE * shrink * domain.sample(rng, n, span)
         signs = rng.choice([-1.0, 1.0], (n, dim))
+
+        def rooms(indices: Array, rows: Array) -> Array:
+            ways = zip(bases, signs[:, indices, None], strict=True)
+            return np.array([domain.room(z, way * rows) for z, way in ways])
+
+        count = dim if target.gradient is None else m
         # The domain is convex, so two steps fit if each one fits twice.
-        rooms = [domain.room(z, sign[:, None] * axes) for z, sign in zip(bases, signs, strict=True)]
-        sizes = signs * rng.uniform(0.3, 0.5, (n, dim)) * rooms
+        sizes = (signs * rng.uniform(0.3, 0.5, (n, dim)))[:, :count] * axes.map(rooms, 0, count)
         sizes[:, :m] *= shrink
         return cls(directions, axes, bases, sizes)
 
@@ -69,7 +74,7 @@ class LongSteps:
         mixing, variances = equations.solve(1.0)
         outside = right / (weight + 1)  # the 1 is the prior: no direction is off by more
         excess, step = max(1.0, equations.residual(mixing) or 1.0), trusted(mixing)
-        delta = step @ self.directions + outside @ self.axes[len(mixing) :]
+        delta = step @ self.directions + self.axes.from_outside(outside)
         clear = clear_part(step, excess**2 * variances, self.directions) if rough else 0 * delta
         noise = np.sqrt(variances.sum(axis=1) + np.sum(1 / (weight + 1), axis=1))
         return Correction(delta, clear, noise, excess)
@@ -109,10 +114,10 @@ def _lines(
     axis = np.concatenate([np.arange(dim), *[np.arange(m)] * 4, [0]])
 
     def kernel(rows: slice, columns: slice) -> Array:
-        moves = amounts[rows, columns, None] * steps.axes[axis[columns]]
+        moves = amounts[rows, columns, None] * steps.axes.rows(axis[columns])
         return target.values(steps.bases[rows, None] + moves)
 
-    tile = (1, tile_length(len(axis), n, longest=2**20 // dim))
+    tile = tile_shape(n, len(axis), batch_size(dim))
     table = run.steps.fill(
         Job(name, (steps.bases, amounts), amounts.shape, tile, kernel, amounts.size)
     ).read()
@@ -129,10 +134,12 @@ def _jittered(run: Run, name: str, target: Target, steps: LongSteps, jitters: Ar
     axis, shifts = np.append(np.arange(dim), 0), np.vstack([jitters, -jitters])
 
     def kernel(rows: slice, columns: slice) -> Array:
-        points = steps.bases[rows, None] + sizes[rows, columns, None] * steps.axes[axis[columns]]
+        points = steps.bases[rows, None] + sizes[rows, columns, None] * steps.axes.rows(
+            axis[columns]
+        )
         return target.values(points[:, :, None] + shifts).sum(axis=2)
 
-    tile = (1, tile_length(dim + 1, n, longest=2**20 // shifts.size))
+    tile = tile_shape(n, dim + 1, batch_size(dim), each=len(shifts))
     job = Job(
         name, (steps.bases, sizes, shifts), sizes.shape, tile, kernel, sizes.size * len(shifts)
     )
@@ -179,13 +186,13 @@ def correct_from_values(
         for i in range(rows.start, rows.stop):
             base, offset = base_of[i, columns], np.arange(columns.start, columns.stop) // repeats
             j = np.where(offset < m // 2, (i + 1 + offset) % m, m + offset - m // 2)
-            points = steps.axes[j]
+            points = steps.axes.rows(j)
             points *= steps.sizes[base, j, None]
-            points += (steps.bases + steps.sizes[:, i, None] * steps.axes[i])[base]
+            points += (steps.bases + steps.sizes[:, i, None] * steps.axes.given[i])[base]
             tile.append(target.values(points) - after_step[base, j] - after_step[base, i])
         return np.array(tile) + at_base[base_of[rows, columns]]
 
-    tile = (1, tile_length(base_of.shape[1], m, longest=2**21 // dim))
+    tile = tile_shape(*base_of.shape, batch_size(dim))
     inputs = (steps.bases, base_of, after_step)
     mixed = run.steps.fill(Job(name, inputs, base_of.shape, tile, kernel, base_of.size)).read()
 

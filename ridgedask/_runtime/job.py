@@ -16,6 +16,8 @@ MIN_TILES = 24
 # A block costs milliseconds to schedule and write, and must end well within a worker's lifetime.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.1, 20.0
 _FLOPS_PER_SECOND = 2e10
+# For which a worker stands still between two blocks, on a busy scheduler and file system.
+_PAUSE_SECONDS = 0.1
 
 
 def slow_call(dim: int, n_outputs: int) -> float:
@@ -61,19 +63,48 @@ class Job:
 
     def chunks(self, slots: int, max_bytes: int, pace: Pace) -> tuple[int, int]:
         """The shape of a block, for ``slots`` tasks at a time."""
-        seconds = self.cost * pace.per_query + self.flops / _FLOPS_PER_SECOND
-        plenty = max(MIN_TILES, 4 * slots)
+        in_f = self.cost * pace.per_query
+        seconds = in_f + self.flops / _FLOPS_PER_SECOND
+        plenty = max(MIN_TILES, (2 if self.cost else 4) * slots)
         wanted = max(
-            min(plenty, seconds / _SHORTEST_BLOCK_SECONDS), seconds / _LONGEST_BLOCK_SECONDS
+            plenty if self.cost and pace.slow else min(plenty, seconds / _SHORTEST_BLOCK_SECONDS),
+            seconds / _LONGEST_BLOCK_SECONDS,
+            # A worker pauses after each of its blocks, and waits half a block's time for the
+            # job's last one. This many make the sum least.
+            min(math.sqrt(slots * in_f / (2 * _PAUSE_SECONDS)), in_f / _SHORTEST_BLOCK_SECONDS),
         )
-        if self.cost and pace.slow:
-            wanted = max(wanted, plenty)
-        down, across = (math.ceil(n / size) for n, size in zip(self.shape, self.tile, strict=True))
+        down, across = self._counts(self.tile)
         tile_bytes = math.prod(self.tile) * np.dtype(self.dtype).itemsize
-        tiles = max(1, min(int(down * across / max(1, wanted)), max_bytes // tile_bytes))
-        if tiles < across:
-            return self.tile[0], tiles * self.tile[1]
-        return min(tiles // across * self.tile[0], self.shape[0]), self.shape[1]
+        most = max(1, min(int(down * across / max(1, wanted)), max_bytes // tile_bytes))
+        if most < across:
+            shapes = [(self.tile[0], n * self.tile[1]) for n in range(most, most // 2, -1)]
+        else:
+            heights = range(most // across, most // across // 2, -1)
+            shapes = [(min(n * self.tile[0], self.shape[0]), self.shape[1]) for n in heights]
+
+        def duration(shape: tuple[int, int]) -> float:
+            """Somewhat smaller blocks may fill the last wave, which larger ones leave ragged."""
+            waves = math.ceil(math.prod(self._counts(shape)) / slots)
+            return waves * (in_f * math.prod(shape) / math.prod(self.shape) + _PAUSE_SECONDS)
+
+        return min(shapes, key=duration) if in_f > _SHORTEST_BLOCK_SECONDS else shapes[0]
+
+    def _counts(self, piece: tuple[int, int]) -> tuple[int, int]:
+        """Of such pieces, down and across."""
+        return math.ceil(self.shape[0] / piece[0]), math.ceil(self.shape[1] / piece[1])
+
+
+def tile_shape(rows: int, columns: int, batch: int, each: int = 1) -> tuple[int, int]:
+    """For a table of cells that cost ``each`` queries, with at most ``batch`` to a tile.
+
+    Every tile pays the overhead of a call of f, and the last one keeps the other workers waiting.
+    With √n tiles for n queries, both losses vanish beside the job as it grows.
+    """
+    tiles = max(MIN_TILES, math.sqrt(rows * columns * each))
+    cells = max(1, min(int(rows * columns / tiles), batch // each))
+    if cells >= columns:
+        return cells // columns, columns
+    return 1, math.ceil(columns / math.ceil(columns / cells))
 
 
 def tile_length(n: int, other_tiles: int = 1, longest: int | None = None) -> int:

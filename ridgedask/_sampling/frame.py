@@ -4,17 +4,20 @@ With steps sⱼ, the samples are those of f̃(y) = f(x + Σ yⱼsⱼ), a sum of 
 ãⱼ = sⱼ·a (FVD Theorem 3.1 and (8.8)). A query point costs O(d) to build.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ridgedask._linalg import Array
+from ridgedask._linalg.basis import Basis
 from ridgedask._linalg.directions import unit_rows
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Step j is lengths[j] · basis[j]."""
+    """Step j is lengths[j] · basis[j]. With d lengths, fewer rows stand for their completion."""
 
     basis: Array | None  # (k, d) orthonormal rows; None for the axes of ℝᵏ
     lengths: Array  # (k,)
@@ -23,9 +26,23 @@ class Frame:
     def size(self) -> int:
         return len(self.lengths)
 
+    @cached_property
+    def _completed(self) -> Basis | None:
+        if self.basis is None or len(self.basis) == self.size:
+            return None
+        return Basis.completing(self.basis)
+
+    def norms(self, norm: Callable[[Array], Array]) -> Array:
+        """(k,) of the steps before their lengths are applied. An axis has norm 1."""
+        if self._completed is not None:
+            return self._completed.map(lambda _, rows: norm(rows), 0, self.size)
+        return np.ones(self.size) if self.basis is None else norm(self.basis)
+
     def steps(self, indices: Array | slice = slice(None)) -> Array:
         """(n, d) those steps."""
         indices = np.arange(self.size)[indices]
+        if self._completed is not None:
+            return self._completed.rows(indices) * self.lengths[indices, None]
         if self.basis is not None:
             return self.basis[indices] * self.lengths[indices, None]
         steps = np.zeros((len(indices), self.size))
@@ -41,6 +58,9 @@ class Frame:
     def lift(self, reduced: Array) -> Array:
         """(n, k) directions ã -> (n, d) unit directions a."""
         directions = reduced / self.lengths
+        if (basis := self._completed) is not None:
+            inside, outside = np.hsplit(directions, [len(basis.given)])
+            return unit_rows(inside @ basis.given + basis.from_outside(outside))
         return unit_rows(directions if self.basis is None else directions @ self.basis)
 
     def turned(self, rng: np.random.Generator) -> "Frame":

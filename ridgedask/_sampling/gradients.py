@@ -115,10 +115,9 @@ def _along_singular_vectors(
     is the noise alone, and whatever rises above it is a ridge.
     """
     dim = target.domain.dim
-    run.limits.require_memory(driver=8 * 5 * dim**2)
 
     def shape() -> Frame:
-        _, values, axes = np.linalg.svd(centred)
+        _, values, axes = np.linalg.svd(centred, full_matrices=False)
         response = np.full(dim, 1e-100)
         response[: first.rank] = values[: first.rank] / np.sqrt(np.sum(values**2) / dim)
         return Frame(axes, 1 / response)

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from ridgedask._linalg import Array, packing
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.stencil import axis_job, base_points, fitted, gradients_job, room_left
@@ -158,7 +158,7 @@ class Hessians:
         shared, cost = None, n * hessian_cost(frame.size, oracle, self.central)
         if not self.central:
             if oracle:
-                base = gradients_job(f"{name}-base", target, points, batch_size(domain.dim))
+                base = gradients_job(f"{name}-base", target, points)
             else:
                 base = axis_job(f"{name}-base", target, frame, points, central=False)
             shared, cost = run.steps.fill(base).read(), cost - base.cost
@@ -186,6 +186,9 @@ class Hessians:
 
 def _tile(k: int, n: int, dim: int, oracle: bool) -> tuple[int, int]:
     """Whole Hessian rows: several if one alone would make a poor batch for the oracle."""
-    rows = tile_length(k, longest=batch_size(dim) // n) if oracle else 1
-    columns = tile_length(n, k // rows, longest=_LARGEST_TILE // dim)
+    if oracle:
+        rows, columns = tile_shape(k, n, batch_size(dim))
+    else:  # whose kernel makes its own batches
+        each = packing.width(k)
+        rows, columns = 1, tile_shape(k, n, each * (_LARGEST_TILE // dim), each)[1]
     return rows * packing.width(k), columns

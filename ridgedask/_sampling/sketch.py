@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._store.blocks import Blocks
@@ -54,10 +54,11 @@ class Field:
     def of_differences(cls, target: Target, frame: Frame, mixes: Array) -> Self:
         """Central differences along the frame, of each of these (channels, p) mixes of outputs."""
 
+        steps = frame.steps()
+
         def at(z: Array) -> Array:
-            steps = frame.steps()
             changes = target.values_at_sums(z, steps) - target.values_at_sums(z, -steps)
-            return (changes.reshape(len(z), frame.size, -1) @ mixes.T / 2).mT
+            return (changes.reshape(len(z), len(steps), -1) @ mixes.T / 2).mT
 
         inputs = (frame.basis, frame.lengths, mixes, *target.inputs)
         return cls(at, len(mixes), frame.size, 2 * frame.size, 0, inputs)
@@ -102,9 +103,10 @@ class Sketch:
             table = np.reshape(table, (len(moves), -1, field.size))
             return table.mT.reshape(-1, table.shape[1])
 
-        batch = max(1, batch_size(max(dim, field.size)) // (field.values + field.gradients))
-        down = tile_length(len(steps), longest=batch // n)
-        tile = (down * field.size, field.channels * tile_length(n, len(steps) // down, batch))
+        batch = len(stencil) * batch_size(max(dim, field.size))  # a call for each of its points
+        each = len(stencil) * (field.values + field.gradients)
+        down, across = tile_shape(len(steps), n, batch, each)
+        tile = (down * field.size, across * field.channels)
         shape, count = (len(steps) * field.size, n * field.channels), len(steps) * n * len(stencil)
         inputs = (points, steps, central, *field.inputs)
         return Job(name, inputs, shape, tile, kernel, count * field.values, count * field.gradients)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.steps import LONGEST_STEP, Probe
@@ -11,19 +11,15 @@ from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target, batch_size
 
 
-def _step_norms(domain: Domain, frame: Frame) -> Array:
-    return np.ones(frame.size) if frame.basis is None else domain.norm(frame.basis)
-
-
 def fitted(domain: Domain, shape: Frame, length: float) -> Frame:
     """``shape``, whose lengths are relative, with steps of that length as far as they fit."""
-    lengths = np.minimum(length * shape.lengths, LONGEST_STEP / _step_norms(domain, shape))
+    lengths = np.minimum(length * shape.lengths, LONGEST_STEP / shape.norms(domain.norm))
     return Frame(shape.basis, lengths)
 
 
 def room_left(domain: Domain, frame: Frame, n_steps: int) -> float:
     """The domain norm within which a point can take any ``n_steps`` of the frame's steps."""
-    return 1 - n_steps * float(np.max(frame.lengths * _step_norms(domain, frame)))
+    return 1 - n_steps * float(np.max(frame.lengths * frame.norms(domain.norm)))
 
 
 def base_points(
@@ -42,9 +38,7 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
         steps = frame.steps(np.arange(columns.start, columns.stop) % k)
         return target.values_at_sums(points[rows], signs[columns, None] * steps)
 
-    batch = batch_size(target.domain.dim)
-    height = tile_length(len(points), longest=batch // len(signs))
-    tile = (height, tile_length(len(signs), len(points) // height, longest=batch))
+    tile = tile_shape(len(points), len(signs), batch_size(target.domain.dim))
     inputs, shape = (points, frame.basis, frame.lengths), (len(points), len(signs))
     return Job(name, inputs, shape, tile, kernel, queries=len(points) * len(signs))
 
@@ -52,7 +46,7 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
 def points_job(name: str, target: Target, points: Array) -> Job:
     """A row for each point: f there."""
     (n, dim), p = points.shape, target.width
-    tile = (tile_length(n, longest=batch_size(max(dim, p))), p)
+    tile = (tile_shape(n, 1, batch_size(max(dim, p)))[0], p)
 
     def kernel(rows: slice, _: slice) -> Array:
         return target.values(points[rows]).reshape(-1, p)
@@ -60,10 +54,10 @@ def points_job(name: str, target: Target, points: Array) -> Job:
     return Job(name, (points, *target.inputs), (n, p), tile, kernel, n)
 
 
-def gradients_job(name: str, target: Target, points: Array, height: int | None = None) -> Job:
+def gradients_job(name: str, target: Target, points: Array) -> Job:
     """A row for each point: the oracle's gradient there."""
     n, dim = points.shape
-    tile = (height or tile_length(n, longest=batch_size(dim)), dim)
+    tile = (tile_shape(n, 1, batch_size(dim))[0], dim)
     return Job(name, (points,), (n, dim), tile, lambda i, _: target.gradients(points[i]), 0, n)
 
 

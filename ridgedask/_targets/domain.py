@@ -16,15 +16,15 @@ from ridgedask._linalg.directions import unit_rows
 
 # Keeps a point of the unit sphere inside the ball after rounding, in float32 too.
 _RIM = 1 - 1e-6
-# No machine has the memory for a run of this size, and beyond it even the refusal takes long.
+# The verdict's points then take 13 GB, and the linear term two million queries of 8 MB each.
 MOST_INPUTS = 10**6
 
 
 def within_limit(dim: int) -> int:
     if dim > MOST_INPUTS:
         raise UsageError(
-            f"dim = {dim:,} is beyond the limit of {MOST_INPUTS:,} inputs. A run needs 48 dim² "
-            "bytes of memory."
+            f"dim = {dim:,} is beyond the limit of {MOST_INPUTS:,} inputs. A run asks f "
+            "for at least 2 dim points of dim coordinates each."
         )
     return dim
 

@@ -13,7 +13,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import dual_basis
 from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import values_at
@@ -129,8 +129,8 @@ def gather_evidence(run: Run, target: Target, probe: Probe, model: RidgeSum) -> 
         return values.reshape(len(values), -1)
 
     values = values_at(run, f"verdict-points-{tag}", target, np.vstack([bases, points]))
-    height = tile_length(m, longest=batch_size(dim) // (4 * n))
-    tile = (height, 4 * tile_length(n, m // height))
+    height, width = tile_shape(m, n, batch_size(dim), each=4)
+    tile = (height, 4 * width)
     inputs = (bases, along, crossings, _ACROSS)
     table = run.steps.fill(
         Job(f"verdict-{tag}", inputs, (m, 4 * n), tile, kernel, 4 * m * n)

@@ -13,10 +13,10 @@ import numpy as np
 
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._targets.target import Target
+from ridgedask._targets.target import Target, batch_size
 
 N_POINTS = 6  # m_X
 _N_CANDIDATES, _N_STEPS = 16, 8
@@ -45,7 +45,7 @@ def run_pilot(run: Run, target: Target, step: float, noise: float) -> Pilot:
         f"dantzig-pilot-{digest(candidates, steps)}",
         inputs=(candidates, steps),
         shape=(_N_CANDIDATES, len(steps)),
-        tile=(1, tile_length(len(steps), _N_CANDIDATES)),
+        tile=tile_shape(_N_CANDIDATES, len(steps), batch_size(domain.dim)),
         kernel=partial(_values, target, candidates, steps),
         queries=PILOT_QUERIES,
     )

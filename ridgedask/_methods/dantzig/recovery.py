@@ -18,7 +18,7 @@ from ridgedask._methods.dantzig.selector import ISOMETRY, dantzig_selector, lemm
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.method import Candidates, State
 from ridgedask._refinement.newton import Refinement
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.steps import Probe
@@ -85,7 +85,7 @@ def _measure(run: Run, target: Target, points: Array, step: float) -> tuple[Bern
         f"dantzig-{digest(points, np.array(step), _packed_signs(run.seed, range(1, 2), dim))}",
         inputs=(points, step),
         shape=(n + 1, N_POINTS),
-        tile=(tile_length(n + 1, longest=batch_size(dim) // N_POINTS), N_POINTS),
+        tile=(tile_shape(n + 1, 1, batch_size(dim), each=N_POINTS)[0], N_POINTS),
         kernel=partial(_values, target, run.seed, points, step),
         queries=(n + 1) * N_POINTS,
         flops=20.0 * n * points.size,
