@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import ridgedask
-from ridgedask._api.plan import Team, make_plan
+from ridgedask._api.cost_model import Team
+from ridgedask._api.plan import make_plan
 from ridgedask._settings import Resources, Settings
 from ridgedask._targets.target import Target, batch_size
 from tests.cli_support import DIM, N_RIDGES, Project, invoke

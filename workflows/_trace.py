@@ -6,6 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+
 from ridgedask._runtime.journal import Journal
 from ridgedask._store.matrices import Matrices
 from workflows._common import Row
@@ -55,7 +58,10 @@ class Trace:
         if client is not None:
             first, *others = client.scheduler_info(n_workers=-1)["workers"].values()
             self.team = {"threads": first["nthreads"], "memory": first["memory_limit"]}
-            self.team["workers"] = 1 + len(others)
+            self.team |= {"workers": 1 + len(others)}
+            self.team["cores"] = self.team["workers"] * self.team["threads"]
+            if isinstance(client.cluster, LocalCluster):
+                self.team["cores"] = min(self.team["cores"], CPU_COUNT)
 
     def _take_readings(self) -> None:
         """A worker that is lost takes with it what it has read and sent since the last call."""

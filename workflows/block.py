@@ -48,7 +48,9 @@ def _yardstick(client: Any, quick: bool) -> float:
     return dgemm_gflops(client, size=300 if quick else 2000)
 
 
-def from_python(load: Load, folder: Path, workers: Workers, quick: bool) -> Run:
+def from_python(
+    load: Load, folder: Path, workers: Workers, quick: bool, progress: bool = False
+) -> Run:
     """Starting the workers and importing are not timed. The driver holds no weights meanwhile."""
     block = load()
     f, dim, radius = block.function(folder), block.dim, block.radius
@@ -57,7 +59,7 @@ def from_python(load: Load, folder: Path, workers: Workers, quick: bool) -> Run:
         if not quick:
             warm_up(folder, client=client)
         before, start = _yardstick(client, quick), time.perf_counter()
-        options = {"client": client, "store": folder / "run.zarr", "progress": not quick}
+        options = {"client": client, "store": folder / "run.zarr", "progress": progress}
         with (trace := Trace(client)).recording():
             result = ridgedask.identify(f, dim, radius=radius, **options)
         seconds = time.perf_counter() - start
@@ -140,7 +142,8 @@ def main(
             with workers() as client:
                 rows = large.measure(network, "gradient", scratch, client, quick, **options)
         else:
-            run = partial(from_onnx, flags=flags) if float32_onnx else from_python
+            run = partial(from_python, progress=not quick)
+            run = partial(from_onnx, flags=flags) if float32_onnx else run
             rows = measure(load, scratch, workers, quick, run)
         table.add(*(key | row for row in rows))
     frame = table.frame(**key).dropna(axis=1, how="all")

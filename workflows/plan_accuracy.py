@@ -9,10 +9,25 @@ from typing import Any
 
 import click
 
-from workflows._common import COUNTS, Row, Table, cluster_options, new_figure, show, workflow
+from workflows._common import (
+    COUNTS,
+    Row,
+    Table,
+    cluster_options,
+    new_figure,
+    show,
+    show_markdown,
+    workflow,
+)
 from workflows._timing import ORACLES, scratch_option
 
 _MIB = 2**20
+_HEADINGS = {
+    "seconds": "Time",
+    "queries": "Queries",
+    "driver_mib": "Driver's memory",
+    "worker_mib": "Worker's memory",
+}
 _TARGET = "import ridgedask\n\nf = ridgedask.random_network({m})\ngradient = f.gradient\n"
 
 
@@ -79,6 +94,8 @@ def main(
 
     frame = table.frame(**setup).sort_values("m", kind="stable")
     show(frame.pivot_table(["planned", "real", "ratio"], "quantity", "m"))
+    ratios = frame.pivot_table("ratio", "m", "quantity").filter(_HEADINGS)
+    show_markdown(ratios.rename(columns=_HEADINGS))
     figure, (axes,) = new_figure()
     for quantity, rows in frame[~frame.quantity.str.contains(":")].groupby("quantity"):
         axes.semilogy(rows.m, rows.ratio, marker="o", label=quantity)

@@ -6,10 +6,12 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -40,6 +42,7 @@ class QueryCost:
     seconds: float  # for one point
     memory: int  # that a full batch takes beyond what the process held
     spent: int  # points that the measurement took
+    size: int = 0  # bytes that carry the target to a worker
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,13 @@ def query_cost(query: Query, domain: Domain, allowance: int) -> QueryCost:
         memory = max(memory, several + (several - one) * full // (few - 1))
         spent += 1 + few
     return QueryCost(min(times) / size, memory, spent)
+
+
+def pickled_size(target: Target) -> int:
+    """0 for a target that cannot be sent, which a run on workers goes on to report."""
+    with suppress(Exception):
+        return len(cloudpickle.dumps(target))
+    return 0
 
 
 def measured_probe(target: Target, settings: Settings) -> Probe:

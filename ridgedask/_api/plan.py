@@ -1,4 +1,4 @@
-"""What a run will need, before any real sampling: queries, disk, memory and time."""
+"""What a run will need, before any real sampling: queries, disk, memory, traffic and time."""
 
 import math
 import os
@@ -15,6 +15,14 @@ from dask.utils import format_bytes
 
 from ridgedask._api import calibration
 from ridgedask._api.calibration import QueryCost, Rates
+from ridgedask._api.cost_model import (
+    DISTRIBUTED_MEMORY,
+    Costs,
+    Team,
+    peak_memory,
+    seconds_in_f,
+    stage_cost,
+)
 from ridgedask._errors import Unidentifiable
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.forecast import Outlook, Work
@@ -22,47 +30,20 @@ from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
 from ridgedask._methods.subspace.hessian_space import n_hessians
 from ridgedask._methods.width import NARROW
 from ridgedask._runtime.run import random_stream
-from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
+from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
-from ridgedask._targets.target import Target, batch_size
+from ridgedask._targets.target import Target
 
 # Timing f takes at most this share of the run's queries, and the probe this share of a budget.
 _TIMING_SHARE, _PROBE_SHARE = 0.01, 0.1
 _PROBE_SECONDS = 20.0
-# Scheduling and bookkeeping of a stage, on threads and on workers; a new worker's first task.
-_STAGE_SECONDS, _DISTRIBUTED_STAGE_SECONDS, _FIRST_TASK_SECONDS = 0.15, 0.4, 1.0
-# Elementwise passes over a point's coordinates to build it.
-_POINT_PASSES = 3
-# Beside its arrays a process holds Dask's worker or scheduler with the dashboard, and each thread
-# holds freed memory that the allocator keeps.
-_DISTRIBUTED_MEMORY, _RETAINED_MEMORY = 100 * 2**20, 64 * 2**20
-# Arrays of a batch's size that a network keeps alive at once, each as wide as f's hidden layer.
-_TEMPORARIES = 4
+_FIRST_TASK_SECONDS = 1.0  # of a new worker
 # The store holds Y and a few square matrices for each later stage.
 _SQUARES_ON_DISK, _BOOKKEEPING_BYTES = 24, 4 * 2**20
 
 
 Forecast = dict[str, Work]
-Costs = tuple[QueryCost, QueryCost]  # of f and of its gradient
-
-
-@dataclass(frozen=True)
-class Team:
-    """The processes that run the tasks: workers, or else the driver itself."""
-
-    workers: int
-    threads: int  # of each process
-    memory: int
-    local: bool = True  # they share this machine's cores
-
-    @property
-    def slots(self) -> int:
-        return self.threads * max(1, self.workers)
-
-    @property
-    def cores(self) -> int:
-        return min(self.slots, CPU_COUNT) if self.local else self.slots
 
 
 @dataclass(frozen=True)
@@ -82,6 +63,9 @@ class Plan:
     worker_memory: int | None  # upper bounds on resident bytes
     driver_memory: int
     seconds: float
+    path_seconds: float  # the critical path
+    bytes_read: int
+    bytes_sent: int
     stages: dict[str, dict[str, Any]]
     calibration: dict[str, Any]
     assumptions: list[str]
@@ -122,42 +106,26 @@ def _stage_table(
     f_speedup = speedup if target.vectorized else max(1.0, speedup / team.threads)
     table: dict[str, dict[str, Any]] = {}
     for name, work in forecast.items():
-        points = work.values + work.gradients
-        entries = work.entries + _POINT_PASSES * target.domain.dim * points
-        in_tasks = work.flops * rates.flop + entries * rates.entry
-        in_tasks += work.written * rates.written + work.read * rates.read
-        seconds = _seconds_in_f(work, costs) / f_speedup + in_tasks / speedup
-        seconds += work.driver_flops * rates.flop + work.driver_entries * rates.entry
-        seconds += _DISTRIBUTED_STAGE_SECONDS if team.workers else _STAGE_SECONDS
+        cost = stage_cost(work, costs, rates, team, target.domain.dim)
+        held_up = seconds_in_f(work, costs) * (1 / f_speedup - 1 / speedup)  # by the GIL
         table[name] = {
             "queries": work.values,
             "gradient_queries": work.gradients,
-            "seconds": seconds,
+            "seconds": cost.seconds(speedup) + held_up,
+            "path_seconds": cost.path_driver + cost.path_tasks,
+            "bytes_read": int(cost.bytes_read),
+            "bytes_sent": int(cost.bytes_sent),
         }
     table["probe"]["seconds"] += _FIRST_TASK_SECONDS if team.workers else 0.0
     return table
 
 
-def _seconds_in_f(work: Work, costs: Costs) -> float:
-    return work.values * costs[0].seconds + work.gradients * costs[1].seconds
-
-
-def _memory(
-    outlook: Outlook, forecast: Forecast, costs: Costs, team: Team, chunk_size: int | None
-) -> tuple[int | None, int]:
+def _memory(outlook: Outlook, forecast: Forecast, costs: Costs, team: Team) -> tuple[int, int]:
     """Of a worker and of the driver. This process has loaded f, as each of them will."""
-    dim, task = outlook.settings.dim, max(work.task_memory for work in forecast.values())
-    driver = max(work.driver_memory for work in forecast.values())
-    loaded = psutil.Process().memory_info().rss + (_DISTRIBUTED_MEMORY if team.workers else 0)
+    loaded = psutil.Process().memory_info().rss + (DISTRIBUTED_MEMORY if team.workers else 0)
     base = max(BASE_MEMORY, loaded)
-    batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, outlook.m)
-    task += max(batch, *(cost.memory for cost in costs)) + _RETAINED_MEMORY
-    task += _TEMPORARIES * min(
-        chunk_size or 0, int(max(work.written for work in forecast.values()))
-    )
-    if team.workers:
-        return base + team.threads * task, base + driver + _RETAINED_MEMORY
-    return None, base + driver + team.threads * task
+    peaks = [peak_memory(outlook, work, costs, team, base) for work in forecast.values()]
+    return max(worker for worker, _ in peaks), max(driver for _, driver in peaks)
 
 
 def _probe(
@@ -165,7 +133,7 @@ def _probe(
 ) -> tuple[Probe, Work, list[str]]:
     """f's noise if that is cheap to measure, the queries spent, and what had to be assumed."""
     affordable = budget is None or work.values + work.gradients <= _PROBE_SHARE * budget
-    if _seconds_in_f(work, costs) > _PROBE_SECONDS or not affordable:
+    if seconds_in_f(work, costs) > _PROBE_SECONDS or not affordable:
         doubt = "f has no noise, which would cost too much to measure. Noise multiplies queries."
         return assumed.probe, Work(), [doubt]
     try:
@@ -222,17 +190,17 @@ def make_plan(
         target.gradients(first)
     method, budget = choose_method(settings, target.n_outputs), resources.max_queries
     m = (known := method.n_ridges or settings.n_ridges) or settings.dim
-    outlook = Outlook(
-        settings, m, calibration.assumed_probe(settings), team.slots, target.n_outputs
-    )
+    capacity = team.capacity(limit - BASE_MEMORY, resources.chunk_size)
+    outlook = Outlook(settings, m, calibration.assumed_probe(settings), capacity, target.n_outputs)
     forecast = method.forecast(outlook)
     costs = _time_queries(target, forecast, budget)
+    if team.workers:
+        costs = replace(costs[0], size=calibration.pickled_size(target)), costs[1]
     probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
     forecast = method.forecast(outlook := replace(outlook, probe=probe))
-    worker_memory, driver_memory = _memory(outlook, forecast, costs, team, resources.chunk_size)
+    worker_memory, driver_memory = _memory(outlook, forecast, costs, team)
     y_shape = max(work.y_shape for work in forecast.values())
     squares = 8 * (_SQUARES_ON_DISK * m * settings.dim + 2 * y_shape[1] ** 2)
-    task_memory = (team.memory - BASE_MEMORY) // team.threads
     rates = calibration.machine_rates(
         team.cores if team.local else 1, folder if os.access(folder, os.W_OK) else None
     )
@@ -246,16 +214,19 @@ def make_plan(
         n_gradient_queries=sum(stage["gradient_queries"] for stage in stages.values()),
         y_shape=y_shape,
         y_bytes=math.prod(y_shape) * np.dtype(settings.storage).itemsize,
-        disk_bytes=int(sum(work.written for work in forecast.values()))
+        disk_bytes=int(sum(work.written + work.driver_written for work in forecast.values()))
         + squares
         + _BOOKKEEPING_BYTES,
-        chunk_bytes=Capacity(team.slots, task_memory, limit, resources.chunk_size).chunk_bytes,
+        chunk_bytes=capacity.chunk_bytes,
         search_batch=max(work.search_batch for work in forecast.values()) or None,
         workers=team.workers,
         threads=team.threads,
-        worker_memory=worker_memory,
+        worker_memory=worker_memory or None,
         driver_memory=driver_memory,
         seconds=sum(stage["seconds"] for stage in stages.values()),
+        path_seconds=sum(stage["path_seconds"] for stage in stages.values()),
+        bytes_read=sum(stage["bytes_read"] for stage in stages.values()),
+        bytes_sent=sum(stage["bytes_sent"] for stage in stages.values()),
         stages=stages,
         calibration={
             "n_queries": costs[0].spent + probing.values,

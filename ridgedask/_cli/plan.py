@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 def _plan(options: dict[str, Any]) -> "Plan":
-    from ridgedask._api.plan import Team, make_plan
+    from ridgedask._api.cost_model import Team
+    from ridgedask._api.plan import make_plan
     from ridgedask._cli.request import read_request
 
     request = read_request(options)
@@ -48,6 +49,11 @@ def _rows(plan: "Plan") -> dict[str, str | None]:
         "Each worker": f"up to {format_bytes(plan.worker_memory)}" if plan.worker_memory else None,
         "Driver": f"up to {format_bytes(plan.driver_memory)}",
         "Time": f"about {duration(plan.seconds)} ({team}: {plan.threads})",
+        "Critical path": f"about {duration(plan.path_seconds)}",
+        "Traffic": (
+            f"{format_bytes(plan.bytes_read)} read from the store"
+            + (f", {format_bytes(plan.bytes_sent)} sent" if plan.workers else "")
+        ),
         "Stages": "\n".join(stages),
         "Measured": (
             f"f takes {measured['seconds_per_query']:.1e} s a point{noisy}; "

@@ -1,27 +1,39 @@
-"""The terms in which a stage forecasts its work. workflows/plan_accuracy.py checks the sums."""
+"""The terms in which a stage forecasts its work. `cost_model` turns them into seconds."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from ridgedask._methods.width import Width, width_of
+from ridgedask._runtime.scheduler import Capacity
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
 
 # DGEMM flops that take as long as: a flop of QR; and for each n³ an SVD, a symmetric
 # eigendecomposition and a joint diagonalisation.
 QR, SVD, EIGH, JOINT = 2, 40, 15, 400
+_ONE_THREAD = Capacity(1, 2**30, 2**30)
 
 
 @dataclass(frozen=True)
 class Work:
     values: int = 0
     gradients: int = 0
-    flops: float = 0.0  # shared among the workers, as are the next three
+    flops: float = 0.0  # of DGEMM; shared among the workers, as are the next four
     entries: float = 0.0  # of elementwise operations
     written: float = 0.0  # bytes
     read: float = 0.0
+    mapped: float = 0.0  # read again through a mapping, which takes no time of its own
+    pieces: int = 0  # tasks side by side that share all this, if fewer than a job's blocks
+    lone_flops: float = 0.0  # in tasks that run one after another
     driver_flops: float = 0.0
     driver_entries: float = 0.0
+    driver_written: float = 0.0
+    driver_read: float = 0.0
+    graphs: int = 2  # that the driver waits for, one after another
+    gathered: float = 0.0  # bytes between the driver and one worker or another
+    broadcast: float = 0.0  # from the driver to every worker
+    exchanged: float = 0.0  # between tasks
+    held: int = 0  # bytes that stay on the workers, all together
     task_memory: int = 0  # bytes, if the stage has to take the most samples that it can
     driver_memory: int = 0
     y_shape: tuple[int, int] = (0, 0)  # of the matrices that it samples
@@ -35,8 +47,12 @@ class Outlook:
     settings: Settings
     m: int
     probe: Probe
-    slots: int = 1
+    capacity: Capacity = _ONE_THREAD
     n_outputs: int = 1
+
+    @property
+    def slots(self) -> int:
+        return self.capacity.slots
 
     @property
     def k(self) -> int:

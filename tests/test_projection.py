@@ -1,0 +1,78 @@
+"""The model of a run's costs, and its check against tables whose figures are planted."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from ridgedask._api.calibration import QueryCost, Rates
+from ridgedask._api.cost_model import Team, stage_cost
+from ridgedask._methods.forecast import Work
+from ridgedask._settings import Settings
+from workflows import projection
+from workflows._recorded import Problem
+
+MACHINE = Rates(flop=2.5e-11, entry=1e-9, written=1e-9, read=1e-9, crowding=1)
+
+
+def test_more_workers_share_only_the_shared_work_and_receive_more():
+    work = Work(flops=8e12, pieces=8, lone_flops=4e11, driver_flops=8e11, gathered=10, broadcast=1)
+    free = (QueryCost(0, 0, 0),) * 2
+    few, many = (stage_cost(work, free, MACHINE, Team(n, 1, 2**30), 5) for n in (2, 100))
+    assert (few.task_seconds, few.path_tasks) == pytest.approx((210, 35))
+    assert (few.seconds(2), many.seconds(100)) == pytest.approx((125, 55), abs=0.5)
+    assert (few.bytes_sent, many.bytes_sent) == (23, 121)
+    assert stage_cost(work, free, MACHINE, Team(0, 2, 2**30), 5).bytes_sent == 0
+
+
+def test_a_slope_is_fitted_only_where_the_runs_show_it():
+    planned = np.array([1.0, 8, 64])
+    assert projection.fit_line(planned, 2 + 1.5 * planned) == pytest.approx([2, 1.5], rel=0.05)
+    assert projection.fit_line(planned / 1e4, np.array([2, 2.1, 2.2]))[1] == pytest.approx(1, 0.05)
+
+
+def recorded(path, sizes, factor):
+    """A table of blocks that take ``factor`` times the work in tasks that `plan` says."""
+    frames = []
+    for m in sizes:
+        settings, team = Settings(m // 4, radius=m**0.5 / 2), Team(2, 1, 2**32)
+        frame = projection.modelled(
+            Problem(settings, m, m // 4, team, 2, MACHINE.flop), MACHINE, {}
+        )
+        run = {"m": m, "n_outputs": m // 4, "cores": 2, "settings": settings.to_json()} | vars(team)
+        frame.loc["total", ["run", "dgemm_gflops"]] = json.dumps(run), 80
+        frames.append(frame.assign(task_seconds=factor * frame.task_seconds))
+    pd.concat(frames).rename_axis("stage").to_csv(path)
+    return str(path)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr(projection, "machine_rates", lambda *_: MACHINE)
+    study = recorded(tmp_path / "study.csv", [256, 512, 1024], 1.5)
+
+    def invoke(*arguments):
+        return CliRunner().invoke(projection.main, [study, *arguments, "--out", tmp_path / "out"])
+
+    return invoke
+
+
+def test_the_model_learns_from_the_study_and_not_from_the_checks(tmp_path, project):
+    def totals(factor):
+        result = project(recorded(tmp_path / "check.csv", [4096], factor))
+        assert "A projection, not a measurement: m = 28,672, d = 8,192" in result.output
+        table = pd.read_csv(tmp_path / "out/projection.csv")
+        return table.query("stage == 'total' and figure == 'task_seconds'")
+
+    alike, slower = totals(1.5), totals(6)
+    assert alike.model.tolist() == slower.model.tolist()
+    assert (alike.model / alike.planned).iloc[0] == pytest.approx(1.5, rel=0.05)
+    assert (slower.model / slower.measured).iloc[0] == pytest.approx(0.25, rel=0.05)
+
+
+def test_a_run_of_the_study_and_a_foreign_table_are_no_checks(tmp_path, project):
+    assert "in the study too" in project(recorded(tmp_path / "check.csv", [512], 1)).output
+    (tmp_path / "mine.csv").write_text("mine\n1\n")
+    assert "not a table of traced runs" in project(str(tmp_path / "mine.csv")).output
