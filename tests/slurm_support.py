@@ -40,22 +40,32 @@ def free_ports(count):
             return first.getsockname()[1]
 
 
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@contextmanager
+def slurm_folder(*more_programs):
+    """munged wants a short path that everyone may traverse, which tmp_path is not."""
+    path = os.environ["PATH"] + ":/usr/sbin"
+    programs = ["munged", "slurmctld", "slurmd", "sbatch", *more_programs]
+    if missing := [name for name in programs if not shutil.which(name, path=path)]:
+        unavailable(f"This test of SLURM needs {', '.join(missing)}")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
 @contextmanager
 def local_slurm(accounting=False):
-    path = os.environ["PATH"] + ":/usr/sbin"
-    programs = ["munged", "slurmctld", "slurmd", "sbatch"] + ["slurmdbd", "mariadbd"] * accounting
-    if missing := [name for name in programs if not shutil.which(name, path=path)]:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"SLURM is not installed: no {', '.join(missing)}")
-    # munged wants a short path that everyone may traverse, which tmp_path is not.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
-        Path(folder).chmod(0o755)
+    programs = ["slurmdbd", "mariadbd"] * accounting
+    with slurm_folder(*programs) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOCAL_SLURM_PORT", str(free_ports(5)))
         patch.setenv("LOCAL_SLURM_ACCOUNTING", "1" if accounting else "")
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         run(LOCAL_SLURM, "start", folder)
         try:
-            yield Path(folder)
+            yield folder
         finally:
             run(LOCAL_SLURM, "stop", folder)
 
