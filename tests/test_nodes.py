@@ -158,6 +158,7 @@ def test_a_default_route_that_leads_to_no_other_node(nodes, project):
     assert status["state"] == "failed"
     assert "never connected to tls://198.51.100.11:" in status["error"]
     assert "`interface`" in status["error"]
+    assert "has eth0 (192.0.2.11), mgmt0 (198.51.100.11)." in status["error"]
 
 
 def test_a_store_on_the_scratch_of_the_login_node(nodes, project):
@@ -190,6 +191,7 @@ def test_a_node_is_cut_off_in_each_stage_in_turn(nodes, project, monkeypatch):
         if stage == GIVEN_UP:
             nodes.set_state(node, "down")
             wait_for(lambda: len(nodes.queue("--states=running")) == 3)
+            assert "Restarts=1" not in nodes.run("login", "scontrol", "show", "jobs")  # a new job
         nodes.link(node, "up")
         if stage == GIVEN_UP:
             nodes.set_state(node, "resume")
@@ -198,3 +200,19 @@ def test_a_node_is_cut_off_in_each_stage_in_turn(nodes, project, monkeypatch):
     wait_for(lambda: nodes.queue("--states=completing") == [node])
     nodes.set_state(node, "down")
     assert_same_answer_and_no_job_left(nodes, project)
+
+
+def test_the_drivers_node_is_cut_off(nodes, project):
+    project.hold_after(0)
+    job = submit(nodes, project, {"workers": 1})["job_id"]
+    project.wait_until_held()
+    (node,) = nodes.queue(f"--jobs={job}")
+    nodes.link(node, "down")
+    project.release()
+    nodes.set_state(node, "down")
+
+    # A requeued job waits two minutes, unless it is told otherwise.
+    wait_for(lambda: nodes.queue(f"--jobs={job}", "--states=pending"))
+    nodes.run("login", "scontrol", "update", f"JobId={job}", "StartTime=now+2")
+    assert_same_answer_and_no_job_left(nodes, project)
+    assert "python" not in nodes.run(node, "ss", "-ltnp")  # the first driver has gone

@@ -14,6 +14,7 @@ from ridgedask._cluster.commands import AtLimit, Busy
 from ridgedask._cluster.connect import connect
 from ridgedask._cluster.launch import Launch, await_record
 from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
+from ridgedask._cluster.succession import giving_way, take_over
 from ridgedask._report.progress import progress_bars, say
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
     # A driver that has had its wait in the queue outlasts a controller's restart.
     sbatch.check(script, "worker", bearable=(Busy if slurm.this_job() else AtLimit,))
     jobs = slurm.Jobs(name, sbatch.clusters(script))
+    take_over(store, say)
     with store.claim(request.settings.to_json()):
         refuse_if_launched(store)
         cancel_leftovers(store)
@@ -61,7 +63,11 @@ def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
             launch.try_write(store)
 
     say(f"Asking SLURM for {config.n_workers} workers, in jobs named {name}")
-    with launch.kept(store), slurm_client(config, jobs, store.live, on_wait) as client:
+    with (
+        launch.kept(store),
+        giving_way(store, launch, say),
+        slurm_client(config, jobs, store.live, on_wait) as client,
+    ):
         yield client
 
 

@@ -6,6 +6,7 @@ connects, and it submits and cancels in a loop when a job has several processes.
 
 import itertools
 import logging
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
 from dask.utils import parse_timedelta
 
 from ridgedask._cluster import sbatch, slurm
@@ -33,6 +35,17 @@ _RESTART_SECONDS = 15.0
 _LOG_SECONDS = 5.0
 # One bad node must not end a run. This many failures, with no worker up meanwhile, do.
 _FALSE_STARTS = 3
+
+
+def _interfaces() -> str:
+    """Such as "eth0 (10.0.0.7), ib0 (10.1.0.7)"."""
+    found = (
+        f"{name} ({entry.address})"
+        for name, entries in sorted(psutil.net_if_addrs().items())
+        for entry in entries
+        if entry.family == socket.AF_INET and not entry.address.startswith("127.")
+    )
+    return ", ".join(found) or "loopback alone"
 
 
 @dataclass
@@ -175,7 +188,8 @@ class Fleet:
             return ClusterError(
                 f"{what} In {self.config.path}, check that `interface` names a network that the "
                 "driver and the compute nodes share, and that `job-script-prologue` and `python` "
-                f"give them this environment. The end of {log}:\n{log_tail(log)}"
+                f"give them this environment. The driver's node has {_interfaces()}. "
+                f"The end of {log}:\n{log_tail(log)}"
             )
         return ClusterError(
             f"{what} It wrote no log, so the compute nodes probably cannot see {self.logs}. The "

@@ -73,6 +73,8 @@ def _job_options(options: Options, job_name: str, logs: Path, role: str) -> Opti
 def worker_options(config: ClusterConfig, job_name: str, logs: Path) -> Options:
     """Keyword arguments of `WorkerJob`."""
     job = _job_options(config.worker, job_name, logs, "worker")
+    # A job that SLURM requeues after a node's failure waits two minutes. A new one need not.
+    job["job_extra_directives"].insert(1, "--no-requeue")
     exports = [f"export {name}={shlex.quote(size)}" for name, size in malloc_environment().items()]
     exports.append(simulators.WORKER_EXPORT)
     job["job_script_prologue"] = [*exports, *job["job_script_prologue"]]  # the user's lines win
