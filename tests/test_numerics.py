@@ -16,6 +16,8 @@ from ridgedask._decomposition.pca import r_factor
 from ridgedask._decomposition.rank_one import amplify_leading, ascend, leading_vectors
 from ridgedask._decomposition.strategy import cluster
 from ridgedask._linalg import packing
+from ridgedask._linalg.bands import Bands
+from ridgedask._linalg.crew import Crew
 from ridgedask._linalg.directions import (
     canonical_form,
     dual_basis,
@@ -57,9 +59,8 @@ def test_packing_keeps_matrices_and_their_inner_products(rng, k):
 def test_streamed_products_equal_dense_ones_for_any_bands(rng, k):
     basis, w = np.linalg.qr(packing.pack(symmetric(rng, 2, k)))[0], packing.width(k)
     cut = int(rng.integers(1, k))
-    space = MatrixSpace(
-        k, lambda: [(range(cut), basis[: cut * w]), (range(cut, k), basis[cut * w :])]
-    )
+    rows = [slice(0, cut * w), slice(cut * w, k * w)]
+    space = MatrixSpace(k, Bands(Crew(), [[(band, basis[band])] for band in rows], rows))
     u = rng.standard_normal((4, k))
     coefficients = space.rank_one_coefficients(u)
     products = space.products(coefficients, u)
@@ -74,7 +75,7 @@ def test_a_warped_space_is_the_space_of_the_warped_directions(rng, k):
     warp, basis = np.eye(k) + skew @ skew.T / k, exact_basis(a)
     columns = packing.pack(warp @ packing.unpack(basis, k) @ warp)
     orthonormalising = np.linalg.inv(np.linalg.qr(columns)[1])
-    space = WarpedSpace(k, lambda: [(range(k), basis)], orthonormalising, warp=warp)
+    space = WarpedSpace(k, Bands.of(basis), orthonormalising, warp=warp)
     u = rng.standard_normal((4, k))
     expected = [projection(exact_basis(a @ warp), k)(np.outer(v, v)) @ v for v in u]
     assert_allclose(space.products(space.rank_one_coefficients(u), u), expected, atol=1e-8)

@@ -1,25 +1,40 @@
-"""A space of symmetric matrices whose basis is streamed and never held.
+"""A space of symmetric matrices whose basis is only ever passed over.
 
 The orthonormal basis is U = Y T, with Y the packed samples and T = V Σ⁻¹ from their PCA. Every
 operation is one pass over the bands of Y, with one GEMM a band for the whole batch.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from ridgedask._linalg import Array, packing
+from ridgedask._linalg.bands import Bands
 
-# Yields the matrix rows of each band and its packed entries, (len(rows)·width, n).
-Bands = Callable[[], Iterable[tuple[range, Array]]]
+
+def _matrix_rows(k: int, rows: slice) -> range:
+    return range(rows.start // packing.width(k), rows.stop // packing.width(k))
+
+
+# In the next two, no matrix is formed beyond one band, so a large batch needs little memory.
+
+
+def _rank_one_products(k: int, u: Array, rows: slice, band: Array) -> Array:
+    return band.T @ packing.outer_band(u, k, _matrix_rows(k, rows))
+
+
+def _matrix_products(k: int, mix: Array, u: Array, rows: slice, band: Array) -> Array:
+    products = np.zeros_like(u)
+    packing.add_products(band @ mix, u, k, _matrix_rows(k, rows), products)
+    return products
 
 
 @dataclass(frozen=True)
 class MatrixSpace:
     k: int
-    bands: Bands
+    bands: Bands  # each holds whole rows of the matrices
     transform: Array | None = None  # T, (n, m); None if the bands hold U itself
     # Scores are computed with cancellation; a fall below this share of one is not a fall.
     rounding: ClassVar[float] = 1e-9
@@ -27,48 +42,37 @@ class MatrixSpace:
     @classmethod
     def spanned_by(cls, basis: Array, k: int) -> Self:
         """The space of an orthonormal basis (packed_length, m) that fits in memory."""
-        return cls(k, lambda: [(range(k), basis)])
+        return cls(k, Bands.of(basis))
 
     def restricted(self, subspace: Array) -> Self:
         """The span of the orthonormal columns of ``subspace`` (m, r), in coefficients."""
         transform = subspace if self.transform is None else self.transform @ subspace
         return replace(self, transform=transform)
 
-    def _entries(self, rows: range) -> slice:
-        return slice(rows.start * packing.width(self.k), rows.stop * packing.width(self.k))
-
-    def _project(self, band_of: Callable[[range], Array]) -> Array:
-        products: Array | float = 0.0
-        for rows, band in self.bands():
-            products += band.T @ band_of(rows)
-        return np.asarray(products) if self.transform is None else self.transform.T @ products
+    def _in_basis(self, products: Array) -> Array:
+        return products if self.transform is None else self.transform.T @ products
 
     def _mix(self, coefficients: Array) -> Array:
         return coefficients if self.transform is None else self.transform @ coefficients
 
     def coefficients(self, packed: Array) -> Array:
         """(packed_length, n) -> (m, n), the coefficients of the projections."""
-        return self._project(lambda rows: packed[self._entries(rows)])
+        return self._in_basis(self.bands.products(packed.T).T)
 
     def elements(self, coefficients: Array) -> Array:
         """(m, n) -> (packed_length, n)"""
-        mix = self._mix(coefficients)
-        return np.concatenate([band @ mix for _, band in self.bands()])
-
-    # In the next two, no matrix is formed beyond one band, so a large batch needs little memory.
+        return self.bands.combinations(self._mix(coefficients).T).T
 
     def rank_one_coefficients(self, vectors: Array) -> Array:
         """(n, k) -> (n, m), the coefficients of P(u⊗u) for each row u."""
-        u = packing.wrapped(vectors)
-        return self._project(lambda rows: packing.outer_band(u, self.k, rows)).T
+        share = partial(_rank_one_products, self.k, packing.wrapped(vectors))
+        return self._in_basis(self.bands.total(share)).T
 
     def products(self, coefficients: Array, vectors: Array) -> Array:
         """(n, m), (n, k) -> (n, k), each row's element of the space times that row's vector."""
-        u = packing.wrapped(vectors)
-        mix, products = self._mix(coefficients.T), np.zeros_like(u)
-        for rows, band in self.bands():
-            packing.add_products(band @ mix, u, self.k, rows, products)
-        return packing.unwrapped(products, self.k)
+        mix, u = self._mix(coefficients.T), packing.wrapped(vectors)
+        share = partial(_matrix_products, self.k, mix, u)
+        return packing.unwrapped(self.bands.total(share), self.k)
 
 
 @dataclass(frozen=True)

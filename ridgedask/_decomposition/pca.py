@@ -1,7 +1,7 @@
 """PCA of a stack of matrices (FVD Algorithm 4.1), by Dask's tall-skinny or compressed SVD."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import dask.array as da
@@ -9,7 +9,9 @@ import numpy as np
 from scipy.linalg.lapack import dtpqrt
 
 from ridgedask._decomposition.space import Space
+from ridgedask._decomposition.strategy import complement
 from ridgedask._linalg import Array
+from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
 
@@ -23,9 +25,33 @@ _TALL, _BLOCKS_A_SLOT = 20, 6
 
 
 @dataclass(frozen=True)
+class Span:
+    """Combinations of the samples that make a basis of their principal space."""
+
+    rank: int
+    combine: Callable[[Array], Array]  # some rows of Y -> those of the basis
+    orthonormal: bool
+    inputs: Array  # on which the basis depends
+
+
+@dataclass(frozen=True)
 class Components:
     values: Array  # descending
     right: Array  # V, (n, len(values))
+
+    def leverages(self, rank: int) -> Array:
+        """(n,) how much of each sample's own weight lies in the leading components."""
+        return np.vecdot(self.right[:, :rank], self.right[:, :rank])
+
+    def span(self, rank: int, without: Array) -> Span:
+        """Of the leading components, less one for each of the samples ``without``."""
+        right = self.right[:, :rank]
+        transform = right / self.values[:rank]
+        if len(without):
+            rest = complement(transform[without]).T
+            transform, right = transform @ rest, right @ rest
+            right[without] = 0
+        return Span(right.shape[1], lambda band: band @ transform, True, right)
 
 
 def r_factor(bands: Iterable[Array], n: int) -> Array:
@@ -59,7 +85,7 @@ def _compressed(run: Run, y: Matrices, rank: int | None) -> list[Array]:
     wanted = n if rank is None else min(n, rank + _LOOK_AHEAD)
     direct = n >= _OUTNUMBERED * wanted
     array = y.array(label) if direct else da.linalg.tsqr(_r_factors(run, y, label))[1]
-    with run.scheduler.watched(run.steps.note_memory), run.scheduler.as_default():
+    with run.scheduler.as_default():
         _, values, rows = da.linalg.svd_compressed(
             array,
             wanted,
@@ -91,9 +117,10 @@ def principal_space(
     """The span of the ``rank`` leading components. ``error`` is its expected angle to the truth."""
     right = pca.right[:, :rank]
     transform = right / pca.values[:rank]
-    if len(y.parts) == 1:
-        return Space(name, y, transform, right, error)
-    with run.stage("pca"):  # searches pass over the samples many times, so parts are merged into U
+    with run.stage("pca"):
+        if len(y.parts) == 1:
+            return Space(name, y, Resident.of(run, y.parts[0]), transform, right, error)
+        # Searches pass over the samples many times, so parts are merged into U.
         basis = y.mapped("pca_basis", lambda block: next(block)[1] @ transform, (0, rank))
         stored = run.steps.store(f"{name}-basis{rank}", basis, y.tag, transform)
-    return Space(name, Matrices(y.k, (stored,)), None, right, error)
+        return Space(name, Matrices(y.k, (stored,)), Resident.of(run, stored), None, right, error)

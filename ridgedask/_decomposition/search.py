@@ -6,6 +6,7 @@ coupon collecting of FVD §9.2.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,11 @@ from ridgedask._decomposition.rank_one import amplify_leading, ascend
 from ridgedask._decomposition.strategy import Ends, Starts, Strategy
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job
+from ridgedask._runtime.resident import Place
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._store.records import Fields
 
-# A step reads all of Y for however few searches, so the slowest are left to later rounds.
+# A step passes over all of Y for however few searches, so the slowest are left to later rounds.
 _STEPS, _STEPS_WHEN_STUCK = 40, 200
 _AMPLIFYING_STEPS = 100  # as in FVD §9.1
 # Rounds in a row without a new direction before the search gives up. Each doubles its starts.
@@ -26,8 +28,10 @@ _FRUITLESS_ROUNDS, _FEWEST_STARTS = 4, 8
 LARGEST_BATCH = 512
 
 
-def batch_length(n_starts: int, slots: int) -> int:
-    """Equal batches, as few as keep every worker busy: each batch reads Y for itself."""
+def batch_length(n_starts: int, slots: int, place: Place = "whole") -> int:
+    """Equal batches, as few as keep every worker busy: each passes over the basis for itself.
+    Where it is in parts, one batch gives all workers a task."""
+    slots = math.ceil(math.sqrt(slots)) if place == "parts" else slots
     return math.ceil(n_starts / (slots * math.ceil(n_starts / (slots * LARGEST_BATCH))))
 
 
@@ -77,17 +81,23 @@ class _Round:
         return Ends(end.vectors, scores, spent, end.converged, end.coefficients).table()
 
 
+def _search(run: Run, name: str, inputs: tuple[Any, ...], kernel: _Round, n_starts: int) -> Ends:
+    strategy, space = kernel.strategy, kernel.strategy.space
+    batch = batch_length(n_starts, run.scheduler.capacity().slots, space.resident.place)
+    tile = (batch, strategy.length + 3 + space.rank)
+    job = Job(name, inputs, (n_starts, tile[1]), tile, kernel)
+    return Ends.from_table(run.steps.fill(job, tile, strategy.needs).read(), strategy.length)
+
+
 def _rounds(
     run: Run, name: str, fresh: Strategy, starts: Starts, tolerance: float, first: Array | None
-) -> tuple[Array, Fields]:
-    """The leaders' vectors, best score first, and the record of all the searches."""
-    space, m = fresh.space, fresh.space.rank
+) -> tuple[Array, Callable[[], Fields]]:
+    """The leaders' vectors, and what makes the record of all the searches."""
+    space, m, radius = fresh.space, fresh.space.rank, max(20 * tolerance, 1e-4)
     # The sine of the angle between a⊗a and the space is about the space's own error.
     threshold = math.sqrt(1 - np.clip(5 * fresh.error, 1e-3, 0.7) ** 2)
-    width = fresh.length + 3 + m
-    ends, rounds = Ends.from_table(np.empty((0, width)), fresh.length), np.empty(0)
-    leaders, labels, fruitless = np.empty(0, dtype=int), np.empty(0), 0
-    strategy = fresh
+    ends, rounds = Ends.from_table(np.empty((0, fresh.length + 3 + m)), fresh.length), np.empty(0)
+    leaders, fruitless, strategy = np.empty(0, dtype=int), 0, fresh
     for number in range(10 * m):
         given = None if number else first
         n_starts = max(fresh.n_starts(m - len(leaders)), _FEWEST_STARTS << fruitless)
@@ -96,26 +106,25 @@ def _rounds(
         elif starts.kind == "random":
             n_starts = max(m, _FEWEST_STARTS) << fruitless
         elif len(leaders):
-            strategy = fresh.away_from(ends[leaders], fruitless > 0, strategy)
+            strategy = fresh.away_from(run, ends[leaders], fruitless > 0, strategy)
         kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0, given)
-        tile = (batch_length(n_starts, run.scheduler.capacity().slots), width)
         inputs = (space.tag, fresh.error, tolerance, starts, leaders, given)
-        job = Job(f"{name}{number}", inputs, (n_starts, width), tile, kernel)
-        table = np.vstack([ends.table(), run.steps.fill(job, chunks=tile).read()])
-        ends = Ends.from_table(table, fresh.length)
+        ends = ends.joined(_search(run, f"{name}{number}", inputs, kernel, n_starts))
         rounds = np.append(rounds, np.full(n_starts, number))
 
         known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
-        radius = max(20 * tolerance, 1e-4)
-        best, members = strategy.gather(ends[good], radius, np.searchsorted(good, leaders))
-        leaders, labels = good[best[:m]], np.full(len(table), -1.0)
-        labels[good] = np.where(members < m, members, -1)
+        leaders = strategy.gather(ends, good, radius, leaders)[:m]
         fruitless = 0 if len(leaders) > known else fruitless + 1
         if len(leaders) == m or fruitless == _FRUITLESS_ROUNDS:
             break
-    record = {"scores": ends.scores.copy(), "clusters": labels, "rounds": rounds}
-    totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
-    return ends.vectors[leaders], record | totals
+
+    def record() -> Fields:
+        members, labels = fresh.labels(ends, good, radius, leaders), np.full(len(rounds), -1.0)
+        labels[good] = np.where(members < m, members, -1)
+        totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
+        return {"scores": ends.scores, "clusters": labels, "rounds": rounds} | totals
+
+    return ends.vectors[leaders], record
 
 
 def find_directions(run: Run, strategy: Strategy, starts: Starts, tolerance: float = 1e-4) -> Array:
@@ -124,7 +133,7 @@ def find_directions(run: Run, strategy: Strategy, starts: Starts, tolerance: flo
     with run.stage("search"):
         first = strategy.first_starts(run, name) if starts == Starts() else None
         vectors, record = _rounds(run, f"{name}-search", strategy, starts, tolerance, first)
-        run.outcome.publish("searches", record)
+        run.outcome.publish("searches", record())
     return strategy.restore(vectors)
 
 
@@ -138,9 +147,6 @@ def scout_directions(run: Run, strategy: Strategy, tolerance: float) -> Array | 
 
 def polish_directions(run: Run, strategy: Strategy, vectors: Array, tolerance: float) -> Array:
     """The same searches, taken further."""
-    space, n = strategy.space, len(vectors)
-    tile = (batch_length(n, run.scheduler.capacity().slots), strategy.length + 3 + space.rank)
-    kernel = _Round(strategy, run.seed, 0, tolerance, None, False, vectors)
-    job = Job(f"{space.name}-polish", (space.tag, vectors, tolerance), (n, tile[1]), tile, kernel)
-    with run.stage("search"):
-        return Ends.from_table(run.steps.fill(job, chunks=tile).read(), strategy.length).vectors
+    space, kernel = strategy.space, _Round(strategy, run.seed, 0, tolerance, None, False, vectors)
+    inputs = (space.tag, vectors, tolerance)
+    return _search(run, f"{space.name}-polish", inputs, kernel, len(vectors)).vectors

@@ -1,28 +1,27 @@
 """A space of matrices as the steps hand it on: samples in the store, and their PCA."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ridgedask._decomposition.matrix_space import MatrixSpace
 from ridgedask._linalg import Array, packing
+from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest, tag
-from ridgedask._store.matrices import Block, Matrices
+from ridgedask._store.matrices import Matrices
 
-# A basis this small is read once by a task and then held.
-_HELD_BYTES = 32 * 2**20
 # For the whole matrices that a task works on at once.
 MATRIX_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
 class Space:
-    """Small enough to send to every worker; tasks stream the samples from the store."""
+    """Small enough to send to every worker."""
 
     name: str
     y: Matrices  # the samples, or the basis U itself, in one part
+    resident: Resident  # the same, as tasks pass over it
     transform: Array | None  # V Σ⁻¹, (n, m); None if ``y`` holds U
     right: Array | None  # V, (n, m); None if no SVD made the basis
     error: float  # about the sine of the angle to the true space
@@ -50,18 +49,7 @@ class Space:
 
     def open(self) -> MatrixSpace:
         """The space for use inside a task."""
-        (blocks,), width = self.y.parts, self.y.shape[0] // self.k
-        read = blocks.band_reader()
-
-        def bands() -> Iterator[tuple[range, Array]]:
-            for rows in blocks.bands():
-                yield range(rows.start // width, rows.stop // width), read(rows)
-
-        space = MatrixSpace(self.k, bands, self.transform)
-        if blocks.nbytes <= _HELD_BYTES:
-            held = list(bands())
-            return replace(space, bands=lambda: held)
-        return space
+        return MatrixSpace(self.k, self.resident.open(), self.transform)
 
     def random_coefficients(self, *streams: np.random.Generator, n: int = 1) -> Array:
         """(m, n for each stream) Gaussian coefficients. They are drawn among the samples, and so
@@ -72,24 +60,11 @@ class Space:
 
     def coefficients(self, run: Run, matrices: Array) -> Array:
         """(n, k, k) -> (m, n), with the pass over the samples shared among the workers."""
-        packed, shape = packing.pack(matrices), (self.y.shape[1], len(matrices))
-
-        def share(block: Block) -> Array:
-            return np.sum([band.T @ packed[rows] for rows, band in block], axis=0)
-
-        shares = self.y.mapped(run.journal.label, share, shape, self._bands(run))
-        (products,) = run.compute(shares.reshape(-1, *shape).sum(axis=0))
-        return products if self.transform is None else self.transform.T @ products
+        return self._shared(run).coefficients(packing.pack(matrices))
 
     def elements(self, run: Run, coefficients: Array) -> Array:
         """(m, n) -> (n, k, k), likewise."""
-        mix = coefficients if self.transform is None else self.transform @ coefficients
+        return packing.unpack(self._shared(run).elements(coefficients), self.k)
 
-        def share(block: Block) -> Array:
-            return np.vstack([band @ mix for _, band in block])
-
-        packed = self.y.mapped(run.journal.label, share, (0, mix.shape[1]), self._bands(run))
-        return packing.unpack(run.compute(packed)[0], self.k)
-
-    def _bands(self, run: Run) -> int:
-        return -(-len(self.y.parts[0].bands()) // run.scheduler.capacity().slots)
+    def _shared(self, run: Run) -> MatrixSpace:
+        return MatrixSpace(self.k, self.resident.shared(run), self.transform)

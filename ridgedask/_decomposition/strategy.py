@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy.linalg.lapack import dgemqrt, dgeqrt
 
 from ridgedask._decomposition.rank_one import ascend, leading_vectors
@@ -44,7 +45,12 @@ class Ends:
     def from_table(cls, table: Array, length: int) -> Self:
         vectors, numbers, coefficients = np.hsplit(table, [length, length + 3])
         scores, projections, converged = numbers.T
-        return cls(vectors, scores, projections, converged > 0, coefficients)
+        light = coefficients.astype("f4")  # they only steer later starts
+        return cls(vectors.copy(), scores.copy(), projections.copy(), converged > 0, light)
+
+    def joined(self, more: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(more).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
 
     def __getitem__(self, rows: Array) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -96,6 +102,11 @@ class Strategy:
     def open(self) -> Any:
         return self.space.open()
 
+    @property
+    def needs(self) -> list[Delayed]:
+        """What a task that opens the space depends on."""
+        return self.space.resident.needs
+
     def first_starts(self, run: Run, name: str) -> Array | None:
         """(m, length) starts next to every direction, if there is a way to get those."""
         return None
@@ -114,13 +125,17 @@ class Strategy:
         """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""
         return leading_vectors(opened.elements(coefficients), opened.k)
 
-    def away_from(self, found: Ends, stuck: bool, last: "Strategy") -> "Strategy":
+    def away_from(self, run: Run, found: Ends, stuck: bool, last: "Strategy") -> "Strategy":
         """For the round after the one that ``last`` served."""
         return replace(self, unexplored=complement(found.coefficients).T)
 
-    def gather(self, ends: Ends, radius: float, known: Array) -> tuple[Array, Array]:
-        """The ends that lead the clusters, and each end's cluster. ``known`` led them so far."""
-        return cluster(ends.vectors, ends.scores, radius)
+    def gather(self, ends: Ends, good: Array, radius: float, known: Array) -> Array:
+        """Which of the ``good`` ends lead the clusters. ``known`` led them so far."""
+        return good[cluster(ends.vectors[good], ends.scores[good], radius)[0]]
+
+    def labels(self, ends: Ends, good: Array, radius: float, leaders: Array) -> Array:
+        """The cluster of each good end."""
+        return cluster(ends.vectors[good], ends.scores[good], radius)[1]
 
     def restore(self, vectors: Array) -> Array:
         """Into the coordinates of the samples."""

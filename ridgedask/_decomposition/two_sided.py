@@ -1,26 +1,29 @@
-"""The strategy for matrices that are not symmetric, and the terms that it finds."""
+"""The strategy for matrices that are not symmetric."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import scipy.linalg
+from dask.delayed import Delayed
 
-from ridgedask._decomposition.pair_space import PairSpace, balance
-from ridgedask._decomposition.pca import Components
-from ridgedask._decomposition.search import find_directions, polish_directions, scout_directions
+from ridgedask._decomposition.balance import Sides, balance, bands_of
+from ridgedask._decomposition.pair_space import PairSpace
+from ridgedask._decomposition.pca import Span
+from ridgedask._decomposition.search import scout_directions
 from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import (
     ROUGH_STEPS,
     ROUGH_TOLERANCE,
     Ends,
-    Starts,
     Strategy,
     complement,
 )
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
-from ridgedask._store.matrices import Block, Matrices
+from ridgedask._store.matrices import Matrices
 
 # Searches run in float32, at twice the speed. That resolves a term to the first figure, and the
 # sine of its angle to the space to the second.
@@ -32,18 +35,11 @@ _INDEPENDENT, _NEARLY_NEWEST = 0.02, 0.2
 
 
 @dataclass(frozen=True)
-class Sides:
-    """Rows that span the sᵢ and the wᵢ, and take them back from the balanced space."""
-
-    across: Array  # (k′, k)
-    down: Array  # (q′, q)
-
-
-@dataclass(frozen=True)
 class TwoSided(Strategy):
     sides: Sides = field(kw_only=True)
     kept: Array = field(kw_only=True)  # (n,) which of the stack's matrices span the space
     precision: str = "float32"
+    narrowed: Resident | None = None  # the basis of the unexplored space
 
     @property
     def error(self) -> float:
@@ -54,11 +50,15 @@ class TwoSided(Strategy):
         return len(self.sides.across) + len(self.sides.down)
 
     def open(self) -> PairSpace:
-        (blocks,) = self.space.y.parts
-        basis = np.empty(blocks.shape, self.precision)
-        for rows in blocks.bands():
-            basis[rows] = blocks.read(rows)
-        return PairSpace(self.space.k, basis)
+        return PairSpace(self.space.k, self.space.resident.open(), self.precision)
+
+    @property
+    def needs(self) -> list[Delayed]:
+        return super().needs + (self.narrowed.needs if self.narrowed else [])
+
+    def in_float64(self, run: Run) -> Self:
+        resident = Resident.of(run, self.space.y.parts[0], merged=True)
+        return replace(self, space=replace(self.space, resident=resident), precision="float64")
 
     def first_starts(self, run: Run, name: str) -> Array | None:
         blurred = replace(self.space, error=max(self.space.error, _SCOUTING))
@@ -71,119 +71,77 @@ class TwoSided(Strategy):
     def approach(self, opened: PairSpace, vectors: Array) -> tuple[Array, Array]:
         spent = np.zeros(len(vectors))
         if self.unexplored is not None:
-            rest = opened.restricted(self.unexplored)
+            rest = replace(opened, subspace=self.unexplored)
+            if self.narrowed is not None:
+                rest = replace(opened, bands=self.narrowed.open())
             vectors, spent = rest.approach(vectors, ROUGH_STEPS, 2 * ROUGH_TOLERANCE)
-            spent *= rest.basis.shape[1] / self.space.rank
+            spent *= self.unexplored.shape[1] / self.space.rank
         vectors, more = opened.approach(vectors, 2 * ROUGH_STEPS, ROUGH_TOLERANCE / 2)
         return vectors, spent + more
 
-    def away_from(self, found: Ends, stuck: bool, last: Strategy) -> Strategy:
+    def away_from(self, run: Run, found: Ends, stuck: bool, last: Strategy) -> Strategy:
         """Within what the last round had left unexplored, which makes late rounds cheap."""
         if last.unexplored is None:
-            return replace(self, unexplored=complement(found.coefficients).T.astype("f4"))
-        new = found.coefficients[self.space.rank - last.unexplored.shape[1] :] @ last.unexplored
-        return replace(self, unexplored=last.unexplored @ complement(new).T.astype("f4"))
+            rest = complement(found.coefficients).T.astype("f4")
+        else:
+            new = found.coefficients[self.space.rank - last.unexplored.shape[1] :] @ last.unexplored
+            rest = last.unexplored @ complement(new).T.astype("f4")
+        resident = self.space.resident
+        narrowed = None if resident.place == "store" else resident.times(run, rest)
+        return replace(self, unexplored=rest, narrowed=narrowed)
 
     def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
         return opened.nearest(coefficients)
 
-    def gather(self, ends: Ends, radius: float, known: Array) -> tuple[Array, Array]:
+    def gather(self, ends: Ends, good: Array, radius: float, known: Array) -> Array:
         """Terms that share their w fill a plane, in which searches end anywhere. So a cluster is
         led by an end that is independent of those that lead the others."""
-        rest = np.setdiff1d(np.arange(len(ends.scores)), known)
-        novel = ends.coefficients[rest]
+        novel = ends.coefficients[rest := np.setdiff1d(good, known)]
         novel = novel if self.unexplored is None else novel @ self.unexplored
-        leaders = known
-        if novel.size:
-            newest = float(np.linalg.norm(novel, axis=1).max())
-            least = max(_INDEPENDENT, _NEARLY_NEWEST * newest)
-            _, order, rank, _ = scipy.linalg.lapack.dpstrf(novel @ novel.T, tol=least**2)
-            rank *= newest > least
-            leaders = np.append(known, rest[order[:rank] - 1])
+        if not novel.size:
+            return known
+        lengths = np.linalg.norm(novel, axis=1)
+        least = max(_INDEPENDENT, _NEARLY_NEWEST * float(lengths.max()))
+        novel, rest = novel[lengths > least], rest[lengths > least]
+        if not len(rest):
+            return known
+        _, order, rank, _ = scipy.linalg.lapack.spstrf((novel @ novel.T).T, tol=least**2)
+        return np.append(known, rest[order[:rank] - 1])
+
+    def labels(self, ends: Ends, good: Array, radius: float, leaders: Array) -> Array:
         labels = np.zeros(len(ends.scores), int)
         labels[leaders] = np.arange(len(leaders))
-        if len(rest := np.setdiff1d(rest, leaders)) and len(leaders):
+        if len(rest := np.setdiff1d(good, leaders)) and len(leaders):
             s, w = (unit_rows(half) for half in np.hsplit(ends.vectors, [self.space.k]))
-            labels[rest] = np.abs((s[rest] @ s[leaders].T) * (w[rest] @ w[leaders].T)).argmax(
-                axis=1
-            )
-        return leaders, labels
+            cosines = (s[rest] @ s[leaders].T) * (w[rest] @ w[leaders].T)
+            labels[rest] = np.abs(cosines).argmax(axis=1)
+        return labels[good]
 
 
-def two_sided(
-    run: Run, name: str, y: Matrices, transform: Array, right: Array, error: float
-) -> TwoSided:
-    """For the span of Y·transform, whose columns are orthonormal."""
-    m, inputs = right.shape[1], (y.tag, right)
-
+def two_sided(run: Run, name: str, y: Matrices, span: Span, kept: Array, error: float) -> TwoSided:
+    """For that span of the ``kept`` matrices."""
+    rows, m, inputs = y.shape[0], span.rank, (y.tag, span.inputs)
     basis = run.steps.whole(f"{name}-balanced", *inputs)
 
     def compute() -> Sides:
         nonlocal basis
-        product = y.mapped("whitening", lambda block: next(block)[1] @ transform, (0, m))
-        balanced, across, down = balance(run.compute(product).pop, y.k, error)
-        height = len(down) * max(1, 2**20 // (len(down) * m))
-        basis = run.steps.put(f"{name}-balanced", balanced, min(height, len(balanced)), *inputs)
-        return Sides(across, down)
+        crew = run.crew(8.0 * rows * m * m)
+        product = y.mapped("whitening", lambda block: span.combine(next(block)[1]), (0, m))
+        columns = crew.columns(product, blocked.panels(crew, rows, m))
+        sides = balance(crew, columns, y.k, m, span.orthonormal, error)
+        k, q = len(sides.across), len(sides.down)
+        chunks = (q * max(1, min(k, 2**20 // (q * m))), m)
+        basis = run.steps.create(f"{name}-balanced", (k * q, m), chunks, inputs)
+        bands = enumerate(bands_of(crew, columns, basis.bands()))
+        crew.get(*(crew.do(basis.write, (i, 0), band) for i, band in bands))
+        return sides
 
     with run.stage("whitening"):
-        run.limits.require_memory(task=4 * m * y.shape[0], driver=8 * m * (2 * y.shape[0] + 2 * m))
         if basis is None:
             run.steps.forget(f"{name}-sides")
         sides = run.steps.remember(f"{name}-sides", Sides, compute, *inputs)
     assert basis is not None
-    return TwoSided(
-        Space(name, Matrices(len(sides.across), (basis,)), None, None, error),
-        sides=sides,
-        kept=np.asarray(right.any(axis=1)),
-    )
-
-
-@dataclass(frozen=True)
-class Terms:
-    """Matrix n of the stack is Σ weights[n, i] across[i]⊗down[i], and what the lost terms add."""
-
-    across: Array  # (m, k) unit rows sᵢ
-    down: Array  # (m, q) unit rows wᵢ
-    weights: Array  # (n, m)
-    lost: Array  # (n, r) the span of the weights of the r terms that were not found
-
-
-def find_terms(
-    run: Run, strategy: TwoSided, y: Matrices, pca: Components, tolerance: float
-) -> Terms:
-    """If some are lost, the others are polished in any case: nothing may refine them later."""
-
-    space, q, n = strategy.space, y.shape[0] // y.k, y.shape[1]
-    vectors = find_directions(run, strategy, Starts(), max(TOLERANCE, min(space.error / 30, 1e-3)))
-    if n_lost := space.rank - len(vectors):
-        tolerance = min(tolerance, max(space.error / 100, 1e-9))
-    if max(tolerance, space.error / 100) < TOLERANCE and len(vectors):
-        vectors = polish_directions(run, replace(strategy, precision="float64"), vectors, tolerance)
-    s, w = np.hsplit(vectors, [space.k])
-    s, w = unit_rows(s @ strategy.sides.across), unit_rows(w @ strategy.sides.down)
-    if not len(s):
-        return Terms(s, w, np.empty((n, 0)), pca.right[:, :n_lost])
-
-    def share(block: Block) -> Array:
-        total = np.zeros((len(s), n))
-        for rows, band in block:
-            for j, slab in enumerate(band.reshape(-1, q, n), rows.start // q):
-                total += (s[:, j, None] * w) @ slab
-        return total
-
-    def compute() -> Terms:
-        bands = -(-len(y.parts[0].bands()) // run.scheduler.capacity().slots)
-        shares = y.mapped("search_weights", share, (len(s), n), bands)
-        (products,) = run.compute(shares.reshape(-1, len(s), n).sum(axis=0))
-        gram = (s @ s.T) * (w @ w.T) + 1e-13 * np.eye(len(s))
-        weights = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), products).T
-        lost = np.empty((n, 0))
-        if n_lost:
-            scaled, kept = pca.right * pca.values, strategy.kept
-            left = (scaled @ scaled.T - weights @ products) * np.outer(kept, kept)
-            lost = np.linalg.eigh(left)[1][:, -n_lost:]
-        return Terms(s, w, weights, lost)
-
     with run.stage("search"):
-        return run.steps.remember(f"{space.name}-terms", Terms, compute, y.tag, vectors)
+        resident = Resident.of(run, basis, "float32", merged=True)
+    space = Space(name, Matrices(len(sides.across), (basis,)), resident, None, None, error)
+    return TwoSided(space, sides=sides, kept=kept)

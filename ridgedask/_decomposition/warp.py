@@ -70,9 +70,8 @@ def _gram_matrix(run: Run, name: str, space: Space, warp: Array) -> Array:
         return warped.coefficients(warped.elements(np.eye(m)[:, rows])).T
 
     tile = (min(m, space.matrices_held), m)
-    return run.steps.fill(
-        Job(f"{name}-gram", (space.tag, warp), (m, m), tile, kernel), chunks=tile
-    ).read()
+    job = Job(f"{name}-gram", (space.tag, warp), (m, m), tile, kernel)
+    return run.steps.fill(job, tile, space.resident.needs).read()
 
 
 def spread(run: Run, space: Space, starts: Starts) -> Strategy:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ridgedask._decomposition.two_sided import Terms, find_terms
+from ridgedask._decomposition.terms import Terms, find_terms
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.rank import Spectrum
@@ -104,7 +104,7 @@ def sketch_hessians(run: Run, state: State, mixes: Array, refined: Width | None)
     found.require_room(plan, k)
     width = width_of(spectrum.rank, k)
     tolerance = 1.0 if refined in (None, width) else max(spectrum.error / 100, 1e-10)
-    terms = find_terms(run, found.strategy(run), found.y, found.pca, tolerance)
+    terms = find_terms(run, found.strategy(run), found.y, tolerance)
     directions, values = _curvatures(terms, found.sketch.steps, frame)
     n = len(values) // field.channels
     values = values[: n * field.channels].reshape(n, field.channels, -1 if values.size else 0)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._decomposition.pca import Components, principal_components, r_factor
+from ridgedask._decomposition.pca import Components, principal_components
 from ridgedask._decomposition.search import batch_length
-from ridgedask._decomposition.strategy import complement
+from ridgedask._decomposition.tail import DENSE_COLUMNS, Tail, trailing_components
 from ridgedask._decomposition.two_sided import TwoSided, two_sided
 from ridgedask._errors import Unidentifiable
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.rank import SPARE, Spectrum, read_rank
 from ridgedask._methods.forecast import EIGH, QR, SVD, Outlook, Work
 from ridgedask._runtime.run import Run
@@ -46,22 +46,17 @@ class Plan:
 class Sketched:
     sketch: Sketch
     y: Matrices
-    pca: Components
+    pca: Components | Tail
     spectrum: Spectrum
 
     def strategy(self, run: Run, without_lone: bool = False) -> TwoSided:
         """A difference across a kink adds a dimension that its matrix has all to itself. Such
-        lone matrices can be left out, which their rows of zeros in V then show."""
-        rank, n = self.spectrum.rank, self.y.shape[1]
-        right, values = self.pca.right[:, :rank], self.pca.values[:rank]
-        transform, error = right / values, self.spectrum.error
-        lone = np.flatnonzero(1 - 1 / n - np.vecdot(right, right) < np.clip(error**2, *_LONE))
-        if without_lone and 0 < len(lone) < rank:
-            rest = complement(transform[lone]).T
-            transform, right = transform @ rest, right @ rest
-            right[lone] = 0
-        name = self.y.parts[0].path.name
-        return two_sided(run, name, self.y, transform, right, error)
+        lone matrices can be left out."""
+        rank, n, error = self.spectrum.rank, self.y.shape[1], self.spectrum.error
+        lone = 1 - 1 / n - self.pca.leverages(rank) < np.clip(error**2, *_LONE)
+        lone &= without_lone and lone.sum() < rank
+        span = self.pca.span(rank, np.flatnonzero(lone))
+        return two_sided(run, self.y.parts[0].path.name, self.y, span, ~lone, error)
 
     def require_room(self, plan: Plan, q: int) -> None:
         m, k = self.spectrum.rank, self.y.k
@@ -91,51 +86,56 @@ def n_steps(m: int, q: int, most: int, room: float = _AMPLE) -> int:
     return min(most, max(FEWEST_STEPS, math.ceil(room * m / q)))
 
 
-def _last_news(run: Run, sketch: Sketch, plan: Plan) -> int:
-    """The last matrix that lies outside the span of those before it, by the diagonal of an R
-    factor: a tenth of the PCA's work, and taken on no more rows than it needs."""
+def _news(run: Run, sketch: Sketch, plan: Plan) -> Array:
+    """(count,) which matrices lie outside the span of those before them, by the diagonal of an R
+    factor: a small part of the PCA's work, and taken on no more rows than it needs."""
     n, q = sketch.count, plan.size or sketch.field.size
     k = min(sketch.k, math.ceil(1.2 * n / q) + 1)
 
     def compute() -> _Distances:
-        y = sketch.array("pca_growth", k, n, False).rechunk(-1, method="tasks")
-
-        def diagonal(block: Array) -> Array:
-            bands = np.array_split(block, k)
-            if plan.centred:
-                return np.abs(np.diag(r_factor((b[:, 1:] - b[:, :1] for b in bands), n - 1)))
-            return np.abs(np.diag(r_factor(bands, n)))
-
-        shape = ((n - plan.centred,),)
-        return _Distances(
-            run.compute(
-                y.map_blocks(
-                    diagonal, drop_axis=0, chunks=shape, meta=np.empty(0), token="pca_growth"
-                )
-            )[0]
-        )
+        y = sketch.array("pca_growth", k, n, False)
+        if plan.centred:
+            y = y.map_blocks(_from_first, chunks=(y.chunks[0], (n - 1,)), token="pca_growth")
+        crew = run.crew(2.0 * y.size * n)
+        panels = blocked.orthogonalise(crew, crew.columns(y, blocked.panels(crew, *y.shape)))
+        diagonals = crew.get(*(crew.do(blocked.r_diagonal, panel) for panel in panels))
+        return _Distances(np.concatenate(diagonals))
 
     with run.stage("pca"):
-        distances = run.steps.remember(
-            f"{sketch.name}-{n}-{k}", _Distances, compute, sketch.tag
-        ).values
+        name = f"{sketch.name}-{n}-{k}"
+        distances = run.steps.remember(name, _Distances, compute, sketch.tag).values
     level = np.quantile(distances[-max(6, n // 25) :], 0.25)
     floor = plan.error * math.sqrt(k * sketch.field.size)
     if level > _AMPLIFIED * floor:
-        return n
-    return 1 + int(np.flatnonzero(distances > 8 * max(level, floor)).max(initial=0))
+        return np.ones(n, bool)
+    return np.append(True, distances[1:] > 8 * max(level, floor))
 
 
-def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int) -> Sketched:
+def _from_first(block: Array) -> Array:
+    return block[:, 1:] - block[:, :1]
+
+
+def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int) -> Sketched:
+    """``n_new`` is about the rank, or less."""
     name, rows = f"{sketch.name}-{k}x{count}", k * sketch.field.size
     with run.stage("pca"):
-        run.limits.require_memory(task=8 * 11 * count**2)
         array = sketch.array("pca_assemble", k, count, plan.centred)
         y = Matrices(k, (run.steps.store(name, array, sketch.tag),))
-    pca = principal_components(run, name, y, plan.svd)
-    values = np.pad(pca.values[: min(rows, count - plan.centred)], (0, SPARE * (rows < count)))
     floor, ceiling = plan.error * (rows**0.5 + count**0.5), plan.error * (rows * count) ** 0.5
-    return Sketched(sketch, y, pca, read_rank(values, floor, plan.expected, ceiling=ceiling))
+
+    def read(pca: Components | Tail) -> Sketched:
+        values = pca.values[: min(rows, count - plan.centred)]
+        values = np.pad(values, (0, SPARE * (rows < count)))
+        return Sketched(sketch, y, pca, read_rank(values, floor, plan.expected, ceiling=ceiling))
+
+    # A run that has its SVD keeps it, since its later steps rest on it.
+    if count > DENSE_COLUMNS and plan.svd == "tsqr" and not run.steps.has(f"{name}-pca"):
+        found = read(tail := trailing_components(run, name, y, n_new))
+        if found.spectrum.has_gap and tail.reaches(found.spectrum.rank):
+            return found
+    with run.stage("pca"):
+        run.limits.require_memory(task=8 * 11 * count**2)
+    return read(principal_components(run, name, y, plan.svd))
 
 
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
@@ -149,16 +149,17 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     while True:
         with run.stage(plan.stage):
             k = plan.n_steps or n_steps(max(count, sketch.count), q, most_steps, ROOM)
-            run.limits.require_memory(task=8 * 4 * count**2)
+            run.limits.require_memory(task=8 * 2 * count**2)
             sketch = sketch.extended(run, k, count)
-        count, rank = sketch.count, _last_news(run, sketch, plan)
+        count, news = sketch.count, np.flatnonzero(_news(run, sketch, plan))
+        rank = 1 + int(news[-1])
         wanted = n_matrices(rank, plan.noisy)
         if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
             columns = min(count, wanted) if first_look else count
             k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
-            found, first_look = _analyse(run, sketch, plan, k, columns), False
+            found, first_look = _analyse(run, sketch, plan, k, columns, len(news)), False
             if columns < count and not found.spectrum.has_gap:
-                found = _analyse(run, sketch, plan, sketch.k, count)
+                found = _analyse(run, sketch, plan, sketch.k, count, len(news))
             rank = found.spectrum.rank
             if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, True)):
                 return found if rank <= plan.most else None

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._refinement.joint import Data, Layer
+from ridgedask._refinement.layer import Data, Layer, Residual
 from ridgedask._targets.domain import Domain
 
 # Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
@@ -34,26 +33,33 @@ def n_points(m: int, size: int, dim: int, q: int) -> int:
 
 
 def memory(n: int, m: int, size: int, dim: int, p: int) -> int:
-    """The driver's bytes: the data, the neurons' values and slopes, and a few Gram matrices."""
-    return 4 * n * m * (size + 1) + n * (12 * dim + 44 * p) + 8 * m * m * (1 + 3 * size**2)
+    """Bytes of all the workers together: the data, the neurons' values and slopes, and the factors
+    of two Gram matrices."""
+    return 4 * n * m * (size + 1) + n * (12 * dim + 20 * p) + 4 * m * m * (2 + size**2)
 
 
-def rarely_bent(layer: Layer, x: Array) -> Array:
-    """The neurons whose slope differs from its usual value at too few of these points."""
-    some = x[:2048]
+def rarely_bent(layer: Layer, data: Data) -> Array:
+    """The neurons whose slope differs from its usual value at too few of the points."""
+    some = data.rows(data.x, np.arange(min(len(data), 2048)))
     slopes = layer.curves(some @ layer.inner[0].T, 1)
     squares = (slopes - np.median(slopes[:201], axis=0)) ** 2
-    informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(x) / len(some)
-    return np.flatnonzero(informed < _INFORMED * x.shape[1])
+    informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(data) / len(some)
+    return np.flatnonzero(informed < _INFORMED * some.shape[1])
+
+
+def _column_squares(table: Array) -> Array:
+    return np.vecdot(table.T, table.T)
 
 
 def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Array:
     """(m,) Which are not pinned down, and add no more than the misfit or than a stronger twin."""
     spare = np.zeros(len(errors), bool)
     if len(loose := np.flatnonzero(errors > _LOOSE)):
-        hidden = replace(layer, inner=layer.inner[:, loose]).hidden(data.x)
+        crew, few = data.crew, Layer(layer.inner[:, loose], layer.outer[loose], layer.curves)
+        bent = data.without_affine([crew.do(few.hidden, x) for x in data.x]).parts
+        (squares,) = crew.get(crew.total([crew.do(_column_squares, part) for part in bent]))
         lengths = rms(layer.outer, axis=1)
-        sizes = rms(hidden - data.x @ data.affine(hidden), axis=0) * lengths[loose]
+        sizes = np.sqrt(squares / len(data)) * lengths[loose]
         inner, outer = unit_rows(layer.inner[0]), unit_rows(layer.outer + 1e-300)
         twins = np.abs((inner[loose] @ inner.T) * (outer[loose] @ outer.T)) > 0.99
         scaled = lengths * np.linalg.norm(layer.inner[0], axis=1)
@@ -116,8 +122,8 @@ def missed_ridges(
     return directions[kept], outer[kept], points[kept]
 
 
-def worst_rows(residual: Array, most: int) -> Array:
+def worst_rows(data: Data, residual: Residual, most: int) -> Array:
     """Those with the largest residuals, but only one of any that point the same way."""
-    order = np.argsort(-rms(residual, axis=1))[: 50 * most]
-    ways = unit_rows(residual[order] + 1e-300)
+    order = np.argsort(-residual.squares)[: 50 * most]
+    ways = unit_rows(data.rows(residual.parts, order) + 1e-300)
     return order[~np.tril(np.abs(ways @ ways.T) > 0.99, -1).any(axis=1)][:most]

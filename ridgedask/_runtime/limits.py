@@ -37,10 +37,12 @@ class Limits:
                 "and resume."
             )
 
-    def require_memory(self, task: int = 0, driver: int = 0) -> None:
+    def require_memory(self, task: int = 0, driver: int = 0, workers: int = 0) -> None:
+        """``workers`` is for data that all of them share among themselves."""
         capacity = self.scheduler.capacity()
         for who, needed, spare in (
             ("each task", task, capacity.task_memory),
+            ("each worker", workers // capacity.workers, capacity.worker_memory),
             ("the driver", driver, capacity.driver_memory),
         ):
             if needed > spare:

@@ -1,5 +1,6 @@
 """A run in progress, as the stages see it."""
 
+import math
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ import dask
 import numpy as np
 
 from ridgedask._runtime import tasks
+from ridgedask._runtime.crews import WORTH_SHARING, Everywhere, Here
 from ridgedask._runtime.journal import Journal, Observer
 from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.scheduler import Scheduler
@@ -37,7 +39,12 @@ class Run:
         self.limits = Limits(resources.max_queries, store, self.scheduler, self.journal)
         self.steps = Steps(store, self.scheduler, self.journal, self.limits)
         self.outcome = Outcome(store, replacing=self.journal.has_result)
-        self.stage = self.journal.stage
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Book what happens inside to stage ``name``."""
+        with self.journal.stage(name), self.scheduler.watched(self.steps.note_memory):
+            yield
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -53,10 +60,14 @@ class Run:
         self.steps.note_memory(max(cost.memory for _, cost in results))
         return [result for result, _ in results]
 
+    def crew(self, flops: float = math.inf) -> Here:
+        """For work of that size, in the present stage."""
+        kind = Everywhere if flops > WORTH_SHARING else Here
+        return kind(self.scheduler, self.journal.label)
+
     def compute(self, *collections: Any) -> list[Any]:
-        """Dask's own collections. Their tasks report no memory, so the workers are watched."""
-        unfused = dask.config.set({"optimization.fuse.active": False})  # chains keep their names
-        with unfused, self.scheduler.watched(self.steps.note_memory):
+        """Dask's own collections."""
+        with dask.config.set({"optimization.fuse.active": False}):  # chains keep their names
             return self.scheduler.compute(collections)
 
 

@@ -34,12 +34,26 @@ class Capacity:
     task_memory: int  # bytes that one task may use
     driver_memory: int
     largest_block: int | None = None  # bytes, if the user has said
+    workers: int = 1  # processes
+
+    @property
+    def worker_memory(self) -> int:
+        """Bytes for all the tasks of one process."""
+        return self.task_memory * max(1, self.slots // self.workers)
 
     @property
     def chunk_bytes(self) -> int:
         """A task holds several copies of a chunk while it encodes or factorises it. Above 30 MiB
         glibc maps an array afresh each time, and pays its page faults again."""
         return self.largest_block or max(2**20, min(30 * 2**20, self.task_memory // 24))
+
+
+@contextmanager
+def _large_graphs() -> Iterator[None]:
+    """The price of inputs that outlive the workers: scattered data would die with them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 class Scheduler:
@@ -65,7 +79,11 @@ class Scheduler:
             for worker in workers
         )
         slots = sum(worker["nthreads"] for worker in workers)
-        return Capacity(slots, int(task_memory), spare, self._chunk_size)
+        return Capacity(slots, int(task_memory), spare, self._chunk_size, len(workers))
+
+    def addresses(self) -> list[str]:
+        """Of the workers that `capacity` saw last."""
+        return sorted(self._workers)
 
     @contextmanager
     def watched(self, note: Callable[[int], None]) -> Iterator[None]:
@@ -127,6 +145,12 @@ class Scheduler:
             ]
         )
 
+    def persist(self, graph: dict[Any, Any], keys: Any, worker: str | None = None) -> list[Any]:
+        """Futures of these keys, computed on that worker for as long as it lives."""
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        with _large_graphs():
+            return list(self.client.get(graph, keys, sync=False, **where))
+
     def compute(
         self, collections: Sequence[Any], on_result: Callable[[Any], None] = lambda _: None
     ) -> list[Any]:
@@ -159,8 +183,7 @@ class Scheduler:
         from distributed import KilledWorker, as_completed
 
         limit = worker_wait()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # the price of `share`
+        with _large_graphs():
             futures = self.client.compute(list(collections))
         try:
             with needing_workers(self.client, futures, limit, self._on_wait):

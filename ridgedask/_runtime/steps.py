@@ -7,13 +7,14 @@ same tag is not computed again. One with another tag is stale, and is replaced.
 import hashlib
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array
@@ -32,6 +33,7 @@ Comparison = Callable[[Array, Array, Callable[[], Array]], None]
 
 # Jobs whose names start like this are never resumed: a verdict is about the f of this very run.
 _ALWAYS_ASKED = "verdict"
+_HASHED_AT_ONCE = 2**16  # entries, which stay in the cache
 
 
 def digest(*arrays: Array) -> str:
@@ -44,8 +46,12 @@ def tag(*inputs: Any) -> str:
     state = hashlib.sha256()
     for item in inputs:
         if isinstance(item, np.ndarray | float):
-            mantissas, exponents = np.frexp(np.asarray(item, float))
-            state.update(mantissas.astype("<f4").tobytes() + exponents.astype("<i2").tobytes())
+            flat, exponents = np.ravel(item), []
+            for start in range(0, len(flat), _HASHED_AT_ONCE):
+                mantissas, powers = np.frexp(flat[start : start + _HASHED_AT_ONCE].astype(float))
+                state.update(mantissas.astype("<f4").tobytes())
+                exponents.append(powers.astype("<i2").tobytes())
+            state.update(b"".join(exponents))
         else:
             state.update(f"{item};".encode())
     return state.hexdigest()[:16]
@@ -130,8 +136,11 @@ class Steps:
         capacity = self._scheduler.capacity()
         return job.chunks(capacity.slots, capacity.chunk_bytes, self.pace)
 
-    def fill(self, job: Job, chunks: tuple[int, int] | None = None) -> Blocks:
-        """Run ``job`` on Dask into the store, skipping the blocks that are already intact."""
+    def fill(
+        self, job: Job, chunks: tuple[int, int] | None = None, needs: Sequence[Delayed] = ()
+    ) -> Blocks:
+        """Run ``job`` on Dask into the store, skipping the blocks that are already intact.
+        Each task is given ``needs``, which the workers hold."""
         blocks, label = self.begun(job.name, job.shape, *job.inputs), self._journal.label
         if not self._journal.booked(job.name):
             self._limits.require_queries(job.cost)
@@ -142,14 +151,16 @@ class Steps:
                 self._scheduler.share(job.kernel, label, n_tasks),
                 blocks,
                 job.tile,
+                "\n".join(str(need.key) for need in needs),  # Dask would replace plain keys
+                *needs,
                 chunks=da.core.normalize_chunks(blocks.chunks, blocks.shape),
                 meta=np.empty((0, 0), blocks.dtype),
                 name=f"{label}_samples-{uuid.uuid4().hex}",
             )
 
         fresh = blocks is None
-        blocks = blocks or self._create(
-            job.name, job.shape, chunks or self.chunks(job), job.dtype, job.inputs
+        blocks = blocks or self.create(
+            job.name, job.shape, chunks or self.chunks(job), job.inputs, job.dtype
         )
         if job.cost:
             self._journal.book(job.name, job.queries, job.gradient_queries)
@@ -184,12 +195,12 @@ class Steps:
     def store(self, name: str, array: da.Array, *inputs: Any) -> Blocks:
         """Any Dask array with two axes that asks f nothing, likewise. It keeps its chunks."""
         found = self.begun(name, array.shape, *inputs)
-        blocks = found or self._create(name, array.shape, array.chunksize, array.dtype.name, inputs)
+        blocks = found or self.create(name, array.shape, array.chunksize, inputs, array.dtype.name)
         self._complete(blocks, found is None, lambda *_: array.rechunk(blocks.chunks))
         return blocks
 
     def whole(self, name: str, *inputs: Any) -> Blocks | None:
-        """The array that `put` stored, if it is current and intact."""
+        """The array that `create` began, if it is current and intact."""
         with suppress(DamagedChunkError):
             stored = Blocks.open(self._samples / name)
             if self._is_current(stored, tag(*inputs)) and all(
@@ -198,17 +209,10 @@ class Steps:
                 return stored
         return None
 
-    def put(self, name: str, values: Array, height: int, *inputs: Any) -> Blocks:
-        """Store an array that the driver holds, in chunks of that height."""
-        self._limits.require_disk(values.nbytes)
-        attributes = {"inputs": tag(*inputs)}
-        chunks = (height, values.shape[1])
-        blocks = Blocks.create(self._samples / name, values.shape, chunks, attributes=attributes)
-        for index in blocks.indices():
-            blocks[blocks.region(index)] = values[blocks.region(index)]
-        return blocks
-
-    def _create(self, name: str, shape: Any, chunks: Any, dtype: str, inputs: Any) -> Blocks:
+    def create(
+        self, name: str, shape: Any, chunks: Any, inputs: Any, dtype: str = "float64"
+    ) -> Blocks:
+        """An empty array, for the caller to fill."""
         self._limits.require_disk(shape[0] * shape[1] * np.dtype(dtype).itemsize)
         return Blocks.create(self._samples / name, shape, chunks, dtype, {"inputs": tag(*inputs)})
 

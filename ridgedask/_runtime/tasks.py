@@ -19,7 +19,7 @@ from ridgedask._runtime.process import PeakMemory, task_with_one_blas_thread
 from ridgedask._store.blocks import Blocks, Index
 
 # A Dask array's blocks carry values alone, so a block's cost waits here until it is stored.
-_meter = threading.local()
+_meter, _given = threading.local(), threading.local()
 _watchers: list[PeakMemory] = []
 
 
@@ -74,9 +74,14 @@ def stop_watching() -> int:
 
 
 def compute_block(
-    payload: Kernel | bytes, blocks: Blocks, tile: tuple[int, int], block_id: Index
+    payload: Kernel | bytes,
+    blocks: Blocks,
+    tile: tuple[int, int],
+    names: str,
+    *needs: Any,
+    block_id: Index,
 ) -> Array:
-    """One block of a job's Dask array, tile by tile."""
+    """One block of a job's Dask array, tile by tile. The kernel finds ``needs`` by `given`."""
     rows, columns = blocks.region(block_id)
     values = np.empty((rows.stop - rows.start, columns.stop - columns.start), blocks.dtype)
 
@@ -88,8 +93,17 @@ def compute_block(
                     slice(columns.start + j, min(columns.start + j + tile[1], columns.stop)),
                 )
 
-    _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
+    _given.values = dict(zip(names.splitlines(), needs, strict=True))
+    try:
+        _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
+    finally:
+        del _given.values
     return values
+
+
+def given(key: Any) -> Any:
+    """The value of a Dask key on which the present block depends."""
+    return _given.values[str(key)]
 
 
 def read_meter(_: object) -> Cost:

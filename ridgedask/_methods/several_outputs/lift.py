@@ -10,8 +10,8 @@ import math
 import numpy as np
 import scipy.linalg
 
-from ridgedask._decomposition.two_sided import Terms
-from ridgedask._linalg import Array, rms
+from ridgedask._decomposition.terms import Terms, gram_factor
+from ridgedask._linalg import Array, blocked, rms
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 
@@ -43,6 +43,13 @@ def choose_points(weights: Array, fewest: int) -> Array:
     return np.sort(chosen)
 
 
+def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) -> Array:
+    """Some entries of all the aᵢ, from those rows of each point's Jacobian."""
+    pairs = zip(slopes, np.ascontiguousarray(tables), strict=True)
+    terms = (row[:, None] * (down @ table.reshape(-1, down.shape[1]).T) for row, table in pairs)
+    return factor.solve(np.asarray(sum(terms)))
+
+
 def lift(run: Run, sketch: Sketch, terms: Terms, points: Array, length: float, q: int) -> Array:
     """(m, d) rows aᵢ with steps·aᵢ = terms.across[i]. ``q`` is the dimension of the wᵢ's span."""
     (m, k), dim, p = terms.across.shape, points.shape[1], terms.down.shape[1]
@@ -55,12 +62,10 @@ def lift(run: Run, sketch: Sketch, terms: Terms, points: Array, length: float, q
         "lift", sketch.field, length * np.eye(dim), sketch.central, lambda *_: points[chosen]
     )
     jacobians = whole.extended(run, dim, len(chosen)).array("lift", dim, len(chosen), False)
-    tables = run.compute(jacobians)[0].reshape(dim, p, -1)
-    right = np.zeros((m, dim))
-    for row, table in zip(slopes, np.moveaxis(tables, 2, 0), strict=True):
-        right += (row[:, None] * terms.down) @ np.ascontiguousarray(table).T
-    sizes = np.linalg.norm(slopes, axis=0) + 1e-300
-    normal = (terms.down @ terms.down.T) * ((slopes / sizes).T @ (slopes / sizes))
-    normal[np.diag_indices(m)] += 1e-12
-    factor = scipy.linalg.cho_factor(normal, overwrite_a=True, check_finite=False)
-    return scipy.linalg.cho_solve(factor, right / sizes[:, None]) / (length * sizes[:, None])
+    sizes, crew = np.linalg.norm(slopes, axis=0) + 1e-300, run.crew(2.0 * jacobians.size * m + m**3)
+    down, slopes = crew.send(terms.down), slopes / sizes
+    factor = gram_factor(crew, down, slopes.T, m, 1e-12)
+    cuts = crew.split(dim, 2.0 * jacobians.size * m, blocked.PANEL // 2)
+    tables = crew.columns(jacobians.T, [slice(c.start * p, c.stop * p) for c in cuts])
+    columns = crew.get(*(crew.do(_columns, factor, down, slopes, table) for table in tables))
+    return np.hstack(columns) / (length * sizes[:, None])

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ridgedask._errors import Unidentifiable
-from ridgedask._linalg import Array, rms
+from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.several_outputs.ridges import draw_points, from_hessians
@@ -22,14 +22,16 @@ from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.arcs import SMOOTH, Fit, Samples, fit_neurons
 from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
-from ridgedask._refinement.joint import Data, Layer, refine_layer
+from ridgedask._refinement.joint import refine_layer
+from ridgedask._refinement.layer import Data, Layer, parts, step_flops
+from ridgedask._runtime.crews import WORTH_SHARING
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.stencil import values_at
+from ridgedask._sampling.stencil import points_job, values_at
 
-# The refinement stops at the first share of f's nonlinear part. Where a step takes more flops than
-# the last figure, and every digit costs seconds, it stops at the second.
-_GOAL, _GOAL_IF_LARGE, _LARGE = 1e-11, 1e-8, 1e10
+# The refinement stops at the first share of f's nonlinear part. Where a step is worth sharing among
+# the workers, and every digit costs seconds, it stops at the second.
+_GOAL, _GOAL_IF_LARGE = 1e-11, 1e-8
 # The strongest neurons choose the activation. It must explain all but this share of their slopes,
 # and its rivals are tried too if they come within the factor.
 _JUDGES, _WORST_FIT, _RIVAL = 16, 0.05, 2.0
@@ -67,6 +69,10 @@ class _Attempt:
     errors: Array
 
 
+def _inputs(z: Array, spread: float) -> Array:
+    return np.column_stack([spread * z, np.ones(len(z))])
+
+
 class _Refiner:
     """Layers act on x = (spread·z, 1), whose entries have about unit variance."""
 
@@ -75,18 +81,34 @@ class _Refiner:
         (m, size, dim), outer = state.ridges.planes.shape, state.ridges.outer
         sizes = np.linalg.eigvalsh(outer.T @ outer)
         n = values.n_points(m, size, dim, int(np.sum(sizes > 1e-4 * sizes[-1])))
+        self.point_flops = step_flops(1, m, size, dim, outer.shape[1])
+        self.large = n * self.point_flops > WORTH_SHARING
         with run.stage("refine"):
-            run.limits.require_memory(driver=values.memory(n, m, size, dim, outer.shape[1]))
+            needed = values.memory(n, m, size, dim, outer.shape[1])
+            run.limits.require_memory(**{"workers" if self.large else "driver": needed})
+            self.crew = run.crew(n * self.point_flops)
             points = draw_points(run, state, "values", n)
-            self.spread = 1 / float(rms(points))
-            self.data = Data.of(self.x(points), values_at(run, "values", state.target, points))
-        nonlinear = float(rms(self.data.y - self.data.x @ self.data.affine(self.data.y)))
-        self.large = 4.0 * n * m * (size * dim + 2 * outer.shape[1]) > _LARGE
+            self.spread = points.size**0.5 / float(np.linalg.norm(points))
+            self.data = self.sample("values", points)
+            nonlinear = self.data.without_affine(self.data.y).misfit
         state.goal = self.goal = (_GOAL_IF_LARGE if self.large else _GOAL) * nonlinear
         self.enough = _EXPLAINED * max(state.ladder.noise, self.goal)
 
     def x(self, z: Array) -> Array:
-        return np.column_stack([self.spread * z, np.ones(len(z))])
+        return _inputs(z, self.spread)
+
+    def sample(self, name: str, points: Array) -> Data:
+        """The points reach the tasks through the store: each needs only a few of them."""
+        steps, target, crew = self.run.steps, self.state.target, self.crew
+        job = points_job(name, target, points)
+        z = steps.create(f"{name}-points", points.shape, (job.tile[0], points.shape[1]), ())
+        for index in z.indices():
+            z.write(index, points[z.region(index)])
+        y = steps.fill(replace(job, kernel=lambda rows, _: target.values(z.read(rows))))
+        cuts = parts(crew, len(points), len(points) * self.point_flops)
+        xs = crew.deal(*(crew.do(_inputs, crew.do(z.read, rows), self.spread) for rows in cuts))
+        ys = crew.deal(*(crew.do(y.read, rows) for rows in cuts))
+        return Data.of(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
 
     def query(self, name: str, points: Array) -> Array:
         return values_at(self.run, f"{name}-{digest(points)}", self.state.target, points)
@@ -110,36 +132,39 @@ class _Refiner:
             return _Stored(end.layer.inner, end.layer.outer, end.misfit, end.errors)
 
         with self.run.stage("refine"):
-            name = f"joint-{digest(layer.inner, layer.hidden(data.x[:1]))}"
-            end = self.run.steps.remember(name, _Stored, compute, data.x.shape, data.y[-1])
+            first, last = (
+                data.rows(data.x, np.array([0])),
+                data.rows(data.y, np.array([len(data) - 1])),
+            )
+            name = f"joint-{digest(layer.inner, layer.hidden(first))}"
+            end = self.run.steps.remember(name, _Stored, compute, (len(data), first.size), last)
         return _Attempt(
             replace(layer, inner=end.inner, outer=end.outer), data, end.misfit, end.errors
         )
 
     def aimed(self, layer: Layer, data: Data) -> Data:
         """With more points where the neurons bend that uniform points seldom show bent."""
-        rare = layer.inner[0, values.rarely_bent(layer, data.x)]
+        rare = layer.inner[0, values.rarely_bent(layer, data)]
         # A smooth neuron also shows in its tail, and aiming at a crowd would multiply the work.
         crowd = self.large and self.state.ladder.smooth and len(rare) > self.domain.dim
         if crowd or not len(rare):
             return data
-        rng = self.run.rng("aimed", len(data.x))
+        rng = self.run.rng("aimed", len(data))
         points = values.aimed_points(self.domain, rng, rare[:, :-1] * self.spread, rare[:, -1])
-        with self.run.stage("refine"):
-            return Data.of(
-                np.vstack([data.x, self.x(points)]),
-                np.vstack([data.y, self.query("aimed", points)]),
-            )
+        return data.joined(self.sample(f"aimed-{digest(points)}", points))
 
     def missed(self, attempt: _Attempt, name: str) -> Layer | None:
         """Neurons that explain the largest residuals."""
         layer, data, length = attempt.layer, attempt.data, self.state.ladder.length
-        affine = data.affine(data.y - layer.predict(data.x))
+        residual = data.residual(layer)
+        affine = residual.affine
 
         def residual_at(what: str, z: Array) -> Array:
             return self.query(f"missed-{what}", z) - layer.predict(self.x(z)) - self.x(z) @ affine
 
-        worst = data.x[values.worst_rows(data.residual(layer), _SUSPECTS), :-1] / self.spread
+        worst = (
+            data.rows(data.x, values.worst_rows(data, residual, _SUSPECTS))[:, :-1] / self.spread
+        )
         with self.run.stage("refine"):
             directions, outer, points = values.missed_ridges(
                 residual_at, (1 - 2 * length) * worst, length
@@ -176,14 +201,17 @@ class _Refiner:
         )
 
     def as_neurons(self, name: str, layer: Layer) -> _Attempt:
-        self.data = self.aimed(layer, self.data)
+        with self.run.stage("refine"):
+            self.data = self.aimed(layer, self.data)
         best = self.pruned(self.refine(layer, self.data))
         for _ in range(_REPAIRS if len(layer.inner) == 1 else 0):
             if best.misfit <= self.enough or (new := self.missed(best, name)) is None:
                 break
             inner = np.concatenate([best.layer.inner, new.inner], axis=1)
             layer = Layer(inner, np.vstack([best.layer.outer, new.outer]), new.curves)
-            attempt = self.pruned(self.refine(layer, self.aimed(layer, best.data)))
+            with self.run.stage("refine"):
+                data = self.aimed(layer, best.data)
+            attempt = self.pruned(self.refine(layer, data))
             if attempt.misfit > 0.9 * best.misfit:
                 break
             best = attempt
@@ -211,7 +239,7 @@ class _Refiner:
             self.spread * layer.inner[:, :, :-1],
             np.linalg.norm(layer.outer, axis=1) + 1e-300,
         )
-        lengths, affine = np.linalg.norm(rows, axis=2), data.affine(data.y - layer.predict(data.x))
+        lengths, affine = np.linalg.norm(rows, axis=2), data.residual(layer).affine
         rows, shifts, outer = (
             rows / lengths[..., None],
             layer.inner[:, :, -1],
@@ -283,7 +311,8 @@ def find(run: Run, state: OutputsState) -> None:
     if (n_lost := state.ridges.n_lost - len(layer.outer) + len(rough.outer)) > 0:
         found = len(layer.outer)
         state.remarks.append(f"The searches found {found:,} of {found + n_lost:,} ridges.")
-    state.model = refiner.model(layer, best.data)
+    with run.stage("refine"):
+        state.model = refiner.model(layer, best.data)
     return None
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgedask._decomposition.two_sided import TOLERANCE, Terms, TwoSided, find_terms
+from ridgedask._decomposition.terms import Terms, find_terms
+from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
@@ -141,7 +142,7 @@ def _from_jacobians(run: Run, state: OutputsState) -> Ridges | None:
     if (sketched := _sketch_jacobians(run, state)) is None:
         return None
     (found, strategy), error = sketched, sketched[0].spectrum.error
-    terms = find_terms(run, strategy, found.y, found.pca, TOLERANCE)
+    terms = find_terms(run, strategy, found.y, TOLERANCE)
     if not len(terms.down):
         raise Unidentifiable(
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "

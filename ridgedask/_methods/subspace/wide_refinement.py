@@ -17,7 +17,8 @@ from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles.dual_steps import add_affine_part
 from ridgedask._profiles.lines import Lines, splines_from_series
 from ridgedask._refinement import dense, values
-from ridgedask._refinement.joint import Data, Layer, refine_layer
+from ridgedask._refinement.joint import refine_layer
+from ridgedask._refinement.layer import Data, Layer, step_flops
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.frame import Frame
@@ -143,10 +144,12 @@ class _Gradients:
         start = model.directions
         basis = np.linalg.svd(start, full_matrices=False)[2][: self.rank]
         spread = 1 / float(rms(x := self.points @ basis.T))
-        data = Data.of(np.column_stack([spread * x, np.ones(len(x))]), self.given(model))
+        x, y = np.column_stack([spread * x, np.ones(len(x))]), self.given(model)
+        flops = step_flops(len(x), len(start), 1, self.rank, y.shape[1])
+        data = Data.from_tables(self.run.crew(flops), x, y, flops)
         inner = np.pad(start @ basis.T / spread, ((0, 0), (0, 1)))
         layer = Layer(inner[None], start, Splines(model.profiles, order=1))
-        goal = tolerance * float(rms(data.y - data.y.mean(axis=0)))
+        goal = tolerance * float(rms(y - y.mean(axis=0)))
         end = refine_layer(data, layer, goal, self.run.rng("bootstrap"))
         outer, inner = unit_rows(end.layer.outer), unit_rows(end.layer.inner[0, :, :-1])
         apart = (inner - outer @ basis.T) @ basis / 2

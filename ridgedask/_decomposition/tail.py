@@ -1,0 +1,97 @@
+"""PCA of a stack that is not tall and skinny, without a dense SVD of its R factor.
+
+Such a stack has only a few more matrices than its rank. So the gap lies among the smallest singular
+values, and the principal space is what their vectors leave. A blocked QR gives R, and inverse
+iteration on a block of vectors gives those values.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from ridgedask._decomposition.pca import Span
+from ridgedask._linalg import Array, blocked
+from ridgedask._linalg.crew import Crew, Promise
+from ridgedask._runtime.run import Run
+from ridgedask._store.matrices import Matrices
+
+# Up to this many matrices, the dense SVD takes seconds.
+DENSE_COLUMNS = 2000
+# The block goes this share of the matrices beyond the expected gap, and must pass it by a quarter
+# of that. Each solve then shrinks the error of the values below the gap by the gap's own factor.
+_MARGIN, _SOLVES = 0.04, 3
+# Centred samples are singular. A pivot below this share of the largest is rounding.
+_SMALLEST_PIVOT = 1e-14
+
+
+@dataclass(frozen=True)
+class Tail:
+    # Descending. Those ahead of the block are estimates: the lengths of the rows of R.
+    values: Array
+    right: Array  # (n, b) the last columns of V
+
+    def reaches(self, rank: int) -> bool:
+        n, width = self.right.shape
+        return n - rank <= width - _MARGIN * n / 4
+
+    def _beyond(self, rank: int) -> Array:
+        return self.right[:, self.right.shape[1] - len(self.right) + rank :]
+
+    def leverages(self, rank: int) -> Array:
+        return 1 - np.vecdot(self._beyond(rank), self._beyond(rank))
+
+    def span(self, rank: int, without: Array) -> Span:
+        removed = np.hstack([self._beyond(rank), np.arange(len(self.right))[:, None] == without])
+        count = removed.shape[1]
+        reflectors, blocks, _ = lapack.dgeqrt(min(64, count), removed)
+
+        def combine(band: Array) -> Array:
+            return lapack.dgemqrt(reflectors, blocks, band.T, trans="T")[0][count:].T
+
+        return Span(len(removed) - count, combine, False, removed)
+
+
+def _invertible(r: Array) -> Array:
+    r = r.copy(order="F")
+    np.fill_diagonal(r, np.maximum(np.diagonal(r), _SMALLEST_PIVOT * np.diagonal(r).max()))
+    return r
+
+
+def _solved(r: Array, block: Array, transposed: int) -> Array:
+    return solve_triangular(r, block, transposed, check_finite=False)
+
+
+def _row_lengths(r: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", r, r))
+
+
+def smallest(crew: Crew, r: Promise, start: Array) -> Tail:
+    """Of the triangle R, for as many values as the random ``start`` (n, b) has columns."""
+    (r,), (n, width) = crew.hold(crew.do(_invertible, r)), start.shape
+    block = [start[:, columns] for columns in crew.split(width, 6.0 * n * n * width, blocked.PANEL)]
+    for step in range(_SOLVES):  # the last is with R itself
+        panels = blocked.orthogonalise(crew, [crew.do(_solved, r, b, step % 2) for b in block])
+        block = [crew.do(blocked.q_of, panel) for panel in panels]
+    lengths, t, *blocks = crew.get(crew.do(_row_lengths, r), blocked.triangle(crew, panels), *block)
+    # R⁻¹U = XT with orthonormal U and X, so RX has the singular values of T⁻¹.
+    turn, inverses, _ = np.linalg.svd(t)
+    values = 1 / inverses[::-1]
+    ahead = np.maximum(np.sort(lengths)[::-1][: n - width], values[0])
+    return Tail(np.append(ahead, values), np.hstack(blocks) @ turn[:, ::-1])
+
+
+def trailing_components(run: Run, name: str, y: Matrices, rank: int) -> Tail:
+    """From a little ahead of the expected ``rank`` to the end."""
+    rows, n = y.shape
+    width = min(n, max(0, n - rank) + int(_MARGIN * n) + 1)
+
+    def compute() -> Tail:
+        crew = run.crew(2.0 * rows * n * n)
+        cuts, start = blocked.panels(crew, rows, n), run.rng("tail").standard_normal((n, width))
+        r = blocked.triangle(crew, blocked.orthogonalise(crew, crew.columns(y.array("pca"), cuts)))
+        (r,) = crew.hold(r)  # which lets go of Y
+        return smallest(crew, r, start)
+
+    with run.stage("pca"):
+        return run.steps.remember(f"{name}-tail", Tail, compute, y.tag, width)

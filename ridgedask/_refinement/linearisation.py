@@ -1,0 +1,181 @@
+"""The least-squares problem near a layer, and conjugate gradients for it.
+
+The model is Y = H(X) W + an affine part. Both W and that part enter linearly, and are projected
+out (Golub and Pereyra). The tables of all points are in float32, in parts that never move. A step
+sends the weights to them, and sums what they return.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgedask._linalg import Array, blocked
+from ridgedask._linalg.crew import Promise
+from ridgedask._refinement.layer import Data, Layer, Residual
+from ridgedask._refinement.preconditioner import Preconditioner, Tables
+
+
+def _tables(x: Array, layer: Layer) -> Tables:
+    (n, length), (size, m, _) = x.shape, layer.inner.shape
+    tables = Tables(np.empty((n, length + m), "f4"), np.empty((n, size * m), "f4"), length)
+    tables.x[:] = x
+    for rows in layer.passes(x):
+        tables.hidden[rows], tables.slopes[rows] = layer.with_slopes(tables.x[rows])
+    return tables
+
+
+def _moments(tables: Tables) -> Array:
+    return (tables.x.T @ tables.hidden).astype(float)
+
+
+def _slope_sums(tables: Tables) -> Array:
+    return tables.slopes.sum(axis=0, dtype=float)
+
+
+def _affine(solver: Array, moments: Array) -> Array:
+    return (solver @ moments).astype("f4")
+
+
+def _centred(raw: Tables, affine: Array, slope_sums: Array, n: int) -> Tables:
+    """H less its affine part, and the slopes less their means, which only move that part."""
+    tables = Tables(raw.linear.copy(), raw.slopes - (slope_sums / n).astype("f4"), raw.length)
+    tables.hidden[:] -= raw.x @ affine
+    return tables
+
+
+def _hidden_strip(tables: Tables, rows: slice) -> Array:
+    hidden = tables.hidden[:, : rows.stop].astype(float)
+    return hidden[:, rows].T @ hidden
+
+
+def _target(residual: Array, metric: Array | None, unit: float) -> Array:
+    scaled = (residual / unit).astype("f4")
+    return scaled if metric is None else scaled @ metric
+
+
+def _change(tables: Tables, outer: Array, direction: Array) -> Array:
+    """(K·m, d + 1) -> (n, p)"""
+    moved, m = tables.x @ direction.T, len(outer)
+    moved *= tables.slopes
+    return (moved if len(direction) == m else moved[:, :m] + moved[:, m:]) @ outer
+
+
+def _against_linear(tables: Tables, table: Array) -> Array:
+    return tables.linear.T @ table
+
+
+def _fit_columns(solver: Array, regression: blocked.Factor, sums: Array, columns: slice) -> Array:
+    affine, rest = np.vsplit(sums[:, columns], [len(solver)])
+    return np.vstack([solver @ affine, regression.solve(rest)], dtype="f4")
+
+
+def _gradient(tables: Tables, outer: Array, table: Array, fitted: Array) -> Array:
+    """(n, p) -> (K·m, d + 1), after the linear unknowns have taken what they can."""
+    back = (table - tables.linear @ fitted) @ outer.T
+    back = back[:, None] * tables.slopes.reshape(len(back), -1, len(outer))
+    return back.reshape(len(back), -1).T @ tables.x
+
+
+class _State(NamedTuple):
+    """Of conjugate gradients."""
+
+    step: Array
+    fitted: Array  # the linear unknowns' best answer to that step
+    left: Array  # the gradient
+    direction: Array
+    energy: float  # what is left to explain; 0 if rounding has ended the descent
+
+
+def _start(gradient: Array, fitted: Array) -> _State:
+    return _State(np.zeros_like(gradient), fitted, gradient, np.zeros_like(gradient), np.inf)
+
+
+def _advanced(state: _State, image: Array, fitted: Array) -> _State:
+    if not (curvature := float(np.vdot(state.direction, image))) > 0:
+        return state._replace(energy=0.0)
+    length = state.energy / curvature
+    return state._replace(
+        step=state.step + length * state.direction,
+        fitted=state.fitted - length * fitted,
+        left=state.left - length * image,
+    )
+
+
+def _turned(state: _State, preconditioned: Array) -> _State:
+    if not state.energy:
+        return state
+    energy = float(np.vdot(state.left, preconditioned))
+    direction = preconditioned + energy / state.energy * state.direction
+    return state._replace(direction=direction, energy=energy)
+
+
+def _field(state: _State, name: str) -> Array:
+    return getattr(state, name)
+
+
+class Linearisation:
+    """It serves for as long as the layer moves little. Its residuals are measured after they are
+    multiplied by ``metric``, if there is one."""
+
+    def __init__(self, data: Data, layer: Layer, metric: Array | None) -> None:
+        crew, do, (m, self.n_outputs) = data.crew, data.crew.do, layer.outer.shape
+        self.crew, self.solver, self.shape, self.metric = (
+            crew,
+            data.solver,
+            layer.inner.shape,
+            metric,
+        )
+        layer = layer if metric is None else replace(layer, outer=layer.outer @ metric)
+        self.outer = crew.send(layer.outer.astype("f4"))
+        single = crew.send(Layer(layer.inner.astype("f4"), np.empty((m, 0)), layer.curves))
+        raw = [do(_tables, x, single) for x in data.x]
+        affine = do(_affine, data.solver, crew.total([do(_moments, part) for part in raw]))
+        sums = crew.total([do(_slope_sums, part) for part in raw])
+        self.tables = crew.hold(*(do(_centred, part, affine, sums, len(data)) for part in raw))
+        del raw
+        gram = [
+            crew.total([do(_hidden_strip, part, rows) for part in self.tables])
+            for rows in blocked.strips(crew, m)
+        ]
+        (self.regression,) = crew.hold(blocked.cholesky(crew, gram, m, 1e-12, "float64"))
+        self.preconditioner = Preconditioner(crew, self.tables, layer, self.outer, self._fitted)
+
+    def _fitted(self, table: list[Promise], width: int) -> tuple[Promise, Promise]:
+        """A table's products with the columns of X and H, and its regression on them."""
+        crew, pairs = self.crew, zip(self.tables, table, strict=True)
+        sums = crew.total([crew.do(_against_linear, *pair) for pair in pairs])
+        cuts = crew.split(width, 8.0 * self.shape[1] ** 2 * width, blocked.PANEL // 2)
+        columns = (crew.do(_fit_columns, self.solver, self.regression, sums, c) for c in cuts)
+        return sums, crew.do(blocked.side_by_side, *columns)
+
+    def _gradient(self, table: list[Promise]) -> tuple[Promise, Promise]:
+        fitted, pairs = self._fitted(table, self.n_outputs)[1], zip(self.tables, table, strict=True)
+        shares = [self.crew.do(_gradient, part, self.outer, rows, fitted) for part, rows in pairs]
+        return self.crew.total(shares), fitted
+
+    def _turn(self, state: Promise) -> tuple[Promise, float]:
+        crew = self.crew
+        preconditioned = self.preconditioner(crew.do(_field, state, "left"))
+        (state,) = crew.hold(crew.do(_turned, state, preconditioned))
+        return state, crew.get(crew.do(_field, state, "energy"))[0]
+
+    def solve(self, residual: Residual, gain: float, max_steps: int) -> tuple[Array, Array]:
+        """The steps of the inner and of the outer weights that explain most of ``residual``.
+        Ends when what is left to explain has fallen by the factor ``gain``."""
+        crew, do, unit = self.crew, self.crew.do, residual.misfit or 1.0
+        metric = None if self.metric is None else crew.send(self.metric.astype("f4"))
+        start = self._gradient([do(_target, part, metric, unit) for part in residual.parts])
+        state, energy = self._turn(do(_start, *start))
+        enough = gain**2 * energy
+        for _ in range(max_steps):
+            if not energy > enough:
+                break
+            direction = do(_field, state, "direction")
+            image = self._gradient([do(_change, t, self.outer, direction) for t in self.tables])
+            state, energy = self._turn(do(_advanced, state, *image))
+        step, fitted = crew.get(do(_field, state, "step"), do(_field, state, "fitted"))
+        outer = unit * fitted[self.shape[2] :].astype(float)
+        if self.metric is not None:
+            outer = outer @ np.linalg.inv(self.metric)
+        return unit * step.astype(float).reshape(self.shape), outer
