@@ -70,8 +70,8 @@ class Job:
             plenty if self.cost and pace.slow else min(plenty, seconds / _SHORTEST_BLOCK_SECONDS),
             seconds / _LONGEST_BLOCK_SECONDS,
             # A worker pauses after each of its blocks, and waits half a block's time for the
-            # job's last one. This many make the sum least.
-            min(math.sqrt(slots * in_f / (2 * _PAUSE_SECONDS)), in_f / _SHORTEST_BLOCK_SECONDS),
+            # job's last one. Twice this many make the sum least, and rounding adds some.
+            min(math.sqrt(slots * in_f / (2 * _PAUSE_SECONDS)) / 2, in_f / _SHORTEST_BLOCK_SECONDS),
         )
         down, across = self._counts(self.tile)
         tile_bytes = math.prod(self.tile) * np.dtype(self.dtype).itemsize
