@@ -27,7 +27,7 @@ _SMALLEST_PIVOT = 1e-14
 
 @dataclass(frozen=True)
 class Tail:
-    # Descending. Those ahead of the block are estimates: the lengths of the rows of R.
+    # Descending. Those ahead of the block are the lengths of the rows of R: right in magnitude.
     values: Array
     right: Array  # (n, b) the last columns of V
 
@@ -76,9 +76,9 @@ def smallest(crew: Crew, r: Promise, start: Array) -> Tail:
     lengths, t, *blocks = crew.get(crew.do(_row_lengths, r), blocked.triangle(crew, panels), *block)
     # R⁻¹U = XT with orthonormal U and X, so RX has the singular values of T⁻¹.
     turn, inverses, _ = np.linalg.svd(t)
-    values = 1 / inverses[::-1]
-    ahead = np.maximum(np.sort(lengths)[::-1][: n - width], values[0])
-    return Tail(np.append(ahead, values), np.hstack(blocks) @ turn[:, ::-1])
+    values = np.append(np.sort(lengths)[::-1][: n - width], 1 / inverses[::-1])
+    # The block's largest values converge last, and from above.
+    return Tail(np.minimum.accumulate(values), np.hstack(blocks) @ turn[:, ::-1])
 
 
 def trailing_components(run: Run, name: str, y: Matrices, rank: int) -> Tail:

@@ -152,11 +152,11 @@ class Scheduler:
             return list(self.client.get(graph, keys, sync=False, **where))
 
     def compute(
-        self, collections: Sequence[Any], on_result: Callable[[Any], None] = lambda _: None
+        self, collections: Sequence[Any], on_result: Callable[[Any], None] | None = None
     ) -> list[Any]:
         """Compute Dask collections, passing the result of each ``Delayed`` on as it arrives."""
         if self.client is None:
-            return self._on_threads(collections, on_result)
+            return self._on_threads(collections, on_result or (lambda _: None))
         return self._on_cluster(collections, on_result)
 
     def _on_threads(
@@ -178,7 +178,7 @@ class Scheduler:
             )
 
     def _on_cluster(
-        self, collections: Sequence[Any], on_result: Callable[[Any], None]
+        self, collections: Sequence[Any], on_result: Callable[[Any], None] | None
     ) -> list[Any]:
         from distributed import KilledWorker, as_completed
 
@@ -187,8 +187,9 @@ class Scheduler:
             futures = self.client.compute(list(collections))
         try:
             with needing_workers(self.client, futures, limit, self._on_wait):
-                for future in as_completed(futures, loop=self.client.loop):
-                    on_result(future.result())
+                if on_result is not None:
+                    for future in as_completed(futures, loop=self.client.loop):
+                        on_result(future.result())
                 return self.client.gather(futures)
         except TargetError as error:
             if DAEMON_ERROR in str(error):
