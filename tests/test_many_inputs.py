@@ -1,6 +1,7 @@
 """With few ridges and one output, no array has d² entries."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -77,6 +78,17 @@ def test_values_that_need_a_second_look_at_the_gradients(peak, tmp_path):
     assert list(tmp_path.glob("samples/gradients-long-*"))
     assert result.verified, result.reason
     assert worst_error(result, NET) < 1e-6
+
+
+@pytest.mark.slow
+def test_more_ridges_than_their_span_has_dimensions(peak):
+    flat, dim = random_network(7, 5), 8000  # its verdict holds over a thousand points
+    span = np.linalg.qr(np.random.default_rng(0).standard_normal((dim, 5)))[0].T
+    network = replace(flat, weights=flat.weights @ span)
+    result = identify(network, dim, gradient=network.gradient, radius=2)
+    assert peak() < 8 * dim**2
+    assert result.verified, result.reason
+    assert worst_error(result, network) < 1e-6
 
 
 def test_a_function_without_ridges(peak):

@@ -101,11 +101,6 @@ def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[
     return [fit for fits in fitted for fit in fits]
 
 
-def add_affine_part(run: Run, target: Target, model: RidgeSum, axes: Array) -> RidgeSum:
-    """``axes`` are those of ℝᵈ."""
-    return with_affine_part(run, target, model)
-
-
 def find_profiles(
     run: Run, target: Target, probe: Probe, directions: Array, accuracy: float, reserve: int
 ) -> Profiles:

@@ -14,7 +14,7 @@ from ridgedask._model.profile import Splines
 from ridgedask._profiles.dual_steps import TOLERANCE
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
-from ridgedask._runtime.job import Job, tile_length
+from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._targets.domain import Ball, Domain
@@ -49,8 +49,7 @@ def _line_job(name: str, target: Target, ends: Array, views: Array | None, nodes
         values = target.values(ends[rows, None] * nodes[columns, None])
         return values if views is None else np.vecdot(values, views[rows, None])
 
-    height = tile_length(len(ends), longest=batch_size(ends.shape[1]) // len(nodes))
-    tile = (height, tile_length(len(nodes), len(ends) // height))
+    tile = tile_shape(len(ends), len(nodes), batch_size(ends.shape[1]))
     inputs, shape = (ends, nodes, *([] if views is None else [views])), (len(ends), len(nodes))
     return Job(name, inputs, shape, tile, kernel, len(ends) * len(nodes))
 

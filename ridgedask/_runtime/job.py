@@ -105,11 +105,3 @@ def tile_shape(rows: int, columns: int, batch: int, each: int = 1) -> tuple[int,
     if cells >= columns:
         return cells // columns, columns
     return 1, math.ceil(columns / math.ceil(columns / cells))
-
-
-def tile_length(n: int, other_tiles: int = 1, longest: int | None = None) -> int:
-    """A tile's length along an axis of ``n``, so that the job has MIN_TILES tiles if it can."""
-    length = max(1, n // math.ceil(MIN_TILES / other_tiles))
-    if longest is None or length <= longest:
-        return length
-    return math.ceil(n / math.ceil(n / max(1, longest)))

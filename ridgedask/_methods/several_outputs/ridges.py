@@ -221,4 +221,4 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
     work = sketch_work(outlook, "jacobians", m, p, dim, 1 + noisy, noisy)
     count = lift.n_points(m, min(m, p)) * (dim + 1) * (1 + noisy)
     lifting = Work(count, written=8 * count * p, driver_flops=4.0 * count * p * m + 2.0 * m**3)
-    return work | {"lift": lifting}
+    return work | {"lift": replace(lifting, task_memory=8 * 3 * dim * dim)}

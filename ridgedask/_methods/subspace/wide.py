@@ -76,11 +76,12 @@ def _forecast(outlook: Outlook) -> dict[str, Work]:
     degree = lines // (3 * m)
     values, gradients = wide_refinement.cost(m, k, dim, degree, outlook.settings.gradient)
     memory = wide_refinement.memory(m, k, dim, degree)
+    points = 8 * by_values.cost(m) * dim
     flops = QR * min(10 * (memory / 96) ** 1.5, 1e11) + 2e3 * m * m * dim
     return {
         "profiles": Work(lines, flops=8e7 * m),
         "refine": Work(values, gradients, driver_flops=flops, driver_memory=memory),
-        "verdict": Work(by_values.cost(m)),
+        "verdict": Work(by_values.cost(m), task_memory=4 * points, driver_memory=8 * points),
     }
 
 

@@ -12,9 +12,9 @@ from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.method import State
 from ridgedask._methods.width import MANY
-from ridgedask._model.profile import Splines
+from ridgedask._model.profile import Splines, evaluate
 from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._profiles.dual_steps import add_affine_part
+from ridgedask._profiles.affine import with_affine_part
 from ridgedask._profiles.lines import Lines, splines_from_series
 from ridgedask._refinement import dense, values
 from ridgedask._refinement.joint import refine_layer
@@ -75,7 +75,7 @@ def with_profiles(run: Run, state: State, lines: Lines, directions: Array) -> Ri
     dim = directions.shape[1]
     with run.stage("profiles"):
         model = RidgeSum(directions, lines.profiles(run, directions), np.zeros(dim), 0.0)
-        return add_affine_part(run, state.target, model, np.eye(dim))
+        return with_affine_part(run, state.target, model)
 
 
 def _from_values(run: Run, state: State, lines: Lines) -> Refined:
@@ -129,12 +129,12 @@ class _Gradients:
         if not self.step:
             return self.table
         dim = self.points.shape[1]
-        steps = self.step * np.vstack([np.eye(dim), -np.eye(dim)])
 
         def truncation(points: Array) -> Array:
-            table = model.predict((points[:, None] + steps).reshape(-1, dim)).reshape(-1, 2, dim)
-            slopes = Splines(model.profiles)(points @ model.directions.T, 1)
-            return (table[:, 0] - table[:, 1]) / (2 * self.step) - slopes @ model.directions
+            t = points @ model.directions.T
+            ridges = zip(model.profiles, t.T[..., None], self.step * model.directions, strict=True)
+            changes = sum(evaluate(g, s + moves) - evaluate(g, s - moves) for g, s, moves in ridges)
+            return changes / (2 * self.step) - Splines(model.profiles)(t, 1) @ model.directions
 
         shares = np.array_split(self.points, -(-len(self.points) * dim // (8 * batch_size(dim))))
         return self.table - np.vstack(self.run.map(truncation, [s for s in shares if len(s)]))
@@ -145,13 +145,17 @@ class _Gradients:
         basis = np.linalg.svd(start, full_matrices=False)[2][: self.rank]
         spread = 1 / float(rms(x := self.points @ basis.T))
         x, y = np.column_stack([spread * x, np.ones(len(x))]), self.given(model)
+        # The fit never leaves the span of these rows, and holds squares of the outputs' number.
+        few = len(start) + len(y) < y.shape[1]
+        outputs = np.linalg.qr(np.vstack([start, y]).T)[0] if few else np.eye(y.shape[1])
+        y = y @ outputs
         flops = step_flops(len(x), len(start), 1, self.rank, y.shape[1])
         data = Data.from_tables(self.run.crew(flops), x, y, flops)
         inner = np.pad(start @ basis.T / spread, ((0, 0), (0, 1)))
-        layer = Layer(inner[None], start, Splines(model.profiles, order=1))
+        layer = Layer(inner[None], start @ outputs, Splines(model.profiles, order=1))
         goal = tolerance * float(rms(y - y.mean(axis=0)))
         end = refine_layer(data, layer, goal, self.run.rng("bootstrap"))
-        outer, inner = unit_rows(end.layer.outer), unit_rows(end.layer.inner[0, :, :-1])
+        outer, inner = unit_rows(end.layer.outer @ outputs.T), unit_rows(end.layer.inner[0, :, :-1])
         apart = (inner - outer @ basis.T) @ basis / 2
         errors = np.maximum(end.errors, np.linalg.norm(apart, axis=1))
         return _Round(unit_rows(outer + apart), errors, end.misfit)
@@ -203,7 +207,7 @@ def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
     length = float(rms(gradients.points)) * dim**0.5
     drift = 3 * gradients.noise * length * (m / len(gradients.points)) ** 0.5
     with run.stage("profiles"):
-        model = add_affine_part(run, state.target, model, np.eye(dim))
+        model = with_affine_part(run, state.target, model)
         own = [drift, state.probe.noise * length, lines.error_of_profiles(run, directions)]
     return Refined(model, errors, float(np.linalg.norm(own)))
 
