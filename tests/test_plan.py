@@ -12,8 +12,10 @@ import ridgedask
 from ridgedask._api.cost_model import Team
 from ridgedask._api.plan import make_plan
 from ridgedask._settings import Resources, Settings
+from ridgedask._store.blocks import bytes_read
 from ridgedask._targets.target import Target, batch_size
 from tests.cli_support import DIM, N_RIDGES, Project, invoke
+from workflows._blocks import planted_block
 
 
 def plan_for(f, dim, gradient=None, team=None, store=None, **settings):
@@ -45,6 +47,34 @@ def test_queries_and_disk_match_a_real_run(tmp_path, m, dim, oracle, settings):
     assert real / 1.5 < plan.n_queries + plan.n_gradient_queries < 1.5 * real
     stored = sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
     assert plan.y_bytes <= stored <= plan.disk_bytes
+
+
+@pytest.mark.parametrize("case", ["full", "sketch", "outputs"])
+def test_bytes_read_match_a_real_run(case):
+    if case == "outputs":
+        m, dim, gradient, settings = 96, 24, None, {"radius": 24**0.5}
+        f = planted_block(m, dim, dim).function()
+    else:
+        m = dim = 60
+        f, settings = ridgedask.random_network(m), {"sketch": case == "sketch" and "auto"}
+        gradient = f.gradient
+    plan, before = plan_for(f, dim, gradient, n_ridges=m, **settings), bytes_read()
+    ridgedask.identify(f, dim, m, gradient, threads=1, **settings)
+    assert 1 / 1.5 < plan.bytes_read / (bytes_read() - before) < 1.5
+    assert plan.bytes_sent == 0
+
+
+def test_the_plan_knows_where_the_basis_fits():
+    network = ridgedask.random_network(400)
+
+    def plan(workers, mib):
+        team = Team(workers, 1, mib * 2**20, local=False)
+        return plan_for(network, 400, network.gradient, team, sketch=False, starts="deflated")
+
+    whole, parts, streamed = plan(8, 4096), plan(8, 400), plan(2, 400)
+    assert whole.bytes_read == parts.bytes_read < 3 * whole.y_bytes < streamed.bytes_read / 10
+    assert whole.worker_memory - parts.worker_memory > whole.y_bytes / 2
+    assert whole.bytes_sent > 7 * whole.y_bytes > parts.bytes_sent
 
 
 def test_noise_is_measured_and_raises_the_queries():

@@ -18,11 +18,11 @@ MACHINE = Rates(flop=2.5e-11, entry=1e-9, written=1e-9, read=1e-9, crowding=1)
 
 
 def test_more_workers_share_only_the_shared_work_and_receive_more():
-    work = Work(flops=8e12, pieces=8, lone_flops=4e11, driver_flops=8e11, gathered=10, broadcast=1)
+    work = Work(flops=8e12, lone_flops=4e11, driver_flops=8e11, gathered=10, broadcast=1)
     free = (QueryCost(0, 0, 0),) * 2
     few, many = (stage_cost(work, free, MACHINE, Team(n, 1, 2**30), 5) for n in (2, 100))
-    assert (few.task_seconds, few.path_tasks) == pytest.approx((210, 35))
-    assert (few.seconds(2), many.seconds(100)) == pytest.approx((125, 55), abs=0.5)
+    assert (few.task_seconds, few.path_tasks) == pytest.approx((210, 10 + 200 / 24))
+    assert (few.seconds(2), many.seconds(100)) == pytest.approx((125, 30.5), abs=0.5)
     assert (few.bytes_sent, many.bytes_sent) == (23, 121)
     assert stage_cost(work, free, MACHINE, Team(0, 2, 2**30), 5).bytes_sent == 0
 

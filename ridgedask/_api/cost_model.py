@@ -45,7 +45,7 @@ class Team:
 
     def capacity(self, driver_memory: int, chunk_size: int | None = None) -> Capacity:
         task_memory = (self.memory - BASE_MEMORY) // self.threads
-        return Capacity(self.slots, task_memory, driver_memory, chunk_size)
+        return Capacity(self.slots, task_memory, driver_memory, chunk_size, max(1, self.workers))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def stage_cost(work: Work, costs: Costs, rates: Rates, team: Team, dim: int) -> 
     entries = work.entries + _POINT_PASSES * dim * (work.values + work.gradients)
     shared = seconds_in_f(work, costs) + work.flops * rates.flop + entries * rates.entry
     shared += work.written * rates.written + work.read * rates.read
-    pieces, lone = work.pieces or max(MIN_TILES, 4 * team.slots), work.lone_flops * rates.flop
+    pieces, lone = max(MIN_TILES, 4 * team.slots), work.lone_flops * rates.flop
     driver = work.driver_flops * rates.flop + work.driver_entries * rates.entry
     driver += work.driver_written * rates.written + work.driver_read * rates.read
     # The scheduler, in the driver's process, passes on what the driver sends and gathers. Each
@@ -100,7 +100,7 @@ def peak_memory(
     batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, outlook.m)
     task = work.task_memory + max(batch, *(cost.memory for cost in costs)) + _RETAINED_MEMORY
     task += _TEMPORARIES * min(outlook.capacity.largest_block or 0, int(work.written))
-    tasks = team.threads * task + work.held // max(1, team.workers)
+    tasks = team.threads * task + work.copied + work.held // max(1, team.workers)
     if team.workers:
         return base + tasks, base + work.driver_memory + _RETAINED_MEMORY
     return 0, base + work.driver_memory + tasks

@@ -1,6 +1,6 @@
 """The terms in which a stage forecasts its work. `cost_model` turns them into seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ridgedask._methods.width import Width, width_of
@@ -11,6 +11,8 @@ from ridgedask._settings import Settings
 # DGEMM flops that take as long as: a flop of QR; and for each n³ an SVD, a symmetric
 # eigendecomposition and a joint diagonalisation.
 QR, SVD, EIGH, JOINT = 2, 40, 15, 400
+ELEMENTWISE = 20  # and an entry of an elementwise operation
+_SIZES = ("held", "copied", "task_memory", "driver_memory", "y_shape", "search_batch")
 _ONE_THREAD = Capacity(1, 2**30, 2**30)
 
 
@@ -23,7 +25,6 @@ class Work:
     written: float = 0.0  # bytes
     read: float = 0.0
     mapped: float = 0.0  # read again through a mapping, which takes no time of its own
-    pieces: int = 0  # tasks side by side that share all this, if fewer than a job's blocks
     lone_flops: float = 0.0  # in tasks that run one after another
     driver_flops: float = 0.0
     driver_entries: float = 0.0
@@ -34,10 +35,17 @@ class Work:
     broadcast: float = 0.0  # from the driver to every worker
     exchanged: float = 0.0  # between tasks
     held: int = 0  # bytes that stay on the workers, all together
+    copied: int = 0  # that stay on each of them
     task_memory: int = 0  # bytes, if the stage has to take the most samples that it can
     driver_memory: int = 0
     y_shape: tuple[int, int] = (0, 0)  # of the matrices that it samples
     search_batch: int = 0
+
+    def __add__(self, later: "Work") -> "Work":
+        """One after the other, so sizes take the larger and all else adds up."""
+        pairs = {f.name: (getattr(self, f.name), getattr(later, f.name)) for f in fields(self)}
+        joined: dict[str, Any] = {k: max(p) if k in _SIZES else sum(p) for k, p in pairs.items()}
+        return Work(**joined)
 
 
 @dataclass(frozen=True)

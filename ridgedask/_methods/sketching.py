@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._decomposition.pca import Components, principal_components
-from ridgedask._decomposition.search import batch_length
 from ridgedask._decomposition.tail import DENSE_COLUMNS, Tail, trailing_components
 from ridgedask._decomposition.two_sided import TwoSided, two_sided
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.rank import SPARE, Spectrum, read_rank
-from ridgedask._methods.forecast import EIGH, QR, SVD, Outlook, Work
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 from ridgedask._store.matrices import Matrices
@@ -82,6 +80,14 @@ def n_matrices(m: int, noisy: bool) -> int:
     return math.ceil((2 if noisy else 1.12) * m) + 10
 
 
+def first_count(expected: int, noisy: bool) -> int:
+    return max(_FIRST, n_matrices(expected, noisy))
+
+
+def grown(count: int) -> int:
+    return math.ceil(count * (2 if count < _DOUBLED else _GROWTH))
+
+
 def n_steps(m: int, q: int, most: int, room: float = _AMPLE) -> int:
     return min(most, max(FEWEST_STEPS, math.ceil(room * m / q)))
 
@@ -141,10 +147,7 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """None if the matrices span more than ``plan.most`` dimensions."""
     q, most_steps = plan.size or sketch.field.size, plan.n_steps or len(sketch.steps)
-    count, limit = (
-        max(_FIRST, n_matrices(plan.expected, plan.noisy)),
-        n_matrices(plan.most, plan.noisy),
-    )
+    count, limit = first_count(plan.expected, plan.noisy), n_matrices(plan.most, plan.noisy)
     first_look = True
     while True:
         with run.stage(plan.stage):
@@ -166,42 +169,5 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
             wanted = limit
         if count >= limit:
             return None
-        grown = math.ceil(count * (2 if count < _DOUBLED else _GROWTH))
-        count = min(limit, grown, max(wanted, count + SPARE) if rank < count - SPARE else grown)
-
-
-def sketch_work(
-    outlook: Outlook, stage: str, terms: int, q: int, most_steps: int, each: float, noisy: bool
-) -> dict[str, Work]:
-    """Of sampling, PCA and searches, if a step at a point costs ``each`` queries."""
-    n = n_matrices(terms, noisy)
-    k = (
-        n_steps(terms, q, most_steps)
-        if outlook.settings.sketch == "auto"
-        else outlook.settings.sketch or most_steps
-    )
-    rows, taken = min(k, most_steps) * q, math.ceil(1.15 * n)  # growing overshoots
-    size, batch = 8 * rows * n, batch_length(terms, outlook.slots)
-    count = math.ceil(taken * (rows // q + 1) * each)
-    return {
-        stage: outlook.queries(
-            count, entries=8 * rows * taken, written=1.6 * size, y_shape=(rows, n)
-        ),
-        "pca": Work(
-            read=4 * size,
-            written=2 * size,
-            driver_flops=(SVD + 10) * n**3 + QR * 2.0 * rows * n * n,
-            task_memory=8 * 12 * n * n + 2**26,
-        ),
-        "whitening": Work(
-            written=size, driver_flops=10.0 * rows * terms**2, driver_memory=3 * size + 32 * n * n
-        ),
-        "search": Work(  # 30 projections for each term, in float32
-            flops=30 * 2.0 * rows * terms**2,
-            entries=30 * 4 * rows * terms,
-            written=16 * terms * (terms + q),
-            driver_flops=3 * EIGH * terms**3,
-            task_memory=size + 16 * batch * rows + 16 * n * n,
-            search_batch=batch,
-        ),
-    }
+        more = grown(count)
+        count = min(limit, more, max(wanted, count + SPARE) if rank < count - SPARE else more)

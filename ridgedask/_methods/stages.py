@@ -101,7 +101,10 @@ def _refine_work(outlook: Outlook) -> dict[str, Work]:
     count = rounds * round_cost(m, settings.dim, settings.gradient, outlook.rough)
     memory = 8 * 36 * m * m + 8 * 12 * m * settings.dim
     flops = rounds * SVD * m * m * settings.dim
-    return {"refine": outlook.queries(count, driver_flops=flops, driver_memory=memory)}
+    # Each of four base points reads the whole blocks that hold its gradients.
+    table = 8 * count * (4 * settings.dim if settings.gradient else 1)
+    work = {"driver_flops": flops, "driver_memory": memory, "driver_read": table}
+    return {"refine": outlook.queries(count, **work)}
 
 
 def _profiles(run: Run, state: State) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.forecast import Outlook, Work
+from ridgedask._methods.forecast import EIGH, ELEMENTWISE, Outlook, Work
 from ridgedask._methods.several_outputs.ridges import draw_points, from_hessians
 from ridgedask._methods.several_outputs.state import OutputsState, Ridges
+from ridgedask._methods.shared_work import Planned, blocked_cholesky, by_crew, side_by_side
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.profile import Arc, Profile, Splines
 from ridgedask._model.ridge_sum import RidgeSum
@@ -40,6 +41,8 @@ _REPAIRS, _SUSPECTS = 6, 8
 # A misfit within this factor of the noise leaves nothing to look for.
 _EXPLAINED = 4.0
 _ALTERNATIONS = 3
+# What a forecast expects of Gauss–Newton: its rounds, and in how many it linearises afresh.
+_ROUNDS, _LINEARISATIONS = 4, 2
 
 
 @dataclass(frozen=True)
@@ -320,11 +323,30 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
     m, dim, p = outlook.m, outlook.settings.dim, outlook.n_outputs
     n = values.n_points(m, 1, dim, min(m, p))
     steps = max(30, 2 * dim * m // p**2)  # of conjugate gradients, in float32
-    refining = Work(
-        n,
-        written=8 * n * p,
-        driver_flops=n * m * (steps * 2.0 * (dim + 2 * p) + 6.0 * m) / 2,
-        driver_entries=30 * n * m,
-        driver_memory=values.memory(n, m, 1, dim, p),
+    step, weights, workers = step_flops(n, m, 1, dim, p), m * (dim + p), outlook.capacity.workers
+    pieces = len(parts(Planned(outlook), n, step))
+    flops = steps * step / 2 + _ROUNDS * 2.0 * n * (weights + 2 * dim * p)
+    flops += _LINEARISATIONS * n * m * (1.5 * m + 4 * dim)
+    # In a step the weights go to every worker, and each part returns sums of their size.
+    exchanged = (steps + 2 * _ROUNDS) * 4 * weights * (2 * min(workers, pieces) + pieces)
+    solving = side_by_side(flops, pieces) + Work(
+        flops=steps * 1.0 * m * m * (dim + 2 * p),
+        entries=30 * n * m,
+        read=8 * n * (dim + p),
+        lone_flops=steps * 10.0 * ELEMENTWISE * weights,
+        driver_flops=(1 + _LINEARISATIONS) * EIGH * p**3 + _ROUNDS * (3.0 * p + 2 * m) * p * p,
+        driver_entries=40 * _ROUNDS * weights,
+        graphs=2 * steps + 8 * _ROUNDS,
+        gathered=_ROUNDS * 20 * weights,
+        exchanged=exchanged + _LINEARISATIONS * 3 * m * m * pieces,
+        held=values.memory(n, m, 1, dim, p) + 8 * n * m,
+        copied=48 * weights,
+        task_memory=12 * (n // pieces) * m + 8 * weights,
+        driver_memory=8 * (8 * weights + 4 * p * p + 3 * n * dim),
     )
-    return {"refine": refining, "profiles": Work(entries=1e5 * (m + 5 * _JUDGES))}
+    solving = sum(2 * _LINEARISATIONS * [blocked_cholesky(outlook, m)], solving)
+    sampling = Work(n, written=8 * n * p, driver_written=8 * n * dim, read=8 * n * dim, graphs=1)
+    return {
+        "refine": sampling + by_crew(step, solving),
+        "profiles": Work(entries=1e5 * (m + 5 * _JUDGES), gathered=2**12 * m),
+    }

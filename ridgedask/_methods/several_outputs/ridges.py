@@ -15,7 +15,9 @@ from ridgedask._methods.hessian_sketch import sketch_hessians
 from ridgedask._methods.method import check_count
 from ridgedask._methods.several_outputs import lift
 from ridgedask._methods.several_outputs.state import OutputsState, Ridges
-from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap, sketch_work
+from ridgedask._methods.shared_work import blocked_cholesky, by_crew
+from ridgedask._methods.sketch_work import sketch_work
+from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap
 from ridgedask._methods.stages import GRADIENTS, PROBE
 from ridgedask._methods.width import WIDEST_UNASKED
 from ridgedask._profiles.arcs import Samples
@@ -220,5 +222,22 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
         return {"jacobians": first["jacobians"]} | GRADIENTS.forecast(outlook) | work
     work = sketch_work(outlook, "jacobians", m, p, dim, 1 + noisy, noisy)
     count = lift.n_points(m, min(m, p)) * (dim + 1) * (1 + noisy)
-    lifting = Work(count, written=8 * count * p, driver_flops=4.0 * count * p * m + 2.0 * m**3)
-    return work | {"lift": replace(lifting, task_memory=8 * 3 * dim * dim)}
+    tables = 8 * count * p
+    solving = blocked_cholesky(outlook, m) + Work(
+        flops=2.0 * count * p * m + 1.0 * m * m * (p + 2 * dim),
+        read=tables,
+        gathered=8 * m * (dim + p),
+        exchanged=2 * tables,
+        held=2 * tables,
+    )
+    sampling = Work(
+        count,
+        written=tables,
+        # The driver looks for pairs, and projects the points on each direction.
+        driver_flops=2.0 * m * m * (p + 2 * dim),
+        driver_entries=40 * m * m,
+        broadcast=8 * dim * dim,
+        task_memory=8 * 3 * dim * dim,
+        driver_memory=8 * m * (8 * m + 4 * (dim + p)),
+    )
+    return work | {"lift": sampling + by_crew(2.0 * count * p * m + m**3, solving, tables)}

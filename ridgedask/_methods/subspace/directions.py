@@ -7,7 +7,8 @@ import numpy as np
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.hessian_sketch import most_of_second_order, sketch_hessians
 from ridgedask._methods.method import Candidates, State
-from ridgedask._methods.sketching import FEWEST_STEPS, sketch_work
+from ridgedask._methods.sketch_work import sketch_work
+from ridgedask._methods.sketching import FEWEST_STEPS
 from ridgedask._methods.subspace import hessian_space
 from ridgedask._methods.width import NARROW
 from ridgedask._runtime.run import Run

@@ -10,7 +10,7 @@ from ridgedask._decomposition.pca import (
     principal_components,
     principal_space,
 )
-from ridgedask._decomposition.search import LARGEST_BATCH, batch_length, find_directions
+from ridgedask._decomposition.search import LARGEST_BATCH, find_directions
 from ridgedask._decomposition.space import MATRIX_BYTES
 from ridgedask._decomposition.strategy import Starts, Strategy
 from ridgedask._decomposition.whitening import Whitened
@@ -18,8 +18,10 @@ from ridgedask._linalg import packing
 from ridgedask._linalg.rank import SPARE, Spectrum, gap_at, read_rank
 from ridgedask._methods.forecast import EIGH, JOINT, QR, SVD, Outlook, Work
 from ridgedask._methods.method import Candidates, State, check_count
+from ridgedask._methods.shared_work import searches
 from ridgedask._methods.stages import hessians_work
 from ridgedask._methods.width import WIDE, most_ridges, too_wide, width_of
+from ridgedask._runtime.resident import place_for
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.hessians import Hessians
@@ -156,20 +158,21 @@ def _search_work(outlook: Outlook, y: Work) -> Work:
     )
     kind = "wide" if outlook.width is WIDE else "deflated" if starts == "auto" and gamma else starts
     # Searches for each direction, and the projections of each. A pencil's need half of one.
-    searches = (1 + math.log(m) if starts == "random" else 1) * (3 if outlook.rough else 1)
-    each = searches * {"auto": 0.5, "deflated": 6, "random": 4, "wide": 35}[kind]
-    eigendecompositions = 0 if kind == "auto" else searches * (30 if gamma else 1)
+    tries = (1 + math.log(m) if starts == "random" else 1) * (3 if outlook.rough else 1)
+    each = tries * {"auto": 0.5, "deflated": 6, "random": 4, "wide": 35}[kind]
+    eigendecompositions = 0 if kind == "auto" else tries * (30 if gamma else 1)
     each += eigendecompositions if gamma else 0
-    batch = batch_length(m, outlook.slots)
     task, driver = _memory(outlook.k, outlook.settings.dim, n_hessians(m, rough=True))
-    return Work(
-        flops=m * (4.0 * rows * n * each + EIGH * outlook.k**3 * eigendecompositions),
+    shares = [1.0] if kind == "auto" else [0.6, 0.25, 0.1, 0.05]  # of the searches, in each round
+    flops = 4.0 * rows * n * each + EIGH * outlook.k**3 * eigendecompositions
+    rounds, message = [math.ceil(share * m) for share in shares], 8 * outlook.slots * 3 * n
+    return searches(outlook, rounds, 8 * rows * n, 2 * each, flops, message) + Work(
         entries=6 * rows * m * each,
-        read=y.written * (1 + 2 * max(outlook.slots, m / batch) * each),  # each batch reads Y
         driver_flops=JOINT * outlook.k**3 * (kind == "auto"),
+        graphs=1,
+        broadcast=8 * len(rounds) * (2 * n * m + 3 * outlook.k**2),
         task_memory=task,
         driver_memory=driver,
-        search_batch=batch,
     )
 
 
@@ -180,16 +183,19 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
     if wide and not outlook.rough:  # forward differences show that it is wide
         first = hessians_work(outlook, n_hessians(k, False), False)
         y = replace(y, values=y.values + first.values, gradients=y.gradients + first.gradients)
+    streamed = place_for(8 * rows * n, outlook.capacity) == "store"
     warping = m * (4.0 * rows * n + 8.0 * k**3) * wide
     return {
         "hessians": y,
         "pca": Work(
             flops=QR * 2.0 * rows * n * n,
-            read=size,
+            read=size * (2 - streamed),  # for the R factors, and to stay on the workers
             written=2 * size * wide,  # the first Hessians, and the parts merged into a basis
-            driver_flops=SVD * n**3,
+            lone_flops=SVD * n**3,
+            gathered=8 * n * n,
+            exchanged=8 * n * n * outlook.slots,
         ),
-        "whitening": Work(flops=warping, read=2 * size, driver_flops=EIGH * m**3),
+        "whitening": Work(flops=warping, read=2 * size * streamed, driver_flops=EIGH * m**3),
         "search": _search_work(outlook, y),
     }
 
