@@ -24,6 +24,7 @@ def test_more_workers_share_only_the_shared_work_and_receive_more():
     assert (few.task_seconds, few.path_tasks) == pytest.approx((210, 10 + 200 / 24))
     assert (few.seconds(2), many.seconds(100)) == pytest.approx((125, 30.5), abs=0.5)
     assert (few.bytes_sent, many.bytes_sent) == (23, 121)
+    assert stage_cost(Work(carried=1), free, MACHINE, Team(2, 8, 2**30), 5).bytes_sent == 17
     assert stage_cost(work, free, MACHINE, Team(0, 2, 2**30), 5).bytes_sent == 0
 
 

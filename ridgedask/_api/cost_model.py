@@ -79,8 +79,9 @@ def stage_cost(work: Work, costs: Costs, rates: Rates, team: Team, dim: int) -> 
     # The scheduler, in the driver's process, passes on what the driver sends and gathers. Each
     # graph that queries f carries it.
     broadcast = work.broadcast + work.graphs * costs[0].size * bool(work.values + work.gradients)
-    relayed = 2 * work.gathered + (1 + team.workers) * broadcast if team.workers else 0.0
-    exchanged = work.exchanged * (1 - 1 / team.workers) if team.workers else 0.0
+    relayed = 2 * (work.gathered + broadcast) + (1 + team.slots) * work.carried
+    exchanged = (work.exchanged / max(1, team.workers) + broadcast) * (team.workers - 1)
+    relayed, exchanged = (relayed, exchanged) if team.workers else (0.0, 0.0)
     waiting = work.graphs * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
     return Cost(
         task_seconds=shared + lone,
@@ -88,7 +89,7 @@ def stage_cost(work: Work, costs: Costs, rates: Rates, team: Team, dim: int) -> 
         path_driver=driver + _STAGE_SECONDS,
         bytes_read=work.read + work.driver_read + work.mapped,
         bytes_sent=relayed + exchanged,
-        waiting=waiting + (relayed + exchanged / team.cores) * rates.written,
+        waiting=waiting + (relayed + exchanged / max(1, team.workers)) * rates.written,
     )
 
 

@@ -33,6 +33,7 @@ class Work:
     graphs: int = 2  # that the driver waits for, one after another
     gathered: float = 0.0  # bytes between the driver and one worker or another
     broadcast: float = 0.0  # from the driver to every worker
+    carried: float = 0.0  # by each task of a job that has one for every thread
     exchanged: float = 0.0  # between tasks
     held: int = 0  # bytes that stay on the workers, all together
     copied: int = 0  # that stay on each of them

@@ -170,7 +170,7 @@ def _search_work(outlook: Outlook, y: Work) -> Work:
         entries=6 * rows * m * each,
         driver_flops=JOINT * outlook.k**3 * (kind == "auto"),
         graphs=1,
-        broadcast=8 * len(rounds) * (2 * n * m + 3 * outlook.k**2),
+        carried=8 * len(rounds) * (2 * n * m + 3 * outlook.k**2),
         task_memory=task,
         driver_memory=driver,
     )
@@ -189,13 +189,13 @@ def forecast(outlook: Outlook) -> dict[str, Work]:
         "hessians": y,
         "pca": Work(
             flops=QR * 2.0 * rows * n * n,
-            read=size * (2 - streamed),  # for the R factors, and to stay on the workers
+            read=size,
             written=2 * size * wide,  # the first Hessians, and the parts merged into a basis
             lone_flops=SVD * n**3,
             gathered=8 * n * n,
             exchanged=8 * n * n * outlook.slots,
         ),
-        "whitening": Work(flops=warping, read=2 * size * streamed, driver_flops=EIGH * m**3),
+        "whitening": Work(flops=warping, read=size * (1 + streamed), driver_flops=EIGH * m**3),
         "search": _search_work(outlook, y),
     }
 
