@@ -8,6 +8,7 @@ import pytest
 from distributed import Client
 
 from ridgedask import direction_errors, identify, random_network
+from ridgedask._decomposition import search
 from ridgedask._linalg import blocked
 from ridgedask._methods import sketching
 from ridgedask._refinement import layer
@@ -116,7 +117,7 @@ def test_what_a_lost_worker_held_is_made_again(client, place, as_if_large, monke
 
         monkeypatch.setattr(owner, name, method)
 
-    killing(resident.Resident, "times")
+    killing(search, "_search")
     killing(layer.Data, "residual")
     result = identify(block, 20, radius=20**0.5, client=client, chunk_size=20_000)
     assert len(lost) == 2

@@ -16,7 +16,6 @@ from ridgedask._cluster.background import in_background
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
 from ridgedask._cluster.jobqueue import SLURMCluster
-from ridgedask._cluster.preferences import ForgetLostWorkers
 from ridgedask._cluster.scripts import WorkerJob, worker_options
 from ridgedask._cluster.signals import alarm
 from ridgedask._errors import ClusterError
@@ -124,7 +123,6 @@ def slurm_client(
         stack.callback(_cancel_and_wait, jobs)
         cluster = stack.enter_context(_start(config, jobs.name, logs, security))
         client = stack.enter_context(Client(cluster))
-        client.register_plugin(ForgetLostWorkers())
         stack.callback(_cancel, jobs)
         fleet = Fleet(cluster, config, jobs, logs, on_wait)
         _await_workers(fleet)

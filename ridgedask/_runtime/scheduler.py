@@ -82,7 +82,11 @@ class Scheduler:
         return Capacity(slots, int(task_memory), spare, self._chunk_size, len(workers))
 
     def addresses(self) -> list[str]:
-        """Of the workers that `capacity` saw last."""
+        """Of the workers that `capacity` saw last, for `persist` to prefer."""
+        if self._workers:
+            from ridgedask._cluster.preferences import ForgetLostWorkers
+
+            self.client.register_plugin(ForgetLostWorkers())
         return sorted(self._workers)
 
     @contextmanager
@@ -188,8 +192,9 @@ class Scheduler:
         try:
             with needing_workers(self.client, futures, limit, self._on_wait):
                 if on_result is not None:
-                    for future in as_completed(futures, loop=self.client.loop):
-                        on_result(future.result())
+                    for batch in as_completed(futures, loop=self.client.loop).batches():
+                        for result in self.client.gather(batch):
+                            on_result(result)
                 return self.client.gather(futures)
         except TargetError as error:
             if DAEMON_ERROR in str(error):
