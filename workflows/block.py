@@ -9,17 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import click
 
 import ridgedask
 from ridgedask._cli.stopping import NOT_VERIFIED
+from ridgedask._runtime.scheduler import Scheduler
 from workflows import large
 from workflows._block_scores import score
 from workflows._blocks import Block, planted_block, read_block
@@ -66,6 +68,17 @@ def from_python(
         return result, seconds, (before + _yardstick(client, quick)) / 2, trace
 
 
+@contextmanager
+def _cut_for(slots: int) -> Iterator[None]:
+    """Tasks as small as that many workers would get. The real workers run them one at a time, so
+    each is timed on a core of its own."""
+    real = Scheduler.capacity
+    with patch.object(
+        Scheduler, "capacity", lambda self: replace(real(self), slots=slots, workers=slots)
+    ):
+        yield
+
+
 def from_onnx(load: Load, folder: Path, workers: Workers, quick: bool, flags: list[str]) -> Run:
     """The whole command is timed, its start too."""
     block, model, store = load(), folder / "block.onnx", folder / "run.zarr"
@@ -108,6 +121,7 @@ def _block(model: str, layer: int, skip: bool, quick: bool) -> Block:
 @click.option("--skip", is_flag=True, help="Add the skip connection.")
 @click.option("--float32-onnx", is_flag=True, help="Run the command line on a float32 ONNX file.")
 @click.option("--mix", is_flag=True, help="One fixed random mix of the outputs, with its gradient.")
+@click.option("--cut-for", type=click.IntRange(min=1), help="Cut the work as for N workers.")
 @scratch_option
 @cluster_options
 def main(
@@ -118,6 +132,7 @@ def main(
     skip: bool,
     float32_onnx: bool,
     mix: bool,
+    cut_for: int | None,
     scratch: Path | None,
     **resources: Any,
 ) -> None:
@@ -131,7 +146,10 @@ def main(
     oracle = "mix" if mix else "float32 onnx" if float32_onnx else "values"
     flags = [f"--{name.replace('_', '-')}={v}" for name, v in sorted(resources.items()) if v]
     key = {"model": model, "layer": layer, "skip": skip, "oracle": oracle}
-    key |= {"resources": " ".join(flags) or "threads"}
+    if cut_for and (mix or float32_onnx):
+        raise click.UsageError("--cut-for goes with neither --mix nor --float32-onnx.")
+    cut = [f"--cut-for={cut_for}"] if cut_for else []
+    key |= {"resources": " ".join(flags + cut) or "threads"}
     table = Table(out, "block", quick, [*key, "stage"])
     if not table.has(**key):
         load, scratch = partial(_block, model, layer, skip, quick), scratch or out
@@ -144,7 +162,8 @@ def main(
         else:
             run = partial(from_python, progress=not quick)
             run = partial(from_onnx, flags=flags) if float32_onnx else run
-            rows = measure(load, scratch, workers, quick, run)
+            with _cut_for(cut_for) if cut_for else nullcontext():
+                rows = measure(load, scratch, workers, quick, run)
         table.add(*(key | row for row in rows))
     frame = table.frame(**key).dropna(axis=1, how="all")
     reasons = frame.filter(like="reason")

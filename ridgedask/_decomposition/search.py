@@ -7,7 +7,7 @@ coupon collecting of FVD §9.2.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.resident import Place
 from ridgedask._runtime.run import Run, random_stream
+from ridgedask._store.blocks import Blocks
 from ridgedask._store.records import Fields
 
 # A step passes over all of Y for however few searches, so the slowest are left to later rounds.
@@ -45,15 +46,12 @@ class _Round:
     tolerance: float
     gamma: float | None
     stuck: bool  # the last round found nothing new
-    given: Array | None  # starts
+    given: Blocks | None = None  # starts
 
     def _random_starts(self, opened: Any, indices: range) -> tuple[Array, Array]:
         """Vectors from random matrices of the unexplored space, and the projections spent."""
         streams = (random_stream(self.seed, "start", self.number, index) for index in indices)
-        start = self.strategy.space.random_coefficients(*streams)
-        if (unexplored := self.strategy.unexplored) is not None:
-            start = unexplored @ (unexplored.T @ start)
-        steps = np.zeros(len(indices))
+        start, steps = self.strategy.random_elements(streams), np.zeros(len(indices))
         if self.gamma is not None:
             start, steps = amplify_leading(
                 opened, start, self.gamma, _AMPLIFYING_STEPS, self.tolerance
@@ -64,7 +62,7 @@ class _Round:
         opened, indices = self.strategy.open(), range(rows.start, rows.stop)
         unexplored, length = self.strategy.unexplored, self.strategy.length
         if self.given is not None:
-            vectors, spent = self.given[rows], np.zeros(len(indices))
+            vectors, spent = self.given.read(rows), np.zeros(len(indices))
         else:
             held = self.strategy.space.matrices_held
             groups = (indices[i : i + held] for i in range(0, len(indices), held))
@@ -81,9 +79,13 @@ class _Round:
         return Ends(end.vectors, scores, spent, end.converged, end.coefficients).table()
 
 
-def _search(run: Run, name: str, inputs: tuple[Any, ...], kernel: _Round, n_starts: int) -> Ends:
+def _search(
+    run: Run, name: str, inputs: tuple[Any, ...], kernel: _Round, n_starts: int, given: Array | None
+) -> Ends:
     strategy, space = kernel.strategy, kernel.strategy.space
     batch = batch_length(n_starts, run.scheduler.capacity().slots, space.resident.place)
+    starts = None if given is None else run.steps.put(f"{name}-starts", given, batch)
+    kernel = replace(kernel, strategy=strategy.for_tasks(), given=starts)
     tile = (batch, strategy.length + 3 + space.rank)
     job = Job(name, inputs, (n_starts, tile[1]), tile, kernel)
     return Ends.from_table(run.steps.fill(job, tile, strategy.needs).read(), strategy.length)
@@ -107,9 +109,9 @@ def _rounds(
             n_starts = max(m, _FEWEST_STARTS) << fruitless
         elif len(leaders):
             strategy = fresh.away_from(run, ends[leaders], fruitless > 0, strategy)
-        kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0, given)
+        kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0)
         inputs = (space.tag, fresh.error, tolerance, starts, leaders, given)
-        ends = ends.joined(_search(run, f"{name}{number}", inputs, kernel, n_starts))
+        ends = ends.joined(_search(run, f"{name}{number}", inputs, kernel, n_starts, given))
         rounds = np.append(rounds, np.full(n_starts, number))
 
         known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
@@ -147,6 +149,6 @@ def scout_directions(run: Run, strategy: Strategy, tolerance: float) -> Array | 
 
 def polish_directions(run: Run, strategy: Strategy, vectors: Array, tolerance: float) -> Array:
     """The same searches, taken further."""
-    space, kernel = strategy.space, _Round(strategy, run.seed, 0, tolerance, None, False, vectors)
+    space, kernel = strategy.space, _Round(strategy, run.seed, 0, tolerance, None, False)
     inputs = (space.tag, vectors, tolerance)
-    return _search(run, f"{space.name}-polish", inputs, kernel, len(vectors)).vectors
+    return _search(run, f"{space.name}-polish", inputs, kernel, len(vectors), vectors).vectors

@@ -1,5 +1,6 @@
 """Where the searches of a space start, and how their ends are gathered."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -106,6 +107,15 @@ class Strategy:
     def needs(self) -> list[Delayed]:
         """What a task that opens the space depends on."""
         return self.space.resident.needs
+
+    def for_tasks(self) -> Self:
+        """Without the large arrays that only the driver needs: every task carries a copy."""
+        return self
+
+    def random_elements(self, streams: Iterable[np.random.Generator]) -> Array:
+        """Coefficients in the unexplored space for `vectors_near`, a column for each stream."""
+        start, unexplored = self.space.random_coefficients(*streams), self.unexplored
+        return start if unexplored is None else unexplored @ (unexplored.T @ start)
 
     def first_starts(self, run: Run, name: str) -> Array | None:
         """(m, length) starts next to every direction, if there is a way to get those."""

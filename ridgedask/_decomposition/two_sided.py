@@ -1,5 +1,6 @@
 """The strategy for matrices that are not symmetric."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -60,6 +61,22 @@ class TwoSided(Strategy):
         resident = Resident.of(run, self.space.y.parts[0], merged=True)
         return replace(self, space=replace(self.space, resident=resident), precision="float64")
 
+    def for_tasks(self) -> Self:
+        """Tasks need only how many rows the sides have, and how many columns ``narrowed``."""
+        light = replace(self, sides=Sides(self.sides.across[:, :0], self.sides.down[:, :0]))
+        if self.narrowed is None or self.unexplored is None:
+            return light
+        return replace(light, unexplored=self.unexplored[:0])
+
+    def _rest(self, opened: PairSpace) -> PairSpace:
+        if self.narrowed is None:
+            return replace(opened, subspace=self.unexplored)
+        return replace(opened, bands=self.narrowed.open())
+
+    def random_elements(self, streams: Iterable[np.random.Generator]) -> Array:
+        size = self.space.rank if self.unexplored is None else self.unexplored.shape[1]
+        return np.column_stack([rng.standard_normal(size) for rng in streams])
+
     def first_starts(self, run: Run, name: str) -> Array | None:
         blurred = replace(self.space, error=max(self.space.error, _SCOUTING))
         return scout_directions(run, replace(self, space=blurred), _SCOUTING)
@@ -71,9 +88,7 @@ class TwoSided(Strategy):
     def approach(self, opened: PairSpace, vectors: Array) -> tuple[Array, Array]:
         spent = np.zeros(len(vectors))
         if self.unexplored is not None:
-            rest = replace(opened, subspace=self.unexplored)
-            if self.narrowed is not None:
-                rest = replace(opened, bands=self.narrowed.open())
+            rest = self._rest(opened)
             vectors, spent = rest.approach(vectors, ROUGH_STEPS, 2 * ROUGH_TOLERANCE)
             spent *= self.unexplored.shape[1] / self.space.rank
         vectors, more = opened.approach(vectors, 2 * ROUGH_STEPS, ROUGH_TOLERANCE / 2)
@@ -91,7 +106,7 @@ class TwoSided(Strategy):
         return replace(self, unexplored=rest, narrowed=narrowed)
 
     def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
-        return opened.nearest(coefficients)
+        return self._rest(opened).nearest(coefficients)
 
     def gather(self, ends: Ends, good: Array, radius: float, known: Array) -> Array:
         """Terms that share their w fill a plane, in which searches end anywhere. So a cluster is

@@ -76,7 +76,6 @@ def _search(outlook: Outlook, rows: int, n: int, m: int, q: int) -> Work:
         driver_entries=2 * ends / 8,
         graphs=len(rounds) - 1,
         gathered=4 * m * m,
-        carried=4 * m * m + 8 * q * (m + len(rounds) * q),
         task_memory=16 * work.search_batch * (rows + 4 * (m + q)) + 4 * m * m,
         driver_memory=3 * ends // 2 + 8 * m * m,
     )

@@ -216,6 +216,13 @@ class Steps:
         self._limits.require_disk(shape[0] * shape[1] * np.dtype(dtype).itemsize)
         return Blocks.create(self._samples / name, shape, chunks, dtype, {"inputs": tag(*inputs)})
 
+    def put(self, name: str, values: Array, height: int) -> Blocks:
+        """An array of the driver's, for tasks that each need only that many of its rows."""
+        blocks = self.create(name, values.shape, (height, values.shape[1]), ())
+        for index in blocks.indices():
+            blocks.write(index, values[blocks.region(index)])
+        return blocks
+
     def _complete(
         self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, int], da.Array]
     ) -> float:

@@ -101,12 +101,9 @@ class _Refiner:
         return _inputs(z, self.spread)
 
     def sample(self, name: str, points: Array) -> Data:
-        """The points reach the tasks through the store: each needs only a few of them."""
         steps, target, crew = self.run.steps, self.state.target, self.crew
         job = points_job(name, target, points)
-        z = steps.create(f"{name}-points", points.shape, (job.tile[0], points.shape[1]), ())
-        for index in z.indices():
-            z.write(index, points[z.region(index)])
+        z = steps.put(f"{name}-points", points, job.tile[0])
         y = steps.fill(replace(job, kernel=lambda rows, _: target.values(z.read(rows))))
         cuts = parts(crew, len(points), len(points) * self.point_flops)
         xs = crew.deal(*(crew.do(_inputs, crew.do(z.read, rows), self.spread) for rows in cuts))
