@@ -10,6 +10,7 @@ from ridgedask._errors import RidgeDaskError
 
 if TYPE_CHECKING:
     from ridgedask._api.active_subspace import active_subspace
+    from ridgedask._api.approximate import approximate
     from ridgedask._api.fit import fit
     from ridgedask._api.identify import identify
     from ridgedask._api.result import Result, load
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from ridgedask._sklearn import RidgeSumRegressor as RidgeSumRegressor
     from ridgedask._targets.random_networks import random_network
 
-# RidgeSumRegressor is public too, but needs scikit-learn, so `import *` leaves it out.
+# RidgeSumRegressor is public too, but scikit-learn is slow to import, so `import *` leaves it out.
 __all__ = [
     "Result",
     "RidgeDaskError",
     "active_subspace",
+    "approximate",
     "direction_errors",
     "fit",
     "identify",
@@ -34,6 +36,7 @@ _HOMES = {
     "Result": "_api.result",
     "RidgeSumRegressor": "_sklearn",
     "active_subspace": "_api.active_subspace",
+    "approximate": "_api.approximate",
     "direction_errors": "_linalg.directions",
     "fit": "_api.fit",
     "identify": "_api.identify",

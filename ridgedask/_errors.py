@@ -21,6 +21,10 @@ class TargetRaisedError(TargetError):
     """The user's function raised an exception."""
 
 
+class NotFiniteError(TargetError):
+    """The user's function returned NaN or infinity."""
+
+
 class StoreError(RidgeDaskError):
     """A store cannot be opened or written, or belongs to another run."""
 
@@ -39,6 +43,10 @@ class ResourceError(RidgeDaskError):
 
 class ClusterError(RidgeDaskError):
     """Workers could not be started, or were lost for good."""
+
+
+class KilledWorkersError(ClusterError):
+    """Every worker that tried a task died."""
 
 
 class Unidentifiable(Exception):

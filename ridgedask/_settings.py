@@ -30,6 +30,12 @@ def number_above(name: str, value: Any, minimum: float = 0.0) -> float:
     return float(value)
 
 
+def skips_failures(on_failure: Any) -> bool:
+    if not (isinstance(on_failure, str) and on_failure in ("stop", "skip")):
+        raise UsageError(f'on_failure must be "stop" or "skip", not {on_failure!r}.')
+    return on_failure == "skip"
+
+
 def byte_size(name: str, value: Any) -> int:
     from dask.utils import parse_bytes
 
@@ -46,7 +52,7 @@ def checked_names(names: Any, dim: int) -> list[str]:
     return plain
 
 
-def _checked_bounds(bounds: Any, dim: int) -> list[list[float]]:
+def checked_bounds(bounds: Any, dim: int) -> list[list[float]]:
     try:
         lower, upper = (np.broadcast_to(np.asarray(side, dtype=float), dim) for side in bounds)
     except (TypeError, ValueError):
@@ -99,7 +105,7 @@ class Settings:
         if self.bounds is not None:
             if self.radius != 1.0:
                 raise UsageError("Give radius or bounds, not both.")
-            plain["bounds"] = _checked_bounds(self.bounds, plain["dim"])
+            plain["bounds"] = checked_bounds(self.bounds, plain["dim"])
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise UsageError(
@@ -151,6 +157,7 @@ class Resources:
     memory_limit: int | None = None  # bytes, without a client; None: the machine's
     chunk_size: int | None = None  # bytes; None: from the workers' memory
     max_queries: int | None = None  # values and gradients together
+    skips_failures: bool = False
 
     @classmethod
     def checked(

@@ -1,22 +1,16 @@
-"""`fit` as a scikit-learn regressor. Only this module needs scikit-learn."""
+"""`fit` as a scikit-learn regressor."""
 
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ridgedask._api.fit import fit
 from ridgedask._linalg import Array
-
-try:
-    from sklearn.base import BaseEstimator, RegressorMixin
-    from sklearn.utils import check_random_state
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        "RidgeSumRegressor needs scikit-learn 1.6 or later: pip install 'ridgedask[sklearn]'."
-    ) from error
 
 
 class RidgeSumRegressor(RegressorMixin, BaseEstimator):
@@ -35,19 +29,21 @@ class RidgeSumRegressor(RegressorMixin, BaseEstimator):
         self,
         n_ridges: int | None = None,
         *,
+        surrogate: bool = False,
         density: str | Callable[[Array], Array] = "estimate",
         polish: bool = True,
         search_rows: int = 10_000,
         random_state: Any = 0,
     ) -> None:
         self.n_ridges = n_ridges
+        self.surrogate = surrogate
         self.density = density
         self.polish = polish
         self.search_rows = search_rows
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2)
+        X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, ensure_min_samples=2)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -55,6 +51,7 @@ class RidgeSumRegressor(RegressorMixin, BaseEstimator):
             X,
             y,
             self.n_ridges,
+            surrogate=self.surrogate,
             density=self.density,
             polish=self.polish,
             search_rows=self.search_rows,
@@ -65,6 +62,14 @@ class RidgeSumRegressor(RegressorMixin, BaseEstimator):
         self.n_ridges_ = len(self.directions_)
         return self
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         check_is_fitted(self)
-        return self.result_.predict(validate_data(self, X, reset=False))
+        return self.result_.predict(validate_data(self, X, reset=False), return_std=return_std)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"surrogate": False} | state)  # a pickle may be older than that
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

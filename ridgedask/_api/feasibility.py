@@ -7,15 +7,18 @@ from dask.utils import format_bytes
 
 from ridgedask._api.calibration import assumed_probe
 from ridgedask._errors import ResourceError
+from ridgedask._methods.choice import choose_method
 from ridgedask._methods.forecast import Outlook
 from ridgedask._methods.method import Method
 from ridgedask._refinement import values
+from ridgedask._report.words import count
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
 
 # The leanest PCA holds 11 arrays of n × n in one task, for n ≥ 1.1 m matrices: this many of m × m.
 _PCA_SQUARES = 13
+_UNAVOIDABLE = ("probe", "verdict")
 
 
 def least_task_memory(settings: Settings) -> int:
@@ -26,6 +29,21 @@ def least_disk(settings: Settings) -> int:
     """The model's directions, and m² samples: m matrices of m entries, or a pencil's two."""
     m = settings.n_ridges or 0
     return m * (8 * settings.dim + m * np.dtype(settings.storage).itemsize)
+
+
+def require_budget(run: Run, settings: Settings) -> None:
+    """Before the first query: what the leanest run would spend, if it had nothing to refine."""
+    if run.limits.max_queries is None or run.journal.spent:
+        return
+    m, method = settings.n_ridges or 1, choose_method(settings)
+    stages = method.forecast(Outlook(settings, m, assumed_probe(settings)))
+    needed = sum(w.values + w.gradients for name, w in stages.items() if name in _UNAVOIDABLE)
+    if not run.limits.can_afford(needed):
+        raise ResourceError(
+            f"max_queries = {run.limits.max_queries:,} is too few, and none was spent: to find and "
+            f"verify {count(m, 'ridge')} in {settings.dim:,} dimensions takes at least {needed:,}, "
+            "and usually several times that. `approximate` makes the best of a fixed budget."
+        )
 
 
 def _room(run: Run) -> int:

@@ -7,9 +7,7 @@ from typing import Any
 
 from ridgedask._api.result import Result
 from ridgedask._methods.fit import fit_stages, survey_rows
-from ridgedask._methods.fit.passive import (
-    LogDensity,
-)
+from ridgedask._methods.fit.passive import LogDensity
 from ridgedask._methods.fit.request import FitRequest
 from ridgedask._report.progress import progress_bars
 from ridgedask._runtime.journal import Observer
@@ -24,6 +22,8 @@ def fit(
     y: Any,
     n_ridges: int | None = None,
     *,
+    surrogate: bool = False,
+    on_failure: str = "stop",
     density: str | LogDensity = "estimate",
     polish: bool = True,
     search_rows: int = 10_000,
@@ -38,8 +38,11 @@ def fit(
     Parameters
     ----------
     x : (n, dim) NumPy, Dask or Zarr array, or a data frame. It is read by blocks of rows.
-    y : (n,) or (n, 1), likewise.
+    y : (n,), or (n, p) for several outputs that share their directions; likewise.
     n_ridges : None to choose it by held-out error.
+    surrogate : True for the best predictions, with intervals: logarithms where they help, and
+        Gaussian processes for what the ridges leave. The directions then act on `transforms`.
+    on_failure : "skip" to leave out the rows that hold NaN or infinity.
     density : of the rows of x, for the weak derivatives: "gaussian", "ball" or "box" (uniform),
         a function from (n, dim) to the log density up to a constant, or "estimate".
     polish : False to keep the paper's plain directions, and fit only the profiles.
@@ -57,9 +60,11 @@ def fit(
     under resampling. It is ``verified`` if the misfit looks like noise and the directions are
     identified; a useful model of real data often is not.
     """
-    request = FitRequest.checked(x, y, n_ridges, density, polish, search_rows, input_names, seed)
+    request = FitRequest.checked(x, y, n_ridges, density, polish, search_rows, input_names, seed, surrogate, on_failure, client)
+    names = [y.name] if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else getattr(y, "columns", [])
+    notes = {"output_names": list(names) if all(isinstance(name, str) for name in names) else None}
     with progress_bars() if progress else nullcontext() as observer:
-        return execute(request, Resources(client=client), store, observer)
+        return execute(request, Resources(client=client), store, observer, notes)
 
 
 def execute(
@@ -67,12 +72,13 @@ def execute(
     resources: Resources,
     store: str | os.PathLike[str] | None,
     observer: Observer | None = None,
+    notes: dict[str, Any] | None = None,
 ) -> Result:
     with open_run(store, request.settings, resources, observer) as run:
         # A store that has its data keeps its status if these turn out to be other data.
         bound = read_attributes(run.store.path / "work" / "origin")
         survey = survey_rows(run, request) if bound else None
         with run.working():
-            run.journal.note(input_names=request.input_names, n_rows=request.rows.count)
+            run.journal.note(input_names=request.input_names, n_rows=request.rows.count, **notes or {})
             fit_stages(run, request, survey or survey_rows(run, request))
         return Result(Snapshot.read(run.store.path))

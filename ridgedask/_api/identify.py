@@ -2,16 +2,21 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from ridgedask._api.feasibility import (
+    require_budget,
     require_room,
     require_room_as_forecast,
     require_room_for_outputs,
 )
 from ridgedask._api.result import Result
 from ridgedask._api.scaling import restored, size_for, size_of
+from ridgedask._api.targets import functions_of
 from ridgedask._errors import DamagedChunkError, ResourceError, Unidentifiable, UsageError
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
@@ -20,16 +25,21 @@ from ridgedask._model.verdict import Verdict
 from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
-from ridgedask._sampling import identity
+from ridgedask._sampling import identity, skipping
 from ridgedask._sampling.format1 import samples_as_format_1
-from ridgedask._settings import Resources, Settings, checked_names
+from ridgedask._sampling.single_runs import failure_fields, outliving_workers
+from ridgedask._settings import Resources, Settings, checked_names, skips_failures
+from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
-from ridgedask._targets.loaders import load_target
+from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Function, Target
 from ridgedask._verdict.judge import without_ridges
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
+# A model misses f if its misfit is this many times the noise, and that share of f.
+_MISSED, _CLOSE = 3.0, 1e-9
+_NO_SUM = "If f is only nearly a sum of ridges, `approximate` gives a model of it."
 
 
 def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
@@ -37,6 +47,7 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     with run.stage("probe"):
         run.limits.require_memory(*least_memory(settings.dim))
         require_room(run, settings)
+        require_budget(run, settings)
         first = identity.record(run, target, "function")
         target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
     try:
@@ -58,6 +69,39 @@ def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Ve
     return restored(state.model, state.verdict, target.size)
 
 
+def _repairing(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
+    for _ in range(_REPAIRS):
+        with suppress(DamagedChunkError):
+            return _recover(run, target, settings)
+        run.journal.replay()
+    return _recover(run, target, settings)
+
+
+def _skipping(
+    run: Run, target: skipping.Skipping, settings: Settings
+) -> tuple[RidgeSum, Verdict]:
+    while True:
+        try:
+            return outliving_workers(target.log, partial(_repairing, run, target, settings))
+        except skipping.FailingRegionError as error:
+            cut = partial(skipping.cut_back, run, target, settings.domain, error)
+            target = outliving_workers(target.log, cut)
+            run.journal.replay()
+
+
+def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict: Verdict) -> str:
+    """What the verdict adds on failed runs, which this also publishes, and on what to try next."""
+    if records := list(log.records().values()):
+        points = np.array([record["x"] for record in records])
+        run.outcome.publish("failures", failure_fields(points, [r["error"] for r in records]))
+        with run.stage("replacements"):
+            run.journal.book("replacements", sum(record["spare"] for record in records), 0)
+    names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
+    failures = skipping.remark(len(records), domain, settings.domain, names)
+    misses = verdict.misfit > _MISSED * max(verdict.noise, _CLOSE * float(np.std(verdict.observed)))
+    return " ".join(filter(None, [verdict.reason, failures, _NO_SUM * (misses and not verdict.verified)]))
+
+
 def execute(
     target: Target,
     settings: Settings,
@@ -75,18 +119,20 @@ def execute(
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
         settings = replace(settings, sketch=run.store.settings()["sketch"])
+        log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, target)
+        if resources.skips_failures:
+            target = skipping.Skipping(**vars(target), log=log)
         identity.check(run, target, size_for)
         run.journal.note(**notes)
         run.steps.trusts_untagged = samples_as_format_1()
         with run.working():
-            for _ in range(_REPAIRS):
-                with suppress(DamagedChunkError):
-                    model, verdict = _recover(run, target, settings)
-                    break
-                run.journal.replay()
+            if isinstance(target, skipping.Skipping):
+                model, verdict = _skipping(run, target, settings)
             else:
-                model, verdict = _recover(run, target, settings)
-            model, order = model.unscaled(target.domain.center, target.domain.scale).canonical()
+                model, verdict = _repairing(run, target, settings)
+            domain = skipping.as_cut(run, target).domain
+            verdict = replace(verdict, reason=_remarks(run, log, settings, domain, verdict))
+            model, order = model.unscaled(domain.center, domain.scale).canonical()
             run.outcome.publish("model", model.to_fields())
             verdict = replace(verdict, direction_errors=verdict.direction_errors[order])
             run.outcome.publish("verdict", vars(verdict))
@@ -106,6 +152,7 @@ def identify(
     seed: int = 0,
     *,
     sketch: int | str = "auto",
+    on_failure: str = "stop",
     vectorized: bool = True,
     refine: bool = True,
     svd: str = "tsqr",
@@ -138,6 +185,8 @@ def identify(
     seed : the same seed gives the same answer on any number of workers.
     sketch : how many input directions to take derivatives along. "auto" finds that out, and for
         one output sketches only where it is cheaper. False takes the paper's whole matrices.
+    on_failure : "skip" to record and replace a point at which f raises, gives NaN or crashes its
+        worker. If f fails in a whole region, the domain is cut back to avoid it.
     vectorized : False if f and gradient take one point (dim,) at a time.
     refine : False to stop at the papers' plain result.
     svd : "tsqr" or "compressed", Dask's SVD for the PCA.
@@ -153,18 +202,7 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
-    if isinstance(gradient, str) and not isinstance(f, str):
-        gradient = load_target(gradient, dim=dim).function
-    if isinstance(f, str):
-        named = gradient if isinstance(gradient, str) else None
-        loaded = load_target(
-            f, gradient=named, output=None if output is None else str(output), dim=dim
-        )
-        f, gradient = loaded.function, gradient if callable(gradient) else loaded.gradient
-    elif output is not None:
-        raise UsageError("output applies to ONNX and UM-Bridge. Use lambda x: f(x)[:, j] instead.")
-    if not callable(f) or not (gradient is None or callable(gradient)):
-        raise UsageError(f"f and gradient must be functions, not {f!r:.60} and {gradient!r:.60}.")
+    f, gradient = functions_of(f, gradient, dim, output)
     settings = Settings(
         dim=dim,
         n_ridges=n_ridges,
@@ -182,6 +220,7 @@ def identify(
         sketch=sketch,
     )
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
+    resources = replace(resources, skips_failures=skips_failures(on_failure))
     target = Target(f, gradient, settings.domain, vectorized)
     with ExitStack() as stack:
         observer = None

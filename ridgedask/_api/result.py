@@ -1,18 +1,24 @@
-"""What `identify`, `fit` and `load` return."""
+"""What `identify`, `approximate`, `fit` and `load` return."""
 
 import os
+import warnings
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ridgedask._api.categories import with_indicators
+from ridgedask._api.sensitivity import sensitivity
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.profile import evaluate
 from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.sobol import Sensitivity
 from ridgedask._model.verdict import Verdict
+from ridgedask._report.stored import StoredModel
 from ridgedask._store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -25,6 +31,7 @@ class Result:
     """The model f(x) = offset + linear·x + Σ gᵢ(aᵢ·x), and whether it can be trusted.
 
     With p > 1 outputs each term is wᵢ gᵢ(aᵢ·x), and in a gated block wᵢ gᵢ(aᵢ·x)(uᵢ·x + cᵢ).
+    In a surrogate the sum acts between `transforms`, and Gaussian processes predict beside it.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -32,6 +39,10 @@ class Result:
         self._snapshot = snapshot
         self._model = RidgeSum.from_fields(snapshot.outcome["model"])
         self._verdict = Verdict(**snapshot.outcome["verdict"])
+
+    @cached_property
+    def _stored(self) -> StoredModel:
+        return StoredModel(self._snapshot)
 
     @property
     def directions(self) -> Array:
@@ -104,12 +115,32 @@ class Result:
 
     @property
     def r2(self) -> float | None:
-        """Held-out R² for `fit`; None for `identify`."""
+        """Held-out R² for `fit` and `approximate`; None for `identify`."""
         return self._verdict.r2
 
     @property
     def input_names(self) -> list[str]:
         return list(self._snapshot.input_names)
+
+    @property
+    def transforms(self) -> dict[str, list[str]]:
+        """For "inputs" and "outputs", what the ridges take and give: "identity" or "log" for each.
+        The logarithm of a negative output is that of its size."""
+        sides = {"inputs": self._stored.inputs, "outputs": self._stored.outputs}
+        return {name: ["log" if on else "identity" for on in side.taken] for name, side in sides.items()}
+
+    @property
+    def runs(self) -> tuple[Array, Array] | None:
+        """(x, y) of `approximate`, with NaN in y where f failed; otherwise None."""
+        if (runs := self._snapshot.outcome.get("runs")) is None:
+            return None
+        y = np.where(runs["failed"][:, None], np.nan, runs["y"])
+        return runs["x"].copy(), y if y.shape[1] > 1 else y[:, 0]
+
+    @property
+    def n_failed(self) -> int:
+        """Runs of f that failed, or rows of a table that were left out."""
+        return self._snapshot.outcome.get("failures", {}).get("count", 0)
 
     @property
     def n_queries(self) -> int:
@@ -126,19 +157,14 @@ class Result:
         queries, gradient_queries, and its blocks as done and total."""
         return {name: dict(books) for name, books in self._snapshot.status["stages"].items()}
 
-    def predict(self, x: ArrayLike) -> Array:
-        """(n, dim) -> (n,), or (n, p) for several outputs.
-
-        Outside the domain a profile continues as its activation, if one was detected, and
-        otherwise along its tangent.
-        The columns of a data frame are taken by name if the inputs have names.
-        """
+    def _points(self, x: Any) -> Array:
         names = self._snapshot.status.get("input_names")
         if names and hasattr(x, "columns"):
+            x = with_indicators(x, self._stored.categories)
             columns = {str(column): column for column in x.columns}
             if missing := [name for name in names if name not in columns]:
                 raise UsageError(f"x has no column {', '.join(map(repr, missing))}.")
-            x = x[[columns[name] for name in names]]  # type: ignore[index]
+            x = x[[columns[name] for name in names]]
         dim = self._model.directions.shape[1]
         try:
             points = np.asarray(x, dtype=float)
@@ -146,7 +172,34 @@ class Result:
             raise UsageError(f"x must be an array of numbers: {error}") from error
         if points.ndim != 2 or points.shape[1] != dim:
             raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
-        return self._model.predict(points)
+        return points
+
+    def predict(self, x: ArrayLike, return_std: bool = False) -> Any:
+        """(n, dim) -> (n,), or (n, p) for several outputs.
+
+        A surrogate can also return the standard deviations, as (mean, std): 1.96 of them held 95%
+        of the held-out errors. It warns of points outside its data.
+        Outside the domain a profile continues as its activation, if one was detected, and
+        otherwise along its tangent.
+        The columns of a data frame are taken by name if the inputs have names.
+        """
+        points, surrogate = self._points(x), self._stored.surrogate
+        if return_std and surrogate is None:
+            raise UsageError("Only a surrogate has return_std: use fit(surrogate=True) or approximate.")
+        mean = self._stored.predict(points)
+        if surrogate is None:
+            return mean
+        if warning := self._stored.outside(points):
+            warnings.warn(warning, stacklevel=2)
+        return (mean, surrogate.deviations(points, mean)) if return_std else mean
+
+    def sensitivity(self, x: ArrayLike | None = None, bounds: Any = None) -> Sensitivity:
+        """First-order and total Sobol indices of the model, with intervals. f is not run.
+
+        They are over the run's box, or over the distributions of its table's columns. Give another
+        table ``x``, or ``bounds`` (lower, upper), for others, or if the run has neither.
+        """
+        return sensitivity(self._stored, None if x is None else self._points(x), bounds)
 
     def profile(self, i: int, t: ArrayLike) -> Array:
         """gᵢ(t), where t stands for ``directions[i] @ x``."""
@@ -157,6 +210,8 @@ class Result:
         """Weights, biases and outer weights of the network with this activation."""
         from ridgedask._model.network import to_network
 
+        if self._stored.surrogate is not None:
+            raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
         return to_network(self._model, activation, self._verdict)
 
     def plot(self, name: str) -> "Figure":

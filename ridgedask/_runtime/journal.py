@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
@@ -57,6 +58,9 @@ class Journal:
         """Add plain values to the status, such as the dashboard's link."""
         with self._lock:
             self._status |= fields
+
+    def noted(self, name: str) -> Any:
+        return self._status.get(name)
 
     def flush(self) -> None:
         with self._lock:
@@ -159,7 +163,12 @@ class Journal:
         """A stale job's queries stay on the books, beside those of the job that replaces it."""
         with self._lock:
             if job_name in self._ledger:
-                self._ledger[f"{job_name} (stale {len(self._ledger)})"] = self._ledger.pop(job_name)
+                name = f"{job_name} (stale {uuid.uuid4().hex[:8]})"
+                self._ledger[name] = self._ledger.pop(job_name)
+
+    def supersede_all(self, keeping: str) -> None:
+        for name in [name for name in self._ledger if name != keeping and "(stale" not in name]:
+            self.supersede(name)
 
     def _total_queries(self) -> None:
         entries = [entry for entry in self._ledger.values() if entry.stage == self.stage_name]

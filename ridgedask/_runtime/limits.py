@@ -26,7 +26,7 @@ class Limits:
                 f"Stage '{self.journal.stage_name}' needs {queries:,} more queries; "
                 f"{self.journal.spent:,} of max_queries = {self.max_queries:,} are "
                 f"spent. Resume with max_queries of at least {self.journal.spent + queries:,}; "
-                "later stages will need more."
+                "later stages will need more. `approximate` makes the best of a fixed budget."
             )
 
     def require_disk(self, n_bytes: int) -> None:

@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from ridgedask._cluster.simulators import DAEMON_ADVICE, DAEMON_ERROR, GIL_ADVICE
-from ridgedask._errors import ClusterError, TargetError
+from ridgedask._errors import KilledWorkersError, TargetError
 from ridgedask._runtime import tasks
 from ridgedask._runtime.process import one_blas_thread
 from ridgedask._runtime.threads import Threads
@@ -139,14 +139,21 @@ class Scheduler:
         task = dask.delayed(tasks.call)(self.share(function, label, 1), dask_key_name=key)
         return self.compute([task])[0]
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
+    def map(
+        self,
+        function: Callable[[Any], Any],
+        items: Sequence[Any],
+        label: str,
+        on_result: Callable[[Any], None] | None = None,
+    ) -> list[Any]:
         shared, token = self.share(function, label, len(items)), uuid.uuid4().hex
         call = dask.delayed(tasks.call, name=f"call-{token}")
         return self.compute(
             [
                 call(shared, item, dask_key_name=(f"{label}-{token}", i))
                 for i, item in enumerate(items)
-            ]
+            ],
+            on_result,
         )
 
     def persist(self, graph: dict[Any, Any], keys: Any, worker: str | None = None) -> list[Any]:
@@ -201,7 +208,7 @@ class Scheduler:
                 raise TargetError(f"{error}\n{DAEMON_ADVICE}") from error
             raise
         except KilledWorker as error:
-            raise ClusterError(
+            raise KilledWorkersError(
                 f"Task {error.task} killed every worker that tried it: f crashes its process, or "
                 f"the workers have too little memory. {GIL_ADVICE} Finished blocks stay in the "
                 "store."

@@ -125,6 +125,14 @@ class Steps:
     def forget(self, name: str) -> None:
         shutil.rmtree(self._work / name, ignore_errors=True)
 
+    def start_afresh(self, keeping: str = "") -> None:
+        """Forget every step. Their queries stay on the books, and the job ``keeping`` goes on."""
+        for path in (*self._samples.glob("*/"), *self._work.glob("*/")):
+            if path.name != "outcome":
+                shutil.rmtree(path, ignore_errors=True)
+        self._journal.supersede_all(keeping)
+        self._asked.clear()
+
     def discard(self, name: str) -> None:
         """Delete samples that are known to be wrong. Their queries stay on the books."""
         shutil.rmtree(self._samples / name, ignore_errors=True)

@@ -76,7 +76,8 @@ def sum_over_blocks(
     scheduler: Scheduler, label: str, function: Callable[..., Any], *arrays: Any
 ) -> Any:
     """Σ function(first row's index, *blocks of ``arrays``), by Dask's tree of sums."""
-    n_rows, dim = arrays[0].shape
+    n_rows = len(arrays[0])
+    dim = max(array.shape[1] for array in arrays if array.ndim == 2)
     starts = range(0, n_rows, max(_FEWEST_ROWS, _BLOCK_ENTRIES // dim))
     shared, token = scheduler.share(function, label, len(starts)), uuid.uuid4().hex
     parts = [
@@ -86,22 +87,48 @@ def sum_over_blocks(
     return scheduler.compute([dask.bag.from_delayed(parts).fold(operator.add).to_delayed()])[0]
 
 
+def _by_rows(function: Callable[[Array], Array], array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return function(array)
+    return array.rechunk({1: -1} if array.ndim == 2 else {}).map_blocks(function, dtype=float)
+
+
+def _failed(start: int, *blocks: Array) -> list[int]:
+    return (start + np.flatnonzero(~np.isfinite(np.column_stack(blocks)).all(axis=1))).tolist()
+
+
+def failed_rows(scheduler: Scheduler, *arrays: Any) -> Array:
+    """(n,) whether a row of any of the arrays holds NaN or infinity."""
+    failed = np.zeros(len(arrays[0]), bool)
+    if len(failed):
+        failed[sum_over_blocks(scheduler, "survey", _failed, *arrays)] = True
+    return failed
+
+
 @dataclass(frozen=True)
 class Rows:
     x: Any  # (n, d)
-    y: Any  # (n,)
+    y: Any  # (n,), or (n, p) for several outputs
 
     @classmethod
     def of(cls, x: Any, y: Any) -> Self:
         x, y = as_array("x", x), as_array("y", y)
         if x.ndim != 2 or not x.shape[1]:
             raise UsageError(f"x must have shape (rows, inputs), not {x.shape}.")
-        if y.shape not in ((len(x),), (len(x), 1)):
+        if y.shape[:1] != (len(x),) or y.ndim > 2 or 0 in y.shape[1:]:
             raise UsageError(
-                f"y must hold one value for each of the {len(x):,} rows of x, but has shape "
-                f"{y.shape}. Fit several outputs one at a time."
+                f"y must hold one value, or one row of outputs, for each of the {len(x):,} rows of "
+                f"x, but has shape {y.shape}."
             )
-        return cls(x, y if y.ndim == 1 else y[:, 0])
+        return cls(x, y[:, 0] if y.shape[1:] == (1,) else y)
+
+    def mapped(self, inputs: Callable[[Array], Array], outputs: Callable[[Array], Array]) -> Self:
+        """With functions of whole rows applied, lazily if the table is not in memory."""
+        return type(self)(_by_rows(inputs, self.x), _by_rows(outputs, self.y))
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.y.ndim == 1 else int(self.y.shape[1])
 
     @property
     def count(self) -> int:

@@ -15,6 +15,10 @@ OUTCOMES = (
     "hessian_spectrum",
     "jacobian_spectrum",
     "searches",
+    "inputs",
+    "runs",
+    "failures",
+    "surrogate",
     "model",
     "verdict",
 )
@@ -58,9 +62,11 @@ class Snapshot:
 
     def require_whole(self, path: str | os.PathLike[str]) -> None:
         """Of a finished run, in which no record is on its way."""
-        folder = outcome_folder(Store.at(path))
+        folder, needed = outcome_folder(Store.at(path)), ["model", "verdict"]
+        needed += ["surrogate"] * bool(self.settings.get("surrogate"))
+        needed += ["surrogate", "runs"] * (self.settings["method"] == "approximate")
         for name in OUTCOMES:
-            expected = name in ("model", "verdict") or (folder / name).exists()
+            expected = name in needed or (folder / name).exists()
             if expected and name not in self.outcome:
                 raise StoreError(
                     f"{folder / name / 'zarr.json'} is missing. Run the same command again to "

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, UsageError
@@ -19,9 +20,9 @@ from ridgedask._store.metadata import (
     write_metadata,
 )
 
-FORMAT = 2
+FORMAT = 3
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
-_EARLIER: Fields = {"sketch": False}
+_EARLIER: Fields = {"sketch": False, "surrogate": False}
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
 _STATUS_FILES = ("zarr.json", "spare.json")
@@ -133,9 +134,8 @@ class Store:
     def _is_unused(self) -> bool:
         """It failed before its first sample, as with a wrong dim: nothing can be lost."""
         self.header()
-        return self.read_status().get("state") == "failed" and not any(
-            self.path.glob("*/*/zarr.json")
-        )
+        kept = chain(self.path.glob("*/*/zarr.json"), self.live.glob("runs/*.json"))
+        return self.read_status().get("state") == "failed" and not any(kept)
 
     def _check(self, settings: Fields) -> None:
         stored = self.settings()
@@ -164,8 +164,8 @@ class Store:
                 write_group(self.path, self.header() | {"settings": settings})
 
     def upgrade(self) -> None:
-        """Before the first write. Format 2 only adds to format 1, but an earlier release would
-        take its stale steps for current."""
+        """Before the first write. Each format only adds to the one before, but an earlier release
+        would take stale steps for current, or a surrogate's ridges for the whole model."""
         if (header := self.header())["ridgedask_format"] != FORMAT:
             write_group(self.path, header | {"ridgedask_format": FORMAT})
         for name in _GROUPS:  # they hold nothing, so writing them heals them

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask._errors import RidgeDaskError, TargetError, TargetRaisedError
+from ridgedask._errors import NotFiniteError, RidgeDaskError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array
 from ridgedask._targets.domain import Domain
 
@@ -62,7 +62,7 @@ class Target:
     def first_values(self, z: Array) -> Array:
         """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""
         first = z if self.vectorized else z[:1]
-        values = self._checked(self._call(self.function, "f", first), "f", first, None)
+        values = self._batch(self.function, "f", first, None)
         return np.vstack(
             [values, self._query(self.function, "f", z[len(first) :], values.shape[1])]
         )
@@ -86,8 +86,22 @@ class Target:
         n_calls = -(-len(z) // batch_size(self.domain.dim)) if self.vectorized else len(z)
         for call in range(n_calls):
             rows = slice(call * len(z) // n_calls, (call + 1) * len(z) // n_calls)
-            out[rows] = self._checked(self._call(function, name, z[rows]), name, z[rows], width)
+            out[rows] = self._batch(function, name, z[rows], width)
         return out if self.size == 1 else out / self.size
+
+    def _where(self, z: Array) -> str:
+        return f"x = {_show(self.domain.to_user(z[None])[0])}"
+
+    def _batch(self, function: Function, name: str, z: Array, width: int | None) -> Array:
+        values = self._shaped(self._call(function, name, z), name, z, width)
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise NotFiniteError(
+                f"{name} returned {values[row, column]} at {self._where(z[row])}. Shrink the domain "
+                '(radius or bounds), mend the function, or pass on_failure="skip"; finished blocks '
+                "stay in the store."
+            )
+        return values
 
     def _apply(self, function: Function, z: Array) -> Any:
         x = self.domain.to_user(z)
@@ -125,10 +139,7 @@ class Target:
             f"x = {_show(self.domain.to_user(z)[0])}."
         )
 
-    def _checked(self, output: Any, name: str, z: Array, width: int | None) -> Array:
-        def where(row: int) -> str:
-            return f"x = {_show(self.domain.to_user(z[row : row + 1])[0])}"
-
+    def _shaped(self, output: Any, name: str, z: Array, width: int | None) -> Array:
         try:
             values = np.asarray(output)
         except (ValueError, TypeError, RuntimeError):
@@ -136,7 +147,7 @@ class Target:
         if values.dtype.kind not in "fiub":
             raise TargetError(
                 f"{name} must return an array of real numbers, but returned {output!r:.80} "
-                f"at {where(0)}."
+                f"at {self._where(z[0])}."
             )
         n = len(z)
         rows = values.shape[:-1] == (n,) or (not self.vectorized and values.ndim == 1)
@@ -150,13 +161,6 @@ class Target:
             advice = "The number of its outputs must be the same in every call. " if changed else ""
             raise TargetError(
                 f"{name} returned shape {values.shape} for {n} points of dim = {self.domain.dim}; "
-                f"expected {allowed[-1]}. {advice}The first point was {where(0)}."
+                f"expected {allowed[-1]}. {advice}The first point was {self._where(z[0])}."
             )
-        values = values.reshape(n, width)
-        if not np.isfinite(values).all():
-            row, column = np.argwhere(~np.isfinite(values))[0]
-            raise TargetError(
-                f"{name} returned {values[row, column]} at {where(row)}. Shrink the domain "
-                "(radius or bounds) or mend the function; finished blocks stay in the store."
-            )
-        return values
+        return values.reshape(n, width)

@@ -31,6 +31,7 @@ class ActiveSubspace:
     activity_scores: Array  # (dim,) Σᵢ λᵢ·basis[i]², each input's part in the k eigenvalues
     activity_intervals: Array  # (dim, 2)
     input_names: list[str]
+    n_failed: int = 0  # rows that were left out
 
 
 def _triangle(rows: Array) -> Array:
@@ -51,7 +52,8 @@ def _reduce(seed: int, n_rows: int, start: int, block: Array) -> _Share:
     if len(bad := np.argwhere(~np.isfinite(block))):
         row, column = bad[0]
         raise UsageError(
-            f"gradients[{start + row}, {column}] is {block[row, column]}. Mend or remove that row."
+            f"gradients[{start + row}, {column}] is {block[row, column]}. Mend that row, or "
+            'leave such rows out with on_failure="skip".'
         )
     drawn = draw_rows(block, start, n_rows, _BOOTSTRAP_ROWS, seed)
     return _Share(_triangle(block), (drawn,))

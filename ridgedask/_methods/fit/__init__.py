@@ -1,23 +1,20 @@
-"""`fit`: a sum of ridges from fixed samples."""
+"""`fit`: a sum of ridges from fixed samples, or a surrogate that is built on one."""
 
-import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgedask._errors import StoreError
-from ridgedask._methods.fit import ridge_count
-from ridgedask._methods.fit.passive import (
-    choose_density,
-    plain_directions,
-    supplied_tag,
-    weak_gradients,
-)
-from ridgedask._methods.fit.polish import as_ridge_sum, polish
+from ridgedask._methods.fit.passive import supplied_tag
 from ridgedask._methods.fit.request import FitRequest
-from ridgedask._methods.fit.survey import N_FOLDS, Survey, take_survey
-from ridgedask._methods.fit.verdict import for_plain, gather_evidence, judge
+from ridgedask._methods.fit.ridges import Ridges, find_ridges
+from ridgedask._methods.fit.survey import Survey, take_survey
+from ridgedask._methods.fit.verdict import accuracy
+from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
+
+# Rows of x that are stored, as the inputs' distributions.
+_STORED_ROWS, _STORED_ENTRIES = 4096, 2**20
 
 
 @dataclass(frozen=True)
@@ -42,33 +39,43 @@ def survey_rows(run: Run, request: FitRequest) -> Survey:
     return survey
 
 
+def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[Ridges, Verdict]:
+    from ridgedask._methods.fit import surrogate  # scikit-learn takes a second to import
+    from ridgedask._methods.fit.surrogate import logarithms
+
+    inputs, outputs = logarithms.choose(run, survey)
+    rows = request.rows.mapped(inputs, outputs)
+    survey = take_survey(run, rows, request.labels, request.search_rows)
+    ridges = find_ridges(run, request, rows, survey)
+    model, observed, predicted = surrogate.build(run, rows, survey, ridges, inputs, outputs)
+    run.outcome.publish("surrogate", model.to_fields())
+
+    held_out, stretch = accuracy(observed, predicted), np.abs(outputs.stretch(observed)).mean()
+    share = np.sqrt(1 - held_out["r2"])
+    reason = (
+        f"Predictions: at {len(observed):,} held-out rows the error is {held_out['misfit']:.2g} "
+        f"(RMS), or {100 * share:.2g}% of the output's deviation. Directions: "
+        f"{'identified' if ridges.verdict.verified else 'not identified'}. {ridges.verdict.reason}"
+    )
+    noise = min(stretch * ridges.verdict.noise, held_out["misfit"])
+    floor = stretch * ridges.verdict.detection_floor
+    return ridges, replace(ridges.verdict, reason=reason, noise=noise, detection_floor=floor, **held_out)
+
+
 def fit_stages(run: Run, request: FitRequest, survey: Survey) -> None:
-    rows, (n, k) = request.rows, survey.z.shape
-    wanted = ridge_count.MOST_SEARCHED if request.n_ridges is None else request.n_ridges + 1
-    most = ridge_count.most_ridges(n, k, wanted) if survey.frame.unit else 0
-    n_ridges = request.n_ridges and min(request.n_ridges, most)
-
-    start = np.empty((0, k))
-    if most:
-        density = choose_density(run, survey, request.density)
-        gradients = weak_gradients(run, rows, survey, density)
-        plain_for = functools.partial(plain_directions, run, rows, survey, density, gradients)
-        start = plain_for(n_ridges or min(max(gradients.rank, 1), most))
-
-    m, trials = ridge_count.cross_validate(run, survey, start, n_ridges, most)
-    directions = pooled = ridge_count.pool(run, survey, trials[m])
-    if m and not request.polish:
-        directions = start if len(start) == m else plain_for(m)
-    model = polish(run, rows, survey, directions, turn=request.polish)
-
-    with run.stage("verdict"):
-        evidence, plain = gather_evidence(survey, trials[m], pooled), None
-        if m and not request.polish:
-            evidence = for_plain(evidence, survey.frame, pooled, directions)
-            plain = ridge_count.Trial.of(survey, np.stack([directions] * N_FOLDS))
-        verdict = judge(survey, trials, m, evidence, plain)
-        ridge_sum, order = as_ridge_sum(model, survey.frame).canonical()
-        run.outcome.publish("model", ridge_sum.to_fields())
-        run.outcome.publish(
-            "verdict", vars(verdict) | {"direction_errors": verdict.direction_errors[order]}
-        )
+    dim = request.rows.dim
+    sample = survey.x[: min(_STORED_ROWS, _STORED_ENTRIES // dim)]
+    run.outcome.publish("inputs", {"sample": sample, "ranges": survey.ranges[:, :dim]})
+    if request.surrogate:
+        ridges, verdict = _with_surrogate(run, request, survey)
+    else:
+        ridges = find_ridges(run, request, request.rows, survey)
+        verdict = ridges.verdict
+    if request.failures:
+        run.outcome.publish("failures", request.failures)
+    if count := run.outcome.records.get("failures", {}).get("count"):
+        total = f"{count:,} of {count + request.rows.count:,}"
+        remark = f"{total} runs failed and were left out: the model is a guess where they cluster."
+        verdict = replace(verdict, reason=f"{verdict.reason} {remark}")
+    run.outcome.publish("model", ridges.model.to_fields())
+    run.outcome.publish("verdict", vars(verdict))

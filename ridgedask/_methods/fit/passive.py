@@ -97,7 +97,7 @@ def _weak_means(
     run: Run, name: str, rows: Rows, frame: SampleFrame, kernel: Callable[..., Array], shifts: Array
 ) -> tuple[Array, Array]:
     def compute() -> _Sums:
-        return _Sums(rows.total(run, remainder_sums(frame, partial(kernel, shifts))))
+        return _Sums(rows.total(run, remainder_sums(frame.leading, partial(kernel, shifts))))
 
     return averages(run.steps.remember(name, _Sums, compute, shifts).values)
 

@@ -2,7 +2,8 @@
 
 The inputs z are white, so every t = a·z has mean 0 and variance 1. Each profile is a cubic spline
 with the penalty λᵢ ∫ gᵢ‴², which leaves parabolas free. Everything is solved from Gram matrices,
-which add up over blocks of rows.
+which add up over blocks of rows. Several outputs stand along a first axis of y and of the
+coefficients, and share the directions and the λᵢ.
 """
 
 from dataclasses import dataclass, replace
@@ -25,11 +26,14 @@ _ROUGHEST, _FIRST, _SMOOTHEST = 1e-12, 1e-5, 1e2
 # The fit hardly feels a change of λ by less than this factor.
 _SETTLED = 1.2
 _MAX_UPDATES = 12
+_MOST_INTERVALS = 40
+# Below this share of y, a misfit may be the splines' own error, and twice the knots are tried.
+_NEARLY_EXACT = 0.03
 
 
 def interval_count(n_rows: int) -> int:
     """Enough pieces that the penalty, and not the knots, decides how smooth a profile is."""
-    return int(np.clip(2.5 * n_rows ** (1 / 3), 4, 40))
+    return int(np.clip(2.5 * n_rows ** (1 / 3), 4, _MOST_INTERVALS))
 
 
 @dataclass(frozen=True)
@@ -65,14 +69,15 @@ class SplineBasis:
             values[beyond] += self.functions(inside[beyond], nu=1) * (t - inside)[beyond, None]
         return values
 
-    def profile(self, weights: Array, slope: float = 0.0) -> BSpline:
+    def profile(self, weights: Array, slope: float | Array = 0.0) -> BSpline:
         """A combination of the functions, plus slope·t."""
         knots = self.functions.t
         line = (knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3
-        return BSpline.construct_fast(knots, self.functions.c @ weights + slope * line, _DEGREE)
+        coefficients = np.ascontiguousarray((weights @ self.functions.c.T + slope * line).T)
+        return BSpline.construct_fast(knots, coefficients, _DEGREE)
 
     def slopes(self, weights: Array, t: Array) -> Array:
-        return self.profile(weights)(self._inside(t), nu=1)
+        return self.profile(weights)(self._inside(t), nu=1).T
 
 
 def factorise(matrix: Array) -> Array:
@@ -108,6 +113,10 @@ class SplineModel:
         return slice(self.n_affine + i * size, self.n_affine + (i + 1) * size)
 
     @property
+    def n_intervals(self) -> int:
+        return len(self.bases[0].roughness) - 1
+
+    @property
     def penalty(self) -> Array:
         """The diagonal of the penalty's matrix."""
         parts = (
@@ -120,11 +129,11 @@ class SplineModel:
         return np.hstack([np.ones((len(z), 1)), z, *parts])
 
     def predict(self, z: Array) -> Array:
-        return self.design(z) @ self.coefficients
+        return self.coefficients @ self.design(z).T
 
     def solved(self, gram: Array, moment: Array) -> Self:
         """With the best coefficients, given XᵀX and Xᵀy of the design X."""
-        return replace(self, coefficients=solve(gram + np.diag(self.penalty), moment))
+        return replace(self, coefficients=solve(gram + np.diag(self.penalty), moment.T).T)
 
     def tuned(self, gram: Array, moment: Array, energy: float) -> Self:
         """With the λᵢ of greatest restricted likelihood too; ``energy`` is yᵀy.
@@ -136,14 +145,14 @@ class SplineModel:
         for update in range(_MAX_UPDATES + 1):
             penalty = model.penalty
             factor = factorise(gram + np.diag(penalty))
-            beta = cho_solve((factor, False), moment, check_finite=False)
+            beta = cho_solve((factor, False), moment.T, check_finite=False).T
             used = 1 - penalty * np.sum(lapack.dtrtri(factor)[0] ** 2, axis=1)
             model = replace(model, coefficients=beta, freedom=float(used.sum()))
-            squares = max(energy - beta @ moment - penalty @ beta**2, JITTER * energy)
+            squares = max(energy - np.sum(beta * moment + penalty * beta**2), JITTER * energy)
             variance = squares / max(n - model.freedom - model.directions.size, 1)
             smoothing = np.empty(len(model.bases))
             for i, basis in enumerate(model.bases):
-                roughness = basis.roughness @ beta[model.columns(i)] ** 2
+                roughness = np.sum(basis.roughness * beta[..., model.columns(i)] ** 2)
                 wiggles = used[model.columns(i)][1:].sum()
                 smoothing[i] = variance * wiggles / roughness if roughness > 0 else np.inf
             smoothing = np.clip(smoothing, _ROUGHEST * n, _SMOOTHEST * n)
@@ -154,14 +163,49 @@ class SplineModel:
         return model
 
 
-def smooth(z: Array, y: Array, directions: Array, smoothing: Array | None = None) -> SplineModel:
-    """The model with these ``directions`` (m, k) for rows ``z`` (n, k) and values ``y`` (n,)."""
-    bases = tuple(SplineBasis.covering(t, interval_count(len(z))) for t in directions @ z.T)
+def mean_square(residual: Array) -> float:
+    """Over the rows, of the sum over the outputs."""
+    return float(np.sum(residual**2) / residual.shape[-1])
+
+
+def leading(residual: Array) -> Array:
+    """(n,) the mix of the outputs that varies most."""
+    if residual.ndim == 1:
+        return residual
+    return np.linalg.eigh(residual @ residual.T)[1][:, -1] @ residual
+
+
+def score(model: SplineModel, z: Array, y: Array) -> float:
+    """Generalised cross-validation: the mean squared error to expect on new rows."""
+    spare = max(1 - (model.freedom + model.directions.size) / len(z), 1 / len(z))
+    return mean_square(y - model.predict(z)) / spare**2
+
+
+def with_knots(
+    z: Array, y: Array, directions: Array, n_intervals: int, smoothing: Array | None = None
+) -> SplineModel:
+    """The model with these ``directions`` (m, k) for rows ``z`` (n, k) and values ``y``."""
+    bases = tuple(SplineBasis.covering(t, n_intervals) for t in directions @ z.T)
     if smoothing is None:
         smoothing = np.full(len(directions), _FIRST * len(z))
     model = SplineModel(directions, bases, smoothing, np.empty(0))
     design = model.design(z)
-    return model.tuned(design.T @ design, y @ design, float(y @ y))
+    return model.tuned(design.T @ design, y @ design, float(np.sum(y**2)))
+
+
+def smooth(z: Array, y: Array, directions: Array) -> SplineModel:
+    """Likewise, with as many knots as pay: few rows without noise resolve more than noisy ones."""
+    count = interval_count(len(z))
+    model = with_knots(z, y, directions, count)
+    while len(directions) and count < _MOST_INTERVALS:
+        count, misfit = min(2 * count, _MOST_INTERVALS), score(model, z, y)
+        if misfit > _NEARLY_EXACT**2 or 2 * count * len(directions) > len(z):
+            break
+        finer = with_knots(z, y, directions, count, model.smoothing)
+        if score(finer, z, y) > misfit / 2:
+            break
+        model = finer
+    return model
 
 
 def contributions(model: SplineModel, z: Array, y: Array) -> Array:
@@ -170,9 +214,9 @@ def contributions(model: SplineModel, z: Array, y: Array) -> Array:
     design = model.design(z)
     matrix = design.T @ design + np.diag(model.penalty)
     inverse = solve(matrix, np.eye(len(matrix)))
-    beta = inverse @ (y @ design)
+    beta = inverse @ (y @ design).T
     rises = np.empty((2, len(model.bases)))
     for kept, i in np.ndindex(rises.shape):
         dropped = slice(model.columns(i).start + kept, model.columns(i).stop)
-        rises[kept, i] = beta[dropped] @ solve(inverse[dropped, dropped], beta[dropped])
+        rises[kept, i] = np.sum(beta[dropped] * solve(inverse[dropped, dropped], beta[dropped]))
     return rises

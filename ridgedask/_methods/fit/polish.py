@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
+from scipy.interpolate import BSpline
 
 from ridgedask._linalg import Array
 from ridgedask._methods.fit.penalised_splines import SplineModel, smooth
 from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
 from ridgedask._methods.fit.survey import Survey
 from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix
+from ridgedask._model.profile import support
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
@@ -21,6 +24,8 @@ _SHORT_STEP = 2e-3
 # Profiles take over the linear term only where their directions are this far from dependent;
 # otherwise they would carry large slopes that cancel.
 _INDEPENDENT = 0.05
+# Shapes of a ridge's profiles are dropped below this share of the misfit, or of y.
+_UNSEEN, _ROUNDING, _NODES = 0.1, 1e-7, 101
 
 
 @dataclass(frozen=True)
@@ -60,21 +65,42 @@ def polish(run: Run, rows: Rows, survey: Survey, directions: Array, turn: bool) 
         return best.refitted()
 
 
-def as_ridge_sum(model: SplineModel, frame: SampleFrame) -> RidgeSum:
-    """In the user's coordinates. Each profile is zero at the inputs' mean, and carries its share
-    of the linear term."""
-    beta = frame.unit * model.coefficients
-    offset, slope = frame.level + beta[0], frame.slope + beta[1 : model.n_affine]
-    shares = np.linalg.lstsq(model.directions.T, slope, rcond=_INDEPENDENT)[0]
-    profiles = []
+def _terms(profiles: BSpline, spreads: Array, least: float) -> list[tuple[BSpline, Array]]:
+    """A ridge's profiles for all outputs, as a few profiles that each have unit outer weights."""
+    values = profiles(np.linspace(*support(profiles), _NODES)) / spreads
+    _, sizes, patterns = np.linalg.svd(values / _NODES**0.5, full_matrices=False)
+    terms = []
+    for pattern in patterns[: max(1, np.sum(sizes > least))]:
+        length = np.linalg.norm(outer := pattern * spreads)
+        coefficients = profiles.c @ (pattern / spreads) * length
+        terms.append((BSpline.construct_fast(profiles.t, coefficients, profiles.k), outer / length))
+    return terms
+
+
+def as_ridge_sum(model: SplineModel, frame: SampleFrame, misfit: float) -> tuple[RidgeSum, Array]:
+    """In the user's coordinates, and which of the model's directions each of its terms has.
+
+    Each profile is zero at the inputs' mean, and carries its share of the linear term. Where the
+    outputs need profiles of several shapes along one direction, that direction is repeated.
+    """
+    beta = frame.restored(model.coefficients).T
+    offset, slope = frame.level + beta[..., 0], frame.slope + beta[..., 1 : model.n_affine]
+    shares = np.linalg.lstsq(model.directions.T, slope.T, rcond=_INDEPENDENT)[0]
+    profiles, owners, outer = [], np.arange(len(model.bases)), None
     for i, basis in enumerate(model.bases):
-        profile = basis.profile(beta[model.columns(i)], shares[i])
+        profile = basis.profile(beta[..., model.columns(i)], shares[i][..., None])
         height = profile(0.0)
         profile.c -= height
-        offset += height
+        offset = offset + height
         profiles.append(profile)
-    linear = frame.whitening @ (slope - shares @ model.directions)
-    standard = RidgeSum(
-        model.directions @ frame.whitening.T, tuple(profiles), linear, float(offset)
-    )
-    return standard.unscaled(frame.center, frame.scale)
+    if beta.ndim == 2:
+        least = max(_UNSEEN * misfit, _ROUNDING * frame.unit)
+        terms = [_terms(profile, frame.spreads, least) for profile in profiles]
+        owners, pairs = np.repeat(owners, [len(t) for t in terms]), list(chain(*terms))
+        profiles = [profile for profile, _ in pairs]
+        outer = np.reshape([weights for _, weights in pairs], (-1, len(beta)))
+    linear = (slope - shares.T @ model.directions) @ frame.whitening.T
+    directions = model.directions[owners] @ frame.whitening.T
+    offset = float(offset) if outer is None else offset
+    standard = RidgeSum(directions, tuple(profiles), linear, offset, outer)
+    return standard.unscaled(frame.center, frame.scale), owners

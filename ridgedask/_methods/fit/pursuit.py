@@ -4,8 +4,8 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.fit.penalised_splines import contributions, smooth
-from ridgedask._methods.fit.variable_projection import optimise, score
+from ridgedask._methods.fit.penalised_splines import contributions, leading, score, smooth
+from ridgedask._methods.fit.variable_projection import optimise
 
 _RANDOM_STARTS = 8
 _SCOUT_STEPS = 8
@@ -80,7 +80,7 @@ def grow(
 
     ``hints`` (h, k) are single directions worth trying, and ``rivals`` whole starts of m rows.
     """
-    residual = y - smooth(z, y, directions).predict(z)
+    residual = leading(y - smooth(z, y, directions).predict(z))
     hints = unit_rows(hints[hints.any(axis=1)])
     starts = np.vstack([hints, _starts(z, residual, np.vstack([directions, hints]), rng)])
     scouts, gains = _scout(z, residual, starts)

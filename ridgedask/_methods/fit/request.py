@@ -4,13 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from ridgedask._errors import UsageError
 from ridgedask._methods.fit.passive import LogDensity
 from ridgedask._methods.fit.ridge_count import MOST_UNKNOWNS, rows_needed, unknowns
-from ridgedask._sampling.rows import Rows
-from ridgedask._settings import checked_names, whole_number
+from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._sampling.rows import Rows, failed_rows
+from ridgedask._sampling.single_runs import failure_fields
+from ridgedask._settings import Resources, checked_names, skips_failures, whole_number
+from ridgedask._store.metadata import Fields
+from ridgedask._study import within_surrogate_limit
 
 DENSITIES = ("estimate", "gaussian", "ball", "box")
+SEARCH_ROWS = 10_000
+_SHOWN_FAILURES = 4096
 
 
 def column_names(table: Any, names: Sequence[str] | None, dim: int) -> list[str] | None:
@@ -43,6 +51,17 @@ def _check_size(n_rows: int, search_rows: int, dim: int, n_ridges: int | None) -
         )
 
 
+def _without_failures(rows: Rows, client: Any) -> tuple[Rows, Fields]:
+    scheduler = Scheduler(Resources(client=client))
+    failed = failed_rows(scheduler, rows.x, rows.y)
+    if len(failed) and failed.all():
+        raise UsageError(f"All {len(failed):,} rows hold NaN or infinity, so none is left to fit.")
+    points = rows.x[np.flatnonzero(failed)[:_SHOWN_FAILURES]]
+    points = points if isinstance(points, np.ndarray) else scheduler.compute([points])[0]
+    fields = failure_fields(points.astype(float), [], int(failed.sum()))
+    return (Rows(rows.x[~failed], rows.y[~failed]) if failed.any() else rows), fields
+
+
 @dataclass(frozen=True)
 class FitRequest:
     rows: Rows
@@ -52,6 +71,8 @@ class FitRequest:
     search_rows: int
     input_names: list[str] | None
     seed: int
+    surrogate: bool = False
+    failures: Fields | None = None  # of the rows that were left out
 
     @classmethod
     def checked(
@@ -64,19 +85,31 @@ class FitRequest:
         search_rows: int,
         input_names: Sequence[str] | None,
         seed: int,
+        surrogate: bool = False,
+        on_failure: str = "stop",
+        client: Any = None,
     ) -> Self:
         if not (callable(density) or (isinstance(density, str) and density in DENSITIES)):
             raise UsageError(
                 f"density must be one of {', '.join(DENSITIES)}, or a function that returns the "
                 f"log density, not {density!r:.80}."
             )
-        rows = Rows.of(x, y)
+        rows, failures = Rows.of(x, y), None
+        if surrogate:
+            within_surrogate_limit(rows.dim)
+            if not polish or not isinstance(density, str):
+                raise UsageError(
+                    "A surrogate transforms its inputs and polishes its ridges, so it takes "
+                    "neither a function as the density nor polish=False."
+                )
+        if skips_failures(on_failure):
+            rows, failures = _without_failures(rows, client)
         n_ridges = None if n_ridges is None else whole_number("n_ridges", n_ridges)
         search_rows = whole_number("search_rows", search_rows)
         _check_size(rows.count, search_rows, rows.dim, n_ridges)
         names = column_names(x, input_names, rows.dim)
         seed = whole_number("seed", seed, 0)
-        return cls(rows, n_ridges, density, bool(polish), search_rows, names, seed)
+        return cls(rows, n_ridges, density, bool(polish), search_rows, names, seed, bool(surrogate), failures)
 
     @property
     def labels(self) -> list[str]:
@@ -93,4 +126,5 @@ class FitRequest:
             "polish": self.polish,
             "search_rows": self.search_rows,
             "seed": self.seed,
+            "surrogate": self.surrogate,
         }

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._methods.fit.penalised_splines import smooth
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.fit.penalised_splines import contributions, mean_square, score, smooth
 from ridgedask._methods.fit.pursuit import best_of, grow, prune
 from ridgedask._methods.fit.survey import N_FOLDS, Survey
-from ridgedask._methods.fit.variable_projection import score
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.steps import digest
@@ -33,6 +33,9 @@ MOST_SEARCHED = 12
 # Unknowns of one least-squares problem, whose normal matrix then takes 128 MB.
 MOST_UNKNOWNS = 4000
 _LARGEST_PROFILE = 41
+_MOST_AXES, _ROWS_PER_AXIS = 30, 8
+# An axis is kept if its profile lowers the sum of squares by this many rows' variances.
+_BENT = 6.0
 
 
 def rows_needed(k: int, m: int) -> int:
@@ -57,7 +60,7 @@ class Trial:
     """One number of ridges, cross-validated."""
 
     directions: Array  # (folds, m, k)
-    residual: Array  # (n,) each row's, from the fold that did not see it
+    residual: Array  # (n,) or (q, n), each row's, from the fold that did not see it
     # The folds fit their own rows to RESOLUTION. Held-out rows would not show it: the outermost
     # lie beyond the profiles' range.
     exact: bool
@@ -65,23 +68,23 @@ class Trial:
     @classmethod
     def of(cls, survey: Survey, directions: Array) -> "Trial":
         z, y = survey.z, survey.remainder
-        residual, scores = np.empty(len(y)), []
+        residual, scores = np.empty_like(y), []
         for fold, found in enumerate(directions):
             held = survey.folds == fold
-            model = smooth(z[~held], y[~held], found)
-            residual[held] = y[held] - model.predict(z[held])
-            scores.append(score(model, z[~held], y[~held]))
+            model = smooth(z[~held], y[..., ~held], found)
+            residual[..., held] = y[..., held] - model.predict(z[held])
+            scores.append(score(model, z[~held], y[..., ~held]))
         return cls(directions, residual, max(scores) < RESOLUTION**2)
 
     @property
     def misfit(self) -> float:
-        return float(np.sqrt(np.mean(self.residual**2)))
+        return math.sqrt(mean_square(self.residual))
 
     def lead_over(self, other: "Trial") -> float:
         """How much lower the held-out error is than ``other``'s, in standard errors."""
         if other.exact:
             return 0.0
-        gain = other.residual**2 - self.residual**2
+        gain = np.atleast_2d(other.residual**2 - self.residual**2).sum(axis=0)
         gain = np.clip(gain, *np.quantile(gain, [_OUTERMOST, 1 - _OUTERMOST]))
         return float(gain.mean() * np.sqrt(len(gain)) / max(gain.std(), np.finfo(float).tiny))
 
@@ -95,12 +98,13 @@ class _Growth:
     folds: Array
     before: Array  # (folds, m − 1, k)
     plain: Array  # the paper's estimate, of any number of rows
-    slope: Array  # of the linear fit
+    slope: Array  # of the linear fit, for the output that it explains best
     seed: int
 
     def __call__(self, rows: slice, _: slice) -> Array:
         fold = rows.start
-        z, y, before = self.z[self.folds != fold], self.y[self.folds != fold], self.before[fold]
+        z, y = self.z[self.folds != fold], self.y[..., self.folds != fold]
+        before = self.before[fold]
         rng = random_stream(self.seed, "growth", len(before), fold)
         rivals = [self.plain] if len(self.plain) == len(before) + 1 else []
         grown = grow(z, y, before, np.vstack([self.plain, self.slope]), rivals, rng)
@@ -109,9 +113,9 @@ class _Growth:
 
 def _extend(run: Run, survey: Survey, trials: list[Trial], plain: Array) -> None:
     before, m, k = trials[-1].directions, len(trials), survey.z.shape[1]
-    kernel = _Growth(
-        survey.z, survey.remainder, survey.folds, before, plain, survey.frame.slope, run.seed
-    )
+    slopes = np.atleast_2d(survey.frame.slope) / survey.frame.spreads[:, None]
+    slope = slopes[np.argmax(np.vecdot(slopes, slopes))]
+    kernel = _Growth(survey.z, survey.remainder, survey.folds, before, plain, slope, run.seed)
     tile = (1, (2 * m - 1) * k)
     job = Job(
         f"folds{m}-{digest(before, plain)}", (survey.folds,), (N_FOLDS, tile[1]), tile, kernel
@@ -152,6 +156,24 @@ def cross_validate(
                 break
             _extend(run, survey, trials, plain)
         return _best_count(trials) if n_ridges is None else n_ridges, trials
+
+
+def along_axes(run: Run, survey: Survey, best: Trial) -> Trial | None:
+    """A ridge for each input that bends y by itself, if that predicts better than ``best``.
+
+    Many such ridges hide one another from a search that adds one at a time, and few rows can pay
+    for their profiles but not for their directions.
+    """
+    z, y, (n, k) = survey.z, survey.remainder, survey.z.shape
+    if best.exact or not 1 < k <= min(_MOST_AXES, n // _ROWS_PER_AXIS):
+        return None
+    with run.stage("ridge count"):
+        axes = survey.frame.colouring.T
+        axes = unit_rows(axes[axes.any(axis=1)])
+        model = smooth(z, y, axes)
+        axes = axes[contributions(model, z, y)[0] > _BENT * score(model, z, y)]
+        trial = Trial.of(survey, np.stack([axes] * N_FOLDS))
+    return trial if len(axes) and trial.lead_over(best) > _WORTH_KEEPING else None
 
 
 @dataclass(frozen=True)

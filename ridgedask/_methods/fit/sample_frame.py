@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import canonical_form
 
 # A column that varies by less than this share of its size varies by rounding alone.
 _ROUNDING = 8 * np.finfo(float).eps
@@ -16,6 +17,9 @@ _COLLINEAR = 1e-12
 _LINEAR = 1e-14
 # Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
 _TILE_ROWS = 2048
+# Principal components of several outputs: each costs as much as an output of its own, and those
+# below this share of the first are below the splines' error.
+_MOST_PATTERNS, _FAINT = 16, 1e-5
 
 
 @dataclass(frozen=True)
@@ -58,36 +62,58 @@ class Moments:
 class SampleFrame:
     """z = ((x − center) / scale) @ whitening, and y = level + slope·z + unit · remainder.
 
-    Constant and linearly dependent inputs leave z with k < d entries.
+    Constant and linearly dependent inputs leave z with k < d entries. Several outputs are each
+    scaled to one spread, and the remainder is their q leading principal components.
     """
 
     center: Array  # (d,)
     scale: Array  # (d,)
     whitening: Array  # (d, k); the rows of constant inputs are zero
-    level: float
-    slope: Array  # (k,)
+    level: Array  # () or (p,)
+    slope: Array  # (k,) or (p, k)
+    spreads: Array  # (p,) of the outputs, relative to one another
     unit: float = 1.0
+    patterns: Array | None = None  # (q, p) orthonormal rows, for several outputs
 
     @classmethod
-    def of(cls, moments: Moments) -> Self:
+    def of(cls, moments: Moments, d: int) -> Self:
         """From the moments of the columns [x, y]."""
-        covariance, varies = moments.scatter / moments.count, moments.varies[:-1]
-        scale = np.where(varies, np.sqrt(np.diag(covariance)[:-1]), 1.0)
-        correlation = covariance[:-1, :-1] / np.outer(scale, scale)
+        covariance, varies = moments.scatter / moments.count, moments.varies[:d]
+        deviations = np.where(moments.varies, np.sqrt(np.diag(covariance)), 0.0)
+        scale, spreads = np.where(varies, deviations[:d], 1.0), deviations[d:]
+        spreads = np.where(spreads > 0, spreads / (rms(spreads) or 1), 1.0) * len(spreads) ** 0.5
+        correlation = covariance[:d, :d] / np.outer(scale, scale)
         values, vectors = np.linalg.eigh(correlation[np.ix_(varies, varies)])
         kept = values > _COLLINEAR * values[-1]
         root = vectors[:, kept] / np.sqrt(values[kept])
         whitening = np.zeros((len(scale), kept.sum()))
         # The symmetric root does not depend on how `eigh` turns nearly equal eigenvalues.
         whitening[varies] = root @ vectors.T if kept.all() else root
-        slope = covariance[-1, :-1] / scale @ whitening
-        return cls(moments.mean[:-1], scale, whitening, float(moments.mean[-1]), slope)
+        outputs: Any = d if len(spreads) == 1 else slice(d, None)
+        slope = covariance[outputs, :d] / scale @ whitening
+        return cls(moments.mean[:d], scale, whitening, moments.mean[outputs], slope, spreads)
 
     def inputs(self, x: Array) -> Array:
         return (x - self.center) / self.scale @ self.whitening
 
     def remainder(self, z: Array, y: Array) -> Array:
-        return (y - self.level - z @ self.slope) / self.unit
+        """(n,) -> (n,), or (n, p) -> (q, n)"""
+        rest = (y - self.linear_fit(z)) / (self.unit * self.spreads)
+        return rest if self.patterns is None else self.patterns @ rest.T
+
+    def linear_fit(self, z: Array) -> Array:
+        return self.level + z @ self.slope.T
+
+    def restored(self, remainder: Array) -> Array:
+        """What `remainder` is in the units of y."""
+        if self.patterns is None:
+            return self.unit * remainder
+        return self.unit * remainder.T @ self.patterns * self.spreads
+
+    @property
+    def leading(self) -> Self:
+        """With the first component alone."""
+        return self if self.patterns is None else replace(self, patterns=self.patterns[0])
 
     @property
     def colouring(self) -> Array:
@@ -97,10 +123,17 @@ class SampleFrame:
 
     def with_unit(self, x: Array, y: Array) -> Self:
         """With remainders of RMS 1 on these rows; with a unit of 0 if y is linear in x."""
-        size = float(np.std(self.remainder(self.inputs(x), y))) * self.unit
-        weights = self.whitening @ self.slope / self.scale
-        terms = np.abs(y).max() + np.abs(x).max(axis=0) @ np.abs(weights)
-        return replace(self, unit=size if size > _LINEAR * terms else 0.0)
+        rest = self.remainder(self.inputs(x), y)
+        size, patterns = float(np.linalg.norm(np.std(rest, axis=0))), None
+        weights = self.slope @ self.whitening.T / self.scale
+        terms = (np.abs(y).max(axis=0) + np.abs(weights) @ np.abs(x).max(axis=0)) / self.spreads
+        if rest.ndim == 2:
+            values, vectors = np.linalg.eigh(rest.T @ rest)
+            count = np.clip(np.sum(values > _FAINT**2 * values[-1]), 1, _MOST_PATTERNS)
+            patterns = vectors.T[::-1][:count]
+            patterns = patterns * canonical_form(patterns)[1][:, None]
+        unit = size if size > _LINEAR * np.linalg.norm(terms) else 0.0
+        return replace(self, unit=unit, patterns=patterns)
 
 
 def remainder_sums(
@@ -112,6 +145,6 @@ def remainder_sums(
         z = frame.inputs(x)
         remainder = frame.remainder(z, y)
         tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
-        return np.asarray(sum(kernel(z[rows], remainder[rows]) for rows in tiles))
+        return np.asarray(sum(kernel(z[rows], remainder[..., rows]) for rows in tiles))
 
     return block

@@ -1,7 +1,7 @@
 """How far directions move under resampling, and two ways to be stable yet not identified."""
 
 import numpy as np
-from numpy.polynomial import Polynomial
+from numpy.polynomial.polynomial import polyfit, polyval
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import direction_errors, unit_rows
@@ -42,10 +42,10 @@ def cancelling(model: SplineModel, z: Array) -> Array:
     while their profiles grow and cancel. Every resample stops at about the same point on that
     way, where the penalty begins to bite, so such a pair looks stable.
     """
-    curves = np.empty((len(model.bases), len(z)))
+    curves = np.empty((len(model.bases), model.coefficients[..., 0].size * len(z)))
     for i, t in enumerate(model.directions @ z.T):
-        values = model.bases[i](t) @ model.coefficients[model.columns(i)]
-        curves[i] = values - Polynomial.fit(t, values, 1)(t)
+        values = model.bases[i](t) @ model.coefficients[..., model.columns(i)].T
+        curves[i] = (values.T - polyval(t, polyfit(t, values, 1))).ravel()
     products = curves @ curves.T
     sizes = np.sqrt(np.diag(products))
     close = np.abs(model.directions @ model.directions.T) > _CLOSE

@@ -5,7 +5,7 @@ the rows that fits in memory. Weak derivatives and the final polish use every ro
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -61,20 +61,22 @@ class Survey:
     frame: SampleFrame
     constant_inputs: list[str]
     constant_output: bool
-    output_variance: float  # of the working sample
+    ranges: Array  # (2, d + p) the least and the largest of each input and output
     # The working sample, in random order:
+    x: Array  # (n, d) as given
     z: Array  # (n, k)
-    y: Array  # (n,) as given
-    remainder: Array  # (n,) y less its linear fit, with RMS 1; zeros if y is linear
+    y: Array  # (n,) or (n, p), as given
+    remainder: Array  # (n,) or (q, n): y less its linear fit, with RMS 1; zeros if y is linear
     folds: Array  # (n,) rows with equal inputs share a fold, so none is tested on its twin
 
 
-def _check(total: _Share, labels: list[str]) -> None:
+def _check(total: _Share, labels: list[str], dim: int) -> None:
     if total.first_bad is not None:
         row, column, value = total.first_bad
         raise UsageError(
             f"{labels[column]} is {value} in row {row:,}, counting from 0. Cells that are NaN or "
-            f"infinite: {total.bad_cells:,}. Mend or remove those rows."
+            f"infinite: {total.bad_cells:,}. Mend those rows, or leave them out with "
+            'on_failure="skip".'
         )
     moments = total.moments
     size = moments.size
@@ -83,34 +85,39 @@ def _check(total: _Share, labels: list[str]) -> None:
             f"{labels[extreme[0]]} reaches {size[extreme[0]]:.1e}, whose square is out of the "
             "range of float64. Give it in other units."
         )
-    if not moments.varies[:-1].any():
+    if not moments.varies[:dim].any():
         raise UsageError("Every input is constant: there is nothing to fit y to.")
 
 
 def take_survey(run: Run, rows: Rows, names: list[str], search_rows: int) -> Survey:
     with run.stage("survey"):
         total = rows.total(run, partial(_inspect, run.seed, search_rows, rows.count))
-        _check(total, [*(f"Input {name!r}" for name in names), "y"])
+        dim, several = rows.dim, rows.n_outputs > 1
+        outputs = [f"Column {k} of y" for k in range(rows.n_outputs)] if several else ["y"]
+        _check(total, [*(f"Input {name!r}" for name in names), *outputs], dim)
         rng = run.rng("folds")
         table = rng.permutation(np.vstack(total.drawn))
-        x, y, varies = table[:, :-1], table[:, -1], total.moments.varies
+        x, y = table[:, :dim], table[:, dim:] if several else table[:, dim]
+        varies = total.moments.varies
         _, first, groups = np.unique(x, axis=0, return_index=True, return_inverse=True)
         if len(first) < N_FOLDS:
             raise UsageError(
                 f"Too few rows: only {len(first)} have different inputs, and cross-validation "
                 f"needs {N_FOLDS}."
             )
-        frame = SampleFrame.of(total.moments).with_unit(x, y)
+        frame = SampleFrame.of(total.moments, dim).with_unit(x, y)
         z = frame.inputs(x)
+        remainder = replace(frame, unit=frame.unit or 1.0).remainder(z, y)
         return Survey(
             fingerprint=hashlib.sha256(total.hashes).hexdigest(),
             n_rows=rows.count,
             frame=frame,
-            constant_inputs=[names[j] for j in np.flatnonzero(~varies[:-1])],
-            constant_output=not varies[-1],
-            output_variance=float(y.var()),
+            constant_inputs=[names[j] for j in np.flatnonzero(~varies[:dim])],
+            constant_output=not varies[dim:].any(),
+            ranges=np.stack([total.moments.lower, total.moments.upper]),
+            x=x,
             z=z,
             y=y,
-            remainder=frame.remainder(z, y) if frame.unit else np.zeros(len(y)),
+            remainder=remainder if frame.unit else np.zeros_like(remainder),
             folds=np.argsort(np.argsort(first))[groups] % N_FOLDS,
         )

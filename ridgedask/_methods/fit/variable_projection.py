@@ -11,7 +11,13 @@ from scipy.linalg import block_diag
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.fit.penalised_splines import JITTER, SplineModel, smooth, solve
+from ridgedask._methods.fit.penalised_splines import (
+    JITTER,
+    SplineModel,
+    smooth,
+    solve,
+    with_knots,
+)
 
 # A step that lowers the sum of squares by a share s of one row's variance is √s standard errors
 # long, so shorter ones change nothing that the data can tell.
@@ -23,21 +29,20 @@ _FIRST_DAMPING, _MAX_DAMPING = 1e-3, 1e3
 def normal_matrix(
     model: SplineModel, z: Array, y: Array, design: Array | None = None, gram: Array | None = None
 ) -> Array:
-    """The Gram matrix of the columns [design, ∂model/∂directions, residual].
+    """The Gram matrix of the columns [design, ∂model/∂directions, residual], for each output.
 
     The ``design`` and its own ``gram`` matrix are computed unless they are at hand.
     """
     design = model.design(z) if design is None else design
     k = z.shape[1]
-    rest = np.empty((model.directions.size + 1, len(z)))
+    rest = np.empty((*y.shape[:-1], model.directions.size + 1, len(z)))
     for i, (basis, a) in enumerate(zip(model.bases, model.directions, strict=True)):
-        slopes = basis.slopes(model.coefficients[model.columns(i)], z @ a)
-        np.multiply(z.T, slopes, out=rest[i * k : (i + 1) * k])
-    rest[-1] = y - design @ model.coefficients
-    cross = rest @ design
-    return np.block(
-        [[design.T @ design if gram is None else gram, cross.T], [cross, rest @ rest.T]]
-    )
+        slopes = basis.slopes(model.coefficients[..., model.columns(i)], z @ a)
+        np.multiply(z.T, slopes[..., None, :], out=rest[..., i * k : (i + 1) * k, :])
+    rest[..., -1, :] = y - model.coefficients @ design.T
+    cross, gram = rest @ design, design.T @ design if gram is None else gram
+    gram = np.broadcast_to(gram, (*y.shape[:-1], *gram.shape))
+    return np.block([[gram, cross.mT], [cross, rest @ rest.mT]])
 
 
 @dataclass(frozen=True)
@@ -54,16 +59,19 @@ class Linearisation:
 
     @classmethod
     def at(cls, model: SplineModel, normal: Array) -> "Linearisation":
-        p, beta, penalty = len(model.coefficients), model.coefficients, model.penalty
+        beta, penalty = np.atleast_2d(model.coefficients), model.penalty
+        (q, p), normal = beta.shape, normal.reshape(-1, *normal.shape[-2:])
         tangents = block_diag(*(np.linalg.svd(a[None])[2][1:].T for a in model.directions))
-        coupling = normal[:p, p:-1] @ tangents
-        right = np.column_stack([coupling, normal[:p, -1] - penalty * beta])
-        response = solve(normal[:p, :p] + np.diag(penalty), right)
-        curvature = tangents.T @ normal[p:-1, p:-1] @ tangents - coupling.T @ response[:, :-1]
-        descent = normal[-1, p:-1] @ tangents - coupling.T @ response[:, -1]
-        spare_rows = max(normal[0, 0] - model.freedom - len(descent), 1)
-        variance = max(normal[-1, -1] / spare_rows, JITTER)
-        objective = normal[-1, -1] + penalty @ beta**2
+        coupling = normal[:, :p, p:-1] @ tangents
+        right = np.dstack([coupling, normal[:, :p, -1] - penalty * beta])
+        response = np.stack(np.hsplit(solve(normal[0, :p, :p] + np.diag(penalty), np.hstack(right)), q))
+        total, taken = normal.sum(axis=0), np.sum(coupling.mT @ response, axis=0)
+        curvature = tangents.T @ total[p:-1, p:-1] @ tangents - taken[:, :-1]
+        descent = total[-1, p:-1] @ tangents - taken[:, -1]
+        spare = max(q * (normal[0, 0, 0] - model.freedom) - len(descent), 1)
+        variance = max(total[-1, -1] / spare, JITTER)
+        objective = total[-1, -1] + np.sum(penalty * beta**2)
+        response = response.reshape(*model.coefficients.shape, -1)
         return cls(model, objective, variance, tangents, curvature, descent, response)
 
     def _floor(self) -> float:
@@ -85,7 +93,7 @@ class Linearisation:
 
     def refitted(self) -> SplineModel:
         """The model with the best coefficients for its present directions."""
-        return replace(self.model, coefficients=self.model.coefficients + self.response[:, -1])
+        return replace(self.model, coefficients=self.model.coefficients + self.response[..., -1])
 
     def covariances(self) -> Array:
         """(m, k, k) of each direction, if the model is right and the noise is even."""
@@ -110,8 +118,8 @@ def _descend(
             design = trial.design(z)
             gram = design.T @ design
             trial = trial.solved(gram, y @ design)
-            residual = y - design @ trial.coefficients
-            if residual @ residual + trial.penalty @ trial.coefficients**2 < here.objective:
+            residual = y - trial.coefficients @ design.T
+            if np.sum(residual**2) + np.sum(trial.penalty * trial.coefficients**2) < here.objective:
                 break
             damping = max(8 * damping, _FIRST_DAMPING)
         model, damping = trial, damping / 5
@@ -127,13 +135,8 @@ def optimise(z: Array, y: Array, directions: Array, max_rounds: int) -> SplineMo
         moved, damping, converged = _descend(model, z, y, damping)
         if moved is model:
             break
-        before, model = model.smoothing, smooth(z, y, moved.directions, model.smoothing)
+        before = model.smoothing
+        model = with_knots(z, y, moved.directions, model.n_intervals, before)
         if converged and np.array_equal(before, model.smoothing):
             break
     return model
-
-
-def score(model: SplineModel, z: Array, y: Array) -> float:
-    """Generalised cross-validation: the mean squared error to expect on new rows."""
-    spare = max(1 - (model.freedom + model.directions.size) / len(z), 1 / len(z))
-    return float(np.mean((y - model.predict(z)) ** 2) / spare**2)

@@ -6,12 +6,13 @@ few ridges approximate any smooth function.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import direction_errors, unit_rows
-from ridgedask._methods.fit.penalised_splines import contributions, smooth
+from ridgedask._methods.fit.penalised_splines import contributions, leading, smooth
 from ridgedask._methods.fit.residual_structure import residual_structure
 from ridgedask._methods.fit.ridge_count import RESOLUTION, Trial, rows_needed
 from ridgedask._methods.fit.sample_frame import SampleFrame
@@ -57,8 +58,8 @@ def gather_evidence(survey: Survey, trial: Trial, pooled: Array) -> Evidence:
     (n, k), m = z.shape, len(pooled)
     model = smooth(z, y, pooled)
     residual = y - model.predict(z)
-    variance = residual @ residual / max(n - model.freedom - m * (k - 1), 1)
-    structure = residual_structure(z, pooled, residual)
+    variance = np.sum(residual**2) / max(n - model.freedom - m * (k - 1), 1)
+    structure = residual_structure(z, pooled, leading(residual))
     structured = not trial.exact and structure.significance > _CLEAR_STRUCTURE
     noise = float(np.sqrt(max(variance - structured * structure.variance, 0)))
     chance = max(_CHANCE_GAIN * (k + _PROFILE_UNKNOWNS) * variance, n * RESOLUTION**2)
@@ -96,6 +97,8 @@ def for_plain(evidence: Evidence, frame: SampleFrame, polished: Array, plain: Ar
 def _without_ridges(survey: Survey, trials: list[Trial], evidence: Evidence) -> str:
     if survey.constant_output:
         return "y is constant, so it has no direction."
+    if len(survey.z) < rows_needed(survey.z.shape[1], 0):
+        return f"Too few rows: {len(survey.z):,} do not even determine a linear model."
     if not survey.frame.unit:
         return "y is a linear function of the inputs: without curvature, no ridge is identified."
     if len(trials) == 1:
@@ -107,7 +110,10 @@ def _without_ridges(survey: Survey, trials: list[Trial], evidence: Evidence) -> 
         return (
             "No ridge lowers the held-out error of a linear fit, yet its residuals are not noise."
         )
-    return "No ridge lowers the held-out error: as far as these rows show, y is linear or noise."
+    return (
+        "No ridge lowers the held-out error. What a linear fit leaves of y may be random, or may "
+        "have more detail than these rows can show."
+    )
 
 
 def _doubts(survey: Survey, trials: list[Trial], m: int, evidence: Evidence) -> Iterator[str]:
@@ -163,11 +169,51 @@ def _remarks(survey: Survey, evidence: Evidence, verified: bool) -> Iterator[str
         yield f"Constant inputs get weight 0: {', '.join(survey.constant_inputs)}."
 
 
+def accuracy(observed: Array, predicted: Array) -> dict[str, Any]:
+    """The fields of a verdict that held-out predictions give. R² is the mean over the outputs."""
+    errors, variances = np.atleast_1d(rms(observed - predicted, 0), observed.var(axis=0))
+    varies = np.ptp(observed, axis=0).ravel() > 0
+    return {
+        "misfit": float(rms(errors)),
+        "observed": observed.ravel()[:_SHOWN_ROWS],
+        "predicted": predicted.ravel()[:_SHOWN_ROWS],
+        "r2": 1 - float(np.mean(errors[varies] ** 2 / variances[varies])) if varies.any() else 1.0,
+    }
+
+
+def _verdict(survey: Survey, trial: Trial, evidence: Evidence, doubts: list[str]) -> Verdict:
+    frame, predicted = survey.frame, survey.y
+    if frame.unit:
+        predicted = frame.linear_fit(survey.z) + frame.restored(survey.remainder - trial.residual)
+    held_out = accuracy(survey.y, predicted)
+    reasons = doubts or [
+        f"The held-out misfit, {held_out['misfit']:.2g}, shows no structure that another ridge or "
+        "the neighbouring rows would explain, and the directions are stable to "
+        f"{evidence.errors.max():.1g} under resampling."
+    ]
+    return Verdict(
+        verified=not doubts,
+        reason=" ".join([*reasons, *_remarks(survey, evidence, not doubts)]),
+        direction_errors=evidence.user_errors,
+        noise=frame.unit * evidence.noise,
+        detection_floor=max(held_out["misfit"], frame.unit * RESOLUTION),
+        **held_out,
+    )
+
+
+def judge_axes(survey: Survey, trial: Trial, evidence: Evidence) -> Verdict:
+    doubt = (
+        "A profile for each of some inputs predicts better than any directions that these rows "
+        "can find. So the directions are the inputs' own axes: they were assumed, and not found."
+    )
+    unknown = np.full_like(evidence.errors, FARTHEST)
+    return _verdict(survey, trial, replace(evidence, errors=unknown, user_errors=unknown), [doubt])
+
+
 def judge(
     survey: Survey, trials: list[Trial], m: int, evidence: Evidence, plain: Trial | None = None
 ) -> Verdict:
     """On the polished model with ``m`` ridges, or on the ``plain`` estimate of it."""
-    trial, unit = plain or trials[m], survey.frame.unit
     doubts = (
         list(_doubts(survey, trials, m, evidence))
         if m
@@ -177,21 +223,4 @@ def judge(
         doubts.append(f"The plain estimate's searches found {len(evidence.errors)} of {m} ridges.")
     elif plain is not None and trials[m].lead_over(plain) > _CLEAR_LEAD:
         doubts.append("The plain estimate fits the held-out rows worse than the polished one.")
-    misfit = unit * trial.misfit
-    reasons = doubts or [
-        f"The held-out misfit, {misfit:.2g}, shows no structure that another ridge or the "
-        "neighbouring rows would explain, and the directions are stable to "
-        f"{evidence.errors.max():.1g} under resampling."
-    ]
-    shown = slice(_SHOWN_ROWS)
-    return Verdict(
-        verified=not doubts,
-        reason=" ".join([*reasons, *_remarks(survey, evidence, not doubts)]),
-        direction_errors=evidence.user_errors,
-        noise=unit * evidence.noise,
-        misfit=misfit,
-        detection_floor=max(misfit, unit * RESOLUTION),
-        observed=survey.y[shown],
-        predicted=survey.y[shown] - unit * trial.residual[shown],
-        r2=1 - misfit**2 / survey.output_variance if misfit else 1.0,
-    )
+    return _verdict(survey, plain or trials[m], evidence, doubts)

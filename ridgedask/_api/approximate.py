@@ -1,0 +1,106 @@
+"""`approximate`: the best model of any f that a fixed number of runs allows."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from ridgedask._api.result import Result
+from ridgedask._api.targets import functions_of
+from ridgedask._methods.fit import fit_stages, survey_rows
+from ridgedask._methods.fit.request import SEARCH_ROWS, FitRequest
+from ridgedask._methods.fit.survey import N_FOLDS
+from ridgedask._report.progress import progress_bars
+from ridgedask._runtime.journal import Observer
+from ridgedask._runtime.run import open_run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.budgeted import take_runs
+from ridgedask._sampling.rows import Rows
+from ridgedask._sampling.single_runs import failure_fields
+from ridgedask._settings import Resources, checked_names
+from ridgedask._store.snapshot import Snapshot
+from ridgedask._study import Study
+from ridgedask._targets.target import Function, Target
+
+
+@dataclass(frozen=True)
+class _Table:
+    digest: str
+
+
+def execute(
+    target: Target,
+    study: Study,
+    resources: Resources,
+    store: str | PathLike[str] | None,
+    *,
+    observer: Observer | None = None,
+    input_names: list[str] | None = None,
+    notes: dict[str, Any] | None = None,
+) -> Result:
+    """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
+    notes = (notes or {}) | ({"input_names": input_names} if input_names else {})
+    with open_run(store, study.to_json(), resources, observer) as run:
+        run.journal.note(**notes)
+        with run.working():
+            points = study.box.design(run.rng("design"), study.budget)
+            runs = take_runs(run, target, points, N_FOLDS)
+            x, y = runs.x[~runs.failed], runs.y[~runs.failed]
+            run.outcome.publish("runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed})
+            run.outcome.publish("failures", failure_fields(runs.x[runs.failed], runs.errors))
+            if run.steps.recall("table", _Table) != (table := _Table(digest(x, y))):
+                run.steps.start_afresh(keeping="runs")
+                run.steps.remember("table", _Table, lambda: table)
+            request = FitRequest(Rows.of(x, y), None, "estimate", True, SEARCH_ROWS, input_names, study.seed, True)
+            fit_stages(run, request, survey_rows(run, request))
+        return Result(Snapshot.read(run.store.path, run.outcome.records))
+
+
+def approximate(
+    f: Function | str,
+    dim: int,
+    budget: int,
+    bounds: Any = None,
+    log: Sequence[int | str] = (),
+    integer: Sequence[int | str] = (),
+    vectorized: bool = True,
+    input_names: Sequence[str] | None = None,
+    store: str | PathLike[str] | None = None,
+    client: Any = None,
+    seed: int = 0,
+    *,
+    output: str | int | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Result:
+    """A surrogate of f, which need not be a sum of ridges, from at most ``budget`` runs.
+
+    A run that raises, gives NaN or crashes its worker is recorded, and never repeated.
+
+    Parameters
+    ----------
+    f : (n, dim) array -> (n,), or (n, p) for several outputs. Or a target by its name, as for
+        `identify`. It gets one point to a call, so that a failure costs no other run.
+    dim : the number of inputs.
+    budget : of runs, with those that fail and those that the store already has.
+    bounds : the box (lower, upper).
+    log : positions or names of inputs that are log-uniform within their bounds.
+    integer : likewise, of those that take whole numbers, with both bounds among them.
+    vectorized : False if f takes a point as (dim,).
+    input_names : ``dim`` names for reports and data frames.
+    store : folder that keeps every run as it ends. A larger budget goes on from there.
+    client : a ``distributed.Client``. None runs on threads in this process.
+    seed : of the design and of the fit.
+    output : which output of an ONNX model or a UM-Bridge server with several.
+    threads : without a client, how many threads call f. Give 1 if f is not thread-safe.
+    progress : show a progress bar for each stage on standard error.
+    """
+    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
+    names = None if input_names is None else checked_names(input_names, study.dim)
+    resources = Resources.checked(client, threads, None, None, None)
+    target = Target(functions_of(f, None, study.dim, output)[0], None, study.domain, vectorized)
+    with progress_bars() if progress else nullcontext() as observer:
+        return execute(target, study, resources, store, observer=observer, input_names=names)

@@ -1,0 +1,97 @@
+"""Sobol′ indices of a model, by the estimators of Saltelli and Jansen on Sobol′ points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import qmc, rankdata
+from scipy.stats import t as student
+
+from ridgedask._linalg import Array
+
+# Independent scramblings, whose spread shows the error of the quadrature, and the points of each.
+_REPLICATES, _POINTS = 8, 512
+MOST_INPUTS = 1000
+# A rank correlation counts from here, if it is also this many standard errors from none.
+_DEPENDENT, _CLEAR = 0.2, 4.5
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Shares of the output's variance: (inputs,), or (inputs, p) for several outputs.
+
+    Intervals have a last axis of two. They hold the error of the quadrature, at 95%, and all that
+    the model's held-out error could change.
+    """
+
+    first: Array  # what an input explains by itself
+    total: Array  # and with all its interactions
+    first_interval: Array
+    total_interval: Array
+    input_names: list[str]
+
+
+def _replicate(
+    predict: Callable[[Array], Array], a: Array, b: Array, groups: Array
+) -> tuple[Array, Array]:
+    """(2, inputs, p) the first and total variances, and (p,) the whole."""
+    at_a, at_b = (predict(x).reshape(len(x), -1) for x in (a, b))
+    both, parts = np.vstack([at_a, at_b]), []
+    for group in np.unique(groups):
+        change = predict(np.where(groups == group, b, a)).reshape(at_a.shape) - at_a
+        parts.append([np.mean((at_b - both.mean(axis=0)) * change, 0), np.mean(change**2, 0) / 2])
+    return np.swapaxes(parts, 0, 1), both.var(axis=0)
+
+
+def sobol_indices(
+    predict: Callable[[Array], Array],
+    quantiles: Callable[[Array], Array],
+    groups: Array,
+    names: list[str],
+    misfit: float,
+) -> Sensitivity:
+    """``quantiles`` maps uniform (n, inputs) to points, whose column j belongs to ``groups[j]``.
+
+    An index is the squared sine of an angle between the model and a subspace of functions. The same
+    angle of f differs by no more than the one between f and the model, which ``misfit`` gives.
+    """
+    n, found = len(names), []
+    for seed in range(_REPLICATES):
+        a, b = map(quantiles, np.hsplit(qmc.Sobol(2 * n, seed=seed).random(_POINTS), 2))
+        found.append(_replicate(predict, a, b, groups))
+    parts, variances = map(np.array, zip(*found, strict=True))
+    variance = variances.mean(axis=0)
+    varies = variance > 0
+    shares = parts / np.where(varies, variances.clip(1e-300), np.inf)[:, None, None]
+    mean = shares.mean(axis=0)
+    error = student.ppf(0.975, _REPLICATES - 1) * shares.std(axis=0, ddof=1) / _REPLICATES**0.5
+    indices = np.clip([np.minimum(*mean), mean[1]], 0, 1)
+    sides = np.array([-1.0, 1.0])
+    angles = np.arcsin(np.sqrt(np.clip(indices[..., None] + error[..., None] * sides, 0, 1)))
+    turn = np.arctan2(misfit, np.sqrt(variance.mean()))
+    intervals = np.sin(np.clip(angles + turn * sides, 0, np.pi / 2)) ** 2
+    if len(variance) == 1:
+        indices, intervals = indices[:, :, 0], intervals[:, :, 0]
+    return Sensitivity(*indices, *intervals, names)
+
+
+def own_quantiles(sample: Array, groups: Array) -> Callable[[Array], Array]:
+    """Each input as it is spread in the rows of ``sample``, whatever the others are."""
+    ordered = sample.copy()
+    for group in np.unique(groups):
+        columns = sample[:, groups == group]
+        ordered[:, groups == group] = columns[np.lexsort(columns.T)]
+    return lambda u: np.take_along_axis(ordered, (u[:, groups] * len(sample)).astype(int), axis=0)
+
+
+def dependent_pair(sample: Array, groups: Array) -> tuple[int, int, float] | None:
+    """The two inputs that depend most on each other, if any do, and their rank correlation. That of
+    the distances from the median counts too, and shows a bowl or a funnel."""
+    ranks = rankdata(sample, axis=0) - (len(sample) + 1) / 2
+    table, owners = np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)]), np.tile(groups, 2)
+    table /= np.linalg.norm(table, axis=0) + 1e-9
+    correlations = np.abs(table.T @ table) * (owners[:, None] != owners)
+    i, j = np.unravel_index(correlations.argmax(), correlations.shape)
+    if correlations[i, j] < max(_DEPENDENT, _CLEAR / len(sample) ** 0.5):
+        return None
+    return int(owners[i]), int(owners[j]), float(correlations[i, j])

@@ -1,0 +1,119 @@
+"""A finished run's model, with what its store knows of the inputs."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
+from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.sobol import Sensitivity, dependent_pair, own_quantiles, sobol_indices
+from ridgedask._model.transforms import Logarithms
+from ridgedask._store.snapshot import Snapshot
+from ridgedask._targets.design import InputBox
+
+if TYPE_CHECKING:
+    from ridgedask._model.surrogate import Surrogate
+
+# A point counts as outside a table's range from this share of its width beyond it.
+_BEYOND = 0.1
+# Summaries and reports show the indices of so many inputs and terms, which take seconds.
+_SHOWN_INPUTS, _SHOWN_WEIGHTS = 50, 20_000
+
+
+class StoredModel:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.names = snapshot, snapshot.input_names
+        self.ridges = RidgeSum.from_fields(snapshot.outcome["model"])
+        self.dim = len(self.names)
+        # For each column of categories, its values: the first, then one for each indicator.
+        self.categories: dict[str, list[str]] = snapshot.status.get("categories") or {}
+        fields = snapshot.outcome.get("surrogate", {})
+        self.inputs = Logarithms(fields.get("log_inputs", np.zeros(self.dim)))
+        self.outputs = Logarithms(fields.get("log_outputs", np.zeros(self.ridges.n_outputs)))
+
+    @cached_property
+    def surrogate(self) -> "Surrogate | None":
+        if "surrogate" not in self.snapshot.outcome:
+            return None
+        from ridgedask._model.surrogate import Surrogate  # scikit-learn takes a second to import
+
+        return Surrogate.from_fields(self.snapshot.outcome["surrogate"], self.ridges)
+
+    @property
+    def output_names(self) -> list[str]:
+        p = self.ridges.n_outputs
+        return self.snapshot.status.get("output_names") or [f"y{k}" if p > 1 else "y" for k in range(p)]
+
+    @property
+    def ranges(self) -> Array | None:
+        """(2, d) of the box or the table."""
+        if bounds := self.snapshot.settings.get("bounds"):
+            return np.array(bounds)
+        return self.snapshot.outcome.get("inputs", {}).get("ranges")
+
+    @property
+    def widths(self) -> Array:
+        """(d,) the ranges of what the directions act on. In a ball all are alike."""
+        return np.ones(self.dim) if self.ranges is None else np.ptp(self.inputs(self.ranges), axis=0)
+
+    def predict(self, x: Array) -> Array:
+        if self.surrogate is None:
+            return self.ridges.predict(x)
+        if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
+            row, j = bad[0]
+            why = "its logarithm is an input of the model" if np.isfinite(x[row, j]) else "must be finite"
+            raise UsageError(f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}.")
+        return self.surrogate.predict(x)
+
+    def outside(self, x: Array) -> str | None:
+        """A warning, if some rows lie outside what the model was made from."""
+        if self.ranges is None:
+            return None
+        slack = 1e-9 if self.snapshot.settings.get("bounds") else _BEYOND
+        t, (lower, upper) = self.inputs(x), self.inputs(self.ranges)
+        beyond = (t < lower - slack * self.widths) | (t > upper + slack * self.widths)
+        if not beyond.any():
+            return None
+        row, j = np.argwhere(beyond)[0]
+        return (
+            f"{beyond.any(axis=1).sum():,} of {len(x):,} points lie outside the data, where the "
+            f"model is a guess: {self.names[j]} is {x[row, j]:.4g}, and its range was "
+            f"{self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}."
+        )
+
+    def _groups(self) -> tuple[Array, list[str]]:
+        """For each column its input, and their names: a category's indicators are one input."""
+        owner = {f"{name}={level}": name for name, levels in self.categories.items() for level in levels}
+        owners = [owner.get(name, name) for name in self.names]
+        names = list(dict.fromkeys(owners))
+        return np.array([names.index(name) for name in owners]), names
+
+    def sensitivity(
+        self, sample: Array | None = None, bounds: list[list[float]] | None = None
+    ) -> tuple[Sensitivity, list[str]] | None:
+        """With its caveats. None if nothing says how the inputs are spread."""
+        (groups, names), outcome, caveats = self._groups(), self.snapshot.outcome, []
+        settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
+        if sample is None and settings.get("bounds"):
+            quantiles, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
+        elif (extent := outcome.get("inputs", {}).get("sample") if sample is None else sample) is None:
+            return None
+        else:
+            quantiles = own_quantiles(extent, groups)
+            if pair := dependent_pair(extent, groups):
+                caveats.append(
+                    f"The inputs depend on each other: {names[pair[0]]} and {names[pair[1]]} have a "
+                    f"rank correlation of {pair[2]:.2f}. Sobol indices treat them as independent, "
+                    "and so ask the model about combinations that the table may lack."
+                )
+        if self.outside(extent):
+            caveats.append("These inputs reach outside the data, where the model is a guess.")
+        misfit = outcome["verdict"]["misfit"]
+        return sobol_indices(self.predict, quantiles, groups, names, misfit), caveats
+
+    def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:
+        """For summaries, which do not wait for a large model."""
+        size = len(self.ridges.profiles) * (self.dim + self.ridges.n_outputs)
+        return self.sensitivity() if self.dim <= _SHOWN_INPUTS and size <= _SHOWN_WEIGHTS else None
