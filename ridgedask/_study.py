@@ -31,7 +31,9 @@ def _positions(argument: str, items: Any, names: list[str]) -> list[int]:
     for item in items if np.iterable(items) and not isinstance(items, str) else [items]:
         if isinstance(item, str) and item in names:
             found.add(names.index(item))
-        elif isinstance(item, Integral) and not isinstance(item, bool) and item in range(len(names)):
+        elif (
+            isinstance(item, Integral) and not isinstance(item, bool) and item in range(len(names))
+        ):
             found.add(int(item))
         else:
             raise UsageError(
@@ -69,7 +71,9 @@ class Study:
         log, integer = _positions("log", log, names), _positions("integer", integer, names)
         for j in log:
             if lower[j] <= 0:
-                raise UsageError(f"{names[j]} is log-uniform, so its lower bound must be positive, not {lower[j]:g}.")
+                raise UsageError(
+                    f"{names[j]} is log-uniform, so its lower bound must be positive, not {lower[j]:g}."
+                )
         for j in integer:
             if not (lower[j].is_integer() and upper[j].is_integer()):
                 raise UsageError(

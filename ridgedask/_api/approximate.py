@@ -49,12 +49,16 @@ def execute(
             points = study.box.design(run.rng("design"), study.budget)
             runs = take_runs(run, target, points, N_FOLDS)
             x, y = runs.x[~runs.failed], runs.y[~runs.failed]
-            run.outcome.publish("runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed})
+            run.outcome.publish(
+                "runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed}
+            )
             run.outcome.publish("failures", failure_fields(runs.x[runs.failed], runs.errors))
             if run.steps.recall("table", _Table) != (table := _Table(digest(x, y))):
                 run.steps.start_afresh(keeping="runs")
                 run.steps.remember("table", _Table, lambda: table)
-            request = FitRequest(Rows.of(x, y), None, "estimate", True, SEARCH_ROWS, input_names, study.seed, True)
+            request = FitRequest(
+                Rows.of(x, y), None, "estimate", True, SEARCH_ROWS, input_names, study.seed, True
+            )
             fit_stages(run, request, survey_rows(run, request))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 

@@ -17,7 +17,9 @@ def indicators(name: str, levels: list[str], cells: Iterable[Any]) -> dict[str, 
             f"Column {name!r} has the value {unknown[0]!r}, and the model knows only "
             f"{', '.join(map(repr, levels))}."
         )
-    return {f"{name}={level}": np.where(words == "", np.nan, words == level) for level in levels[1:]}
+    return {
+        f"{name}={level}": np.where(words == "", np.nan, words == level) for level in levels[1:]
+    }
 
 
 def with_indicators(frame: Any, categories: dict[str, list[str]]) -> Any:

@@ -60,8 +60,22 @@ def fit(
     under resampling. It is ``verified`` if the misfit looks like noise and the directions are
     identified; a useful model of real data often is not.
     """
-    request = FitRequest.checked(x, y, n_ridges, density, polish, search_rows, input_names, seed, surrogate, on_failure, client)
-    names = [y.name] if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else getattr(y, "columns", [])
+    request = FitRequest.checked(
+        x,
+        y,
+        n_ridges,
+        density,
+        polish,
+        search_rows,
+        input_names,
+        seed,
+        surrogate,
+        on_failure,
+        client,
+    )
+    names = (
+        [y.name] if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else getattr(y, "columns", [])
+    )
     notes = {"output_names": list(names) if all(isinstance(name, str) for name in names) else None}
     with progress_bars() if progress else nullcontext() as observer:
         return execute(request, Resources(client=client), store, observer, notes)
@@ -79,6 +93,8 @@ def execute(
         bound = read_attributes(run.store.path / "work" / "origin")
         survey = survey_rows(run, request) if bound else None
         with run.working():
-            run.journal.note(input_names=request.input_names, n_rows=request.rows.count, **notes or {})
+            run.journal.note(
+                input_names=request.input_names, n_rows=request.rows.count, **notes or {}
+            )
             fit_stages(run, request, survey or survey_rows(run, request))
         return Result(Snapshot.read(run.store.path))

@@ -77,9 +77,7 @@ def _repairing(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, 
     return _recover(run, target, settings)
 
 
-def _skipping(
-    run: Run, target: skipping.Skipping, settings: Settings
-) -> tuple[RidgeSum, Verdict]:
+def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> tuple[RidgeSum, Verdict]:
     while True:
         try:
             return outliving_workers(target.log, partial(_repairing, run, target, settings))
@@ -99,7 +97,9 @@ def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict:
     names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
     failures = skipping.remark(len(records), domain, settings.domain, names)
     misses = verdict.misfit > _MISSED * max(verdict.noise, _CLOSE * float(np.std(verdict.observed)))
-    return " ".join(filter(None, [verdict.reason, failures, _NO_SUM * (misses and not verdict.verified)]))
+    return " ".join(
+        filter(None, [verdict.reason, failures, _NO_SUM * (misses and not verdict.verified)])
+    )
 
 
 def execute(

@@ -127,7 +127,9 @@ class Result:
         """For "inputs" and "outputs", what the ridges take and give: "identity" or "log" for each.
         The logarithm of a negative output is that of its size."""
         sides = {"inputs": self._stored.inputs, "outputs": self._stored.outputs}
-        return {name: ["log" if on else "identity" for on in side.taken] for name, side in sides.items()}
+        return {
+            name: ["log" if on else "identity" for on in side.taken] for name, side in sides.items()
+        }
 
     @property
     def runs(self) -> tuple[Array, Array] | None:
@@ -185,7 +187,9 @@ class Result:
         """
         points, surrogate = self._points(x), self._stored.surrogate
         if return_std and surrogate is None:
-            raise UsageError("Only a surrogate has return_std: use fit(surrogate=True) or approximate.")
+            raise UsageError(
+                "Only a surrogate has return_std: use fit(surrogate=True) or approximate."
+            )
         mean = self._stored.predict(points)
         if surrogate is None:
             return mean

@@ -88,7 +88,10 @@ def dependent_pair(sample: Array, groups: Array) -> tuple[int, int, float] | Non
     """The two inputs that depend most on each other, if any do, and their rank correlation. That of
     the distances from the median counts too, and shows a bowl or a funnel."""
     ranks = rankdata(sample, axis=0) - (len(sample) + 1) / 2
-    table, owners = np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)]), np.tile(groups, 2)
+    table, owners = (
+        np.hstack([ranks, np.abs(ranks) - np.abs(ranks).mean(axis=0)]),
+        np.tile(groups, 2),
+    )
     table /= np.linalg.norm(table, axis=0) + 1e-9
     correlations = np.abs(table.T @ table) * (owners[:, None] != owners)
     i, j = np.unravel_index(correlations.argmax(), correlations.shape)

@@ -44,7 +44,9 @@ class StoredModel:
     @property
     def output_names(self) -> list[str]:
         p = self.ridges.n_outputs
-        return self.snapshot.status.get("output_names") or [f"y{k}" if p > 1 else "y" for k in range(p)]
+        return self.snapshot.status.get("output_names") or [
+            f"y{k}" if p > 1 else "y" for k in range(p)
+        ]
 
     @property
     def ranges(self) -> Array | None:
@@ -56,15 +58,23 @@ class StoredModel:
     @property
     def widths(self) -> Array:
         """(d,) the ranges of what the directions act on. In a ball all are alike."""
-        return np.ones(self.dim) if self.ranges is None else np.ptp(self.inputs(self.ranges), axis=0)
+        return (
+            np.ones(self.dim) if self.ranges is None else np.ptp(self.inputs(self.ranges), axis=0)
+        )
 
     def predict(self, x: Array) -> Array:
         if self.surrogate is None:
             return self.ridges.predict(x)
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
-            why = "its logarithm is an input of the model" if np.isfinite(x[row, j]) else "must be finite"
-            raise UsageError(f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}.")
+            why = (
+                "its logarithm is an input of the model"
+                if np.isfinite(x[row, j])
+                else "must be finite"
+            )
+            raise UsageError(
+                f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}."
+            )
         return self.surrogate.predict(x)
 
     def outside(self, x: Array) -> str | None:
@@ -85,7 +95,9 @@ class StoredModel:
 
     def _groups(self) -> tuple[Array, list[str]]:
         """For each column its input, and their names: a category's indicators are one input."""
-        owner = {f"{name}={level}": name for name, levels in self.categories.items() for level in levels}
+        owner = {
+            f"{name}={level}": name for name, levels in self.categories.items() for level in levels
+        }
         owners = [owner.get(name, name) for name in self.names]
         names = list(dict.fromkeys(owners))
         return np.array([names.index(name) for name in owners]), names
@@ -98,7 +110,9 @@ class StoredModel:
         settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
         if sample is None and settings.get("bounds"):
             quantiles, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
-        elif (extent := outcome.get("inputs", {}).get("sample") if sample is None else sample) is None:
+        elif (
+            extent := outcome.get("inputs", {}).get("sample") if sample is None else sample
+        ) is None:
             return None
         else:
             quantiles = own_quantiles(extent, groups)

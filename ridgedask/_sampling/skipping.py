@@ -50,7 +50,9 @@ class Skipping(Target):
         if known := self.log.read(key := self._key(name, z)):
             return str(known["error"])
         x = self.domain.to_user(z)
-        values, error = try_once(self.log, x, partial(Target._batch, self, function, name, z[None], width))
+        values, error = try_once(
+            self.log, x, partial(Target._batch, self, function, name, z[None], width)
+        )
         if values is None:
             self.log.write(key, {"x": x.tolist(), "error": error, "spare": 0})
         return str(error) if values is None else values[0]
@@ -70,20 +72,27 @@ class Skipping(Target):
         self.log.write(self._key(name, z), record | {"spare": count})
         raise FailingRegionError(record["error"], z)
 
-    def _together(self, function: Function, name: str, z: Array, width: int | None) -> list[Array | str]:
+    def _together(
+        self, function: Function, name: str, z: Array, width: int | None
+    ) -> list[Array | str]:
         """A call that raises or crashes does not say at which point, so each is tried alone."""
         with self.log.begun(key_of(z)) as crashed:
             try:
                 if len(z) > 1 and not crashed:
                     table = self._shaped(self._call(function, name, z), name, z, width)
-                    return [row if np.isfinite(row).all() else self._noted(name, p, row) for p, row in zip(z, table, strict=True)]
+                    return [
+                        row if np.isfinite(row).all() else self._noted(name, p, row)
+                        for p, row in zip(z, table, strict=True)
+                    ]
             except TargetRaisedError:
                 pass
             return [self._alone(function, name, point, width) for point in z]
 
     def _noted(self, name: str, z: Array, row: Array) -> str:
         error = f"{name} returned {row[~np.isfinite(row)][0]}."
-        self.log.write(self._key(name, z), {"x": self.domain.to_user(z).tolist(), "error": error, "spare": 0})
+        self.log.write(
+            self._key(name, z), {"x": self.domain.to_user(z).tolist(), "error": error, "spare": 0}
+        )
         return error
 
     def _batch(self, function: Function, name: str, z: Array, width: int | None) -> Array:
@@ -124,17 +133,25 @@ class _Cutter:
         reach = _MARGIN * good * domain.norm(z * moved)
         if not isinstance(domain, Box):
             return Ball(domain.center, domain.scale * reach)
-        ends = (domain.to_user(np.where(moved & (side * z > 0), side * reach, side)) for side in (-1, 1))
+        ends = (
+            domain.to_user(np.where(moved & (side * z > 0), side * reach, side)) for side in (-1, 1)
+        )
         return Box.between(*ends)
 
-    def clear_of(self, z: Array, whole: Domain, rng: np.random.Generator) -> tuple[Domain | None, int]:
+    def clear_of(
+        self, z: Array, whole: Domain, rng: np.random.Generator
+    ) -> tuple[Domain | None, int]:
         for _ in range(_MOST_CUTS):
-            if (domain := self.cut(z)) is None or (domain.scale < (1 - _MOST_LOST) * whole.scale).any():
+            if (domain := self.cut(z)) is None or (
+                domain.scale < (1 - _MOST_LOST) * whole.scale
+            ).any():
                 break
             self.target = replace(self.target, domain=domain)
             scouts = domain.sample(rng, _SCOUTS)
             scouts[::2] = domain.extreme(scouts[::2] / np.linalg.norm(scouts[::2], axis=1)[:, None])
-            if (failing := next((point for point in scouts if not self.works(point)), None)) is None:
+            if (
+                failing := next((point for point in scouts if not self.works(point)), None)
+            ) is None:
                 return domain, self.queries
             z = failing
         return None, self.queries
@@ -151,7 +168,9 @@ def as_cut(run: Run, target: AnyTarget) -> AnyTarget:
     if (cut := run.steps.recall("domain", _Cut)) is None:
         return target
     box = Box.between(*cut.ends)
-    return replace(target, domain=box if isinstance(target.domain, Box) else Ball(box.center, box.scale))
+    return replace(
+        target, domain=box if isinstance(target.domain, Box) else Ball(box.center, box.scale)
+    )
 
 
 def cut_back(run: Run, target: Skipping, whole: Domain, error: FailingRegionError) -> Skipping:
@@ -160,7 +179,9 @@ def cut_back(run: Run, target: Skipping, whole: Domain, error: FailingRegionErro
     earlier = run.steps.recall("domain", _Cut)
     count, rng = 1 + (earlier.count if earlier else 0), run.rng("cut")
     with run.stage("probe"):
-        domain, queries = run.scheduler.call(lambda: _Cutter(target).clear_of(z, whole, rng), "probe")
+        domain, queries = run.scheduler.call(
+            lambda: _Cutter(target).clear_of(z, whole, rng), "probe"
+        )
         run.journal.book(f"cut{count}", queries, 0)
     if domain is None or count > _MOST_CUTS:
         target.log.clear()  # so that the same command serves once f is mended
@@ -169,7 +190,9 @@ def cut_back(run: Run, target: Skipping, whole: Domain, error: FailingRegionErro
             f"{target.domain.to_user(z).tolist()}. Mend f, choose a domain in which it works, or "
             "use `approximate`, which needs no point in particular."
         ) from None
-    ends = (domain.lower, domain.upper) if isinstance(domain, Box) else (-domain.scale, domain.scale)
+    ends = (
+        (domain.lower, domain.upper) if isinstance(domain, Box) else (-domain.scale, domain.scale)
+    )
     run.steps.start_afresh()
     run.steps.remember("domain", _Cut, lambda: _Cut(np.array(ends), count))
     return as_cut(run, target)
@@ -183,5 +206,7 @@ def remark(n_failed: int, domain: Domain, whole: Domain, names: list[str]) -> st
     where = f"the ball of radius {domain.scale[0]:.4g}"
     if isinstance(domain, Box):
         cut = np.flatnonzero(domain.scale != whole.scale)
-        where = ", ".join(f"{domain.lower[j]:.4g} ≤ {names[j]} ≤ {domain.upper[j]:.4g}" for j in cut)
+        where = ", ".join(
+            f"{domain.lower[j]:.4g} ≤ {names[j]} ≤ {domain.upper[j]:.4g}" for j in cut
+        )
     return f"{text} It fails in a whole region, so all this holds only within {where}.".strip()

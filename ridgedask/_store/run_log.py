@@ -58,7 +58,10 @@ class RunLog:
     @contextmanager
     def begun(self, key: str) -> Iterator[bool]:
         """Around a run. Yields whether it has killed a process before."""
-        mark, me = self.folder / f"{key}.begun", f"{self.driver} {socket.gethostname()} {os.getpid()}"
+        mark, me = (
+            self.folder / f"{key}.begun",
+            f"{self.driver} {socket.gethostname()} {os.getpid()}",
+        )
         with writing(mark):
             self.folder.mkdir(parents=True, exist_ok=True)
             with mark.open("a+", encoding="utf-8") as file:

@@ -59,7 +59,9 @@ def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[Ridg
     )
     noise = min(stretch * ridges.verdict.noise, held_out["misfit"])
     floor = stretch * ridges.verdict.detection_floor
-    return ridges, replace(ridges.verdict, reason=reason, noise=noise, detection_floor=floor, **held_out)
+    return ridges, replace(
+        ridges.verdict, reason=reason, noise=noise, detection_floor=floor, **held_out
+    )
 
 
 def fit_stages(run: Run, request: FitRequest, survey: Survey) -> None:

@@ -109,7 +109,17 @@ class FitRequest:
         _check_size(rows.count, search_rows, rows.dim, n_ridges)
         names = column_names(x, input_names, rows.dim)
         seed = whole_number("seed", seed, 0)
-        return cls(rows, n_ridges, density, bool(polish), search_rows, names, seed, bool(surrogate), failures)
+        return cls(
+            rows,
+            n_ridges,
+            density,
+            bool(polish),
+            search_rows,
+            names,
+            seed,
+            bool(surrogate),
+            failures,
+        )
 
     @property
     def labels(self) -> list[str]:

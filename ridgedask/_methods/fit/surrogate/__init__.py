@@ -66,7 +66,9 @@ class _Builder:
     def split(self, fold: int) -> tuple[Array, Sample]:
         """The rows that this fold holds out, and a sample that ends with them."""
         held = np.flatnonzero(self.survey.folds == fold)[: MOST_CENTRES // N_FOLDS + 1]
-        rows = np.append(np.flatnonzero(self.survey.folds != fold)[: MOST_CENTRES - len(held)], held)
+        rows = np.append(
+            np.flatnonzero(self.survey.folds != fold)[: MOST_CENTRES - len(held)], held
+        )
         model = self.ridges.without(fold)
         fitted = self.scaling.outputs(model.predict(self.survey.x[rows]))
         directions = np.unique(model.directions, axis=0) * self.scaling.width
@@ -76,7 +78,9 @@ class _Builder:
         """All candidates meet the first fold, and the best of them the others."""
         held, sample = self.split(0)
         recipes = [recipe for recipe in RECIPES if len(sample.directions) or not recipe.ridges]
-        first = dict(zip(recipes, self.run.map(partial(attempt, sample=sample), recipes), strict=True))
+        first = dict(
+            zip(recipes, self.run.map(partial(attempt, sample=sample), recipes), strict=True)
+        )
 
         def tested(rows: Array, outcome: Outcome) -> _HeldOut:
             return _HeldOut(rows, outcome.residuals[-len(rows) :], outcome.deviations[-len(rows) :])
@@ -87,22 +91,30 @@ class _Builder:
         best = [recipe for recipe in best if errors[recipe] <= _CONTENDER * errors[best[0]]]
         if self.rows.count > MOST_CENTRES:  # only the ridges have learnt from all rows so far
             best += [recipe for recipe in recipes if recipe.after_ridges and recipe not in best]
-        splits = [self.split(fold) for fold in range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held))))]
+        splits = [
+            self.split(fold) for fold in range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held))))
+        ]
         heats = [(recipe, *split) for recipe in best for split in splits]
         outcomes = self.run.map(_attempt, heats) if heats else []
         for (recipe, rows, _), outcome in zip(heats, outcomes, strict=True):
             parts[recipe].append(tested(rows, outcome))
         return {recipe: (first[recipe].covariance, _joined(parts[recipe])) for recipe in best}
 
-    def on_all_rows(self, recipe: Recipe, kernel: Covariance, sample: Sample) -> tuple[Process, _HeldOut]:
+    def on_all_rows(
+        self, recipe: Recipe, kernel: Covariance, sample: Sample
+    ) -> tuple[Process, _HeldOut]:
         """A fold is held out by taking its share off the normal equations."""
         scaling, ridges = self.scaling, self.ridges.model
 
         def target(t: Array, u: Array) -> Array:
-            return scaling.outputs(u) - (scaling.outputs(ridges.predict(t)) if recipe.after_ridges else 0)
+            return scaling.outputs(u) - (
+                scaling.outputs(ridges.predict(t)) if recipe.after_ridges else 0
+            )
 
         regression, held = Regression.on(kernel, sample.z), np.flatnonzero(self.survey.folds == 0)
-        sums = self.rows.total(self.run, lambda _, t, u: regression.sums(scaling.inputs(t), target(t, u)))
+        sums = self.rows.total(
+            self.run, lambda _, t, u: regression.sums(scaling.inputs(t), target(t, u))
+        )
         z, y = self.z[held], target(self.survey.x[held], self.survey.y[held])
         without = regression.process(sums - regression.sums(z, y))
         return regression.process(sums), _HeldOut(held, y - without.mean(z), without.deviation(z))
@@ -133,7 +145,9 @@ def _finish(arguments: tuple[Recipe, Covariance, Sample]) -> Covariance:
 
 
 def _joined(parts: list[_HeldOut]) -> _HeldOut:
-    return _HeldOut(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    return _HeldOut(
+        *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
+    )
 
 
 def build(

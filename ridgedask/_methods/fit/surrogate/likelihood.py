@@ -17,7 +17,14 @@ from ridgedask._model.kernels import JITTER, Term, variances
 
 # Centres and deviations of the normal priors, for inputs within ±1 and outputs of unit variance.
 # They only keep parameters finite that the data leave open.
-_SIZE, _RATE, _WARP, _SHARE, _WEIGHT, _NOISE = (0, 5), (-0.7, 3), (0, 0.5), (0, 4), (0, 2), (-15, 10)
+_SIZE, _RATE, _WARP, _SHARE, _WEIGHT, _NOISE = (
+    (0, 5),
+    (-0.7, 3),
+    (0, 0.5),
+    (0, 4),
+    (0, 2),
+    (-15, 10),
+)
 _PRIORS = {
     "linear": (),
     "ridge": (_WEIGHT,),
@@ -104,7 +111,9 @@ class Posterior:
             return table
 
         centre, deviation = covariance.prior(self.z.shape[1])
-        slope = contracted(self.inverse).sum(axis=0) / 2 + (covariance.theta - centre) / deviation**2
+        slope = (
+            contracted(self.inverse).sum(axis=0) / 2 + (covariance.theta - centre) / deviation**2
+        )
         curvature = np.diag(deviation**-2.0)
         for weights in self.weights.T:
             moves = contracted(np.broadcast_to(weights, self.factor.shape))
