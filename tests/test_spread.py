@@ -5,9 +5,9 @@ import signal
 
 import numpy as np
 import pytest
-from distributed import Client
 
 from ridgedask import direction_errors, identify, random_network
+from ridgedask._cluster.local import local_client
 from ridgedask._decomposition import search
 from ridgedask._linalg import blocked
 from ridgedask._methods import sketching
@@ -24,8 +24,7 @@ GIB = 2**30
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-    with Client(n_workers=3, threads_per_worker=1, set_as_default=False, **options) as client:
+    with local_client(3, None) as client:
         yield client
 
 
