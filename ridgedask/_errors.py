@@ -17,7 +17,11 @@ class TargetError(RidgeDaskError):
     """The user's function failed, or returned something unusable."""
 
 
-class TargetRaisedError(TargetError):
+class FailedRunError(TargetError):
+    """The user's function or model gave no value at a point, and may give one at others."""
+
+
+class TargetRaisedError(FailedRunError):
     """The user's function raised an exception."""
 
 

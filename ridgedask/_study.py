@@ -72,12 +72,14 @@ class Study:
         for j in log:
             if lower[j] <= 0:
                 raise UsageError(
-                    f"{names[j]} is log-uniform, so its lower bound must be positive, not {lower[j]:g}."
+                    f"{names[j]} is log-uniform, so its lower bound must be positive, not "
+                    f"{lower[j]:g}."
                 )
         for j in integer:
             if not (lower[j].is_integer() and upper[j].is_integer()):
                 raise UsageError(
-                    f"{names[j]} takes whole numbers, and so must its bounds, not {lower[j]:g} and {upper[j]:g}."
+                    f"{names[j]} takes whole numbers, and so must its bounds, not {lower[j]:g} "
+                    f"and {upper[j]:g}."
                 )
         if len(integer) == dim and (count := np.prod(np.subtract(upper, lower) + 1)) < _FEWEST_RUNS:
             raise UsageError(f"The bounds hold only {count:.0f} points. Run f at each of them.")

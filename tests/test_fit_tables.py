@@ -10,7 +10,8 @@ from click.testing import CliRunner
 
 import ridgedask
 from ridgedask._cli import main, table_csv
-from ridgedask._cli.table import open_table, read_points, read_samples
+from ridgedask._cli.table import open_table
+from ridgedask._cli.table_samples import read_points, read_samples
 from ridgedask._errors import UsageError
 from tests.fit_support import planted
 
@@ -40,6 +41,10 @@ SAVED = {
     "pandas index": prefixed("", 0, 1, 2),
     "named index": prefixed("Run", 11, 15, 12),
     "labels": prefixed("case", "one", '"two, again"', "three"),
+    "units": CLEAN.replace("y\n", "y\nm,s,N\n"),
+    "units in brackets": EUROPEAN.replace("y\n", "y\n[m/s];[-];(°C)\n"),
+    "some units": CLEAN.replace("y\n", "y\n1/s,1,%\n"),
+    "one unit": CLEAN.replace("y\n", "y\n,,kg\n"),
     "Fortran": CLEAN.replace("e-3", "D-03"),
 }
 BROKEN = {
@@ -49,7 +54,8 @@ BROKEN = {
     "nan": (CLEAN.replace("5.5", "nan"), "row 4, column 'y': 'nan'"),
     "overflow": (CLEAN.replace("5.5", "1e999"), "row 4, column 'y': '1e999' is too large"),
     "underscore": (CLEAN.replace("5.5", "5_5"), "row 4, column 'y'"),
-    "units row": (CLEAN.replace("y\n", "y\nm,s,N\n"), "row 2, column 'a': 'm'"),
+    "units and a value": (CLEAN.replace("y\n", "y\nm,2,N\n"), "row 2, column 'a': 'm'"),
+    "empty first row": (CLEAN.replace("y\n", "y\nNA,NA,NA\n"), "row 2, column 'a': 'NA'"),
     "long row": (CLEAN + "1,5,2,3\n", "row 5, '3' stands beyond"),
     "open mark": ("a;y\n1.234;5\n2.500;6\n", "thousands separator.*'1.234' in row 2"),
     "mixed marks": (EUROPEAN.replace("1,125", "1.125"), "mixes decimal points"),
@@ -64,11 +70,11 @@ BROKEN = {
 }
 
 
-def samples(tmp_path, text, inputs=None, encoding="utf-8", decimal=None):
+def samples(tmp_path, text, inputs=None, encoding="utf-8", decimal=None, output="y", gaps=False):
     path = tmp_path / "data.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    x, y, names = read_samples(open_table(path, ["y"], encoding, decimal), "y", inputs)
-    return np.c_[x, y].tolist(), names
+    found = read_samples(open_table(path, [output], encoding, decimal), output, inputs, gaps)
+    return np.c_[found.x, found.y].tolist(), found.input_names
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -103,6 +109,37 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert samples(tmp_path, latin, encoding="cp1252") == (VALUES, ["a", "°C"])
 
 
+@pytest.mark.parametrize("separator", ",;\t ")
+def test_a_table_without_a_header_goes_by_numbers(tmp_path, separator):
+    text = BROKEN["no header"][0].replace(",", separator)
+    assert samples(tmp_path, text, output="3") == (VALUES, ["column1", "column2"])
+    assert samples(tmp_path, text, "2", output="1") == ([[b, a] for a, b, _ in VALUES], ["column2"])
+    with pytest.raises(UsageError, match="numbers, 1 to 3"):
+        samples(tmp_path, text, output="0")
+
+
+def test_categories_count_only_where_they_are_named(tmp_path):
+    text = prefixed("coat", "none", " zinc", "paint")
+    for inputs in (None, "*"):
+        assert samples(tmp_path, text, inputs) == (VALUES, ["a", "b"])
+    values, names = samples(tmp_path, text, "coat,a")
+    assert names == ["coat=paint", "coat=zinc", "a"]
+    assert [row[:2] for row in values] == [[0, 0], [0, 1], [1, 0]]
+    with pytest.raises(UsageError, match="both 'Zinc' and 'zinc'"):
+        samples(tmp_path, text.replace("paint", "Zinc"), "coat,a")
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "-inf", "#N/A", "#DIV/0!", "FAILED", "diverged", "-"])
+def test_a_cell_without_a_value_can_be_a_gap(tmp_path, cell):
+    values, _ = samples(tmp_path, CLEAN.replace("0.1\n", f"{cell}\n"), gaps=True)
+    assert np.argwhere(np.isnan(values)).tolist() == [[1, 2]]
+
+
+def test_a_number_gone_wrong_is_no_gap(tmp_path):
+    with pytest.raises(UsageError, match="'12 mm' is not a number"):
+        samples(tmp_path, CLEAN.replace("5.5", "12 mm"), gaps=True)
+
+
 def test_a_long_table_is_exact_and_checked_to_its_end(tmp_path, monkeypatch):
     monkeypatch.setattr(table_csv, "_CHUNK_CELLS", 300)
     values = np.random.default_rng(0).standard_normal((500, 3))
@@ -119,7 +156,7 @@ def test_a_long_table_is_exact_and_checked_to_its_end(tmp_path, monkeypatch):
 def test_points_for_a_model_without_names(tmp_path, text):
     (path := tmp_path / "points.csv").write_text(text)
     table = open_table(path, ["x0", "x1"], "utf-8", None)
-    assert read_points(table, ["x0", "x1"], named=False).tolist() == [[1, 2], [3, 4]]
+    assert read_points(table, ["x0", "x1"], named=False, categories={}).tolist() == [[1, 2], [3, 4]]
 
 
 def test_npz(tmp_path):
@@ -128,8 +165,8 @@ def test_npz(tmp_path):
         return read_samples(open_table(tmp_path / "data.npz", [], "utf-8", None), "y", None)
 
     table = np.array(VALUES)
-    x, y, names = read(x=table[:, :2], y=table[:, 2:], version=3)
-    assert (np.c_[x, y].tolist(), names) == (VALUES, ["x0", "x1"])
+    found = read(x=table[:, :2], y=table[:, 2:], version=3)
+    assert (np.c_[found.x, found.y].tolist(), found.input_names) == (VALUES, ["x0", "x1"])
     with pytest.raises(UsageError, match="'y' has 2 rows"):
         read(x=table, y=[1, 2])
     with pytest.raises(UsageError, match=r"row 1 .* column 'y'"):

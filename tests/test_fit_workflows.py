@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from workflows import fit_targets, passive_rate
+from workflows import fit_targets, passive_rate, simulators, sobol_runs
 
 
 def run(main, out, name, *options):
@@ -28,3 +28,16 @@ def test_fit_is_closer_than_projection_pursuit(tmp_path):
     (row,) = run(fit_targets.main, tmp_path, "fit_planted", "--only", "planted").itertuples()
     assert row.fit <= 0.02
     assert row.fit < row.projection_pursuit
+
+
+@pytest.mark.slow
+def test_a_surrogate_beats_the_plain_process_on_a_circuit(tmp_path):
+    error = run(simulators.main, tmp_path, "simulators").set_index("model").error
+    assert max(error.approximate, error.failing) < error.baseline < 0.1
+
+
+@pytest.mark.slow
+def test_sobol_indices_take_fewer_runs_than_by_sampling(tmp_path):
+    ((_, error, runs),) = run(sobol_runs.main, tmp_path, "sobol_runs").to_numpy()
+    assert error < 0.02
+    assert runs > 200

@@ -215,7 +215,8 @@ def test_a_fit(tmp_path):
     result = ridgedask.fit(x, np.tanh(x @ [0.6, 0.8, 0]), n_ridges=1, store=tmp_path)
     page = report(tmp_path)
     assert {"directions", "profiles", "predictions"} <= set(sections(page))
-    assert f"Held-out R²</dt><dd>{result.r2:.4f}" in page
+    shown = re.search("Held-out R²</dt><dd>1 - (.*?)<", page)[1]  # and not a perfect 1.0000
+    assert float(shown) == pytest.approx(1 - result.r2, rel=0.05)
 
 
 def test_a_dantzig_run(tmp_path):

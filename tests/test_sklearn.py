@@ -1,5 +1,6 @@
-"""The regressor under scikit-learn's own checks, and scikit-learn as an option."""
+"""The regressor under scikit-learn's own checks."""
 
+import pickle
 import subprocess
 import sys
 
@@ -27,11 +28,14 @@ def test_a_frame_keeps_its_names():
     assert model.score(frame, y) > 0.99
 
 
-def test_fit_needs_no_scikit_learn():
-    code = (
-        "import sys; sys.modules['sklearn'] = None; import ridgedask; "
-        "print(ridgedask.fit.__name__); ridgedask.RidgeSumRegressor"
-    )
-    process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert process.stdout == "fit\n"
-    assert "ridgedask[sklearn]" in process.stderr
+def test_a_surrogate_gives_deviations_and_survives_a_pickle():
+    x, y, _ = planted(60, 2, 1)
+    model = ridgedask.RidgeSumRegressor(surrogate=True).fit(x, y)
+    mean, std = model.predict(x, return_std=True)
+    assert 0.005 < np.median(std) < 0.03  # the noise is 0.01
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(x), mean)
+
+
+def test_a_plain_fit_does_not_wait_for_scikit_learn_to_load():
+    code = "import sys, ridgedask; ridgedask.fit; assert 'sklearn' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

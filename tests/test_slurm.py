@@ -82,6 +82,18 @@ def test_a_submitted_run_outlives_its_workers_and_its_driver(tmp_path, monkeypat
     assert not list(tmp_path.rglob("gotcha"))
 
 
+def test_a_budget_queues_a_surrogate(project):
+    options = ["--budget", 40, "--bounds", 1, 5, "--integer", "0,2", "--log", "x1"]
+    config = project.config(ONE_WORKER)
+    assert invoke("submit", *project.arguments(), *options, "--cluster", config).exit_code == 0
+    status = project.wait_for_state("done", "failed", "interrupted")
+    assert status["state"] == "done", status["error"]
+    x, _ = ridgedask.load(project.store).runs
+    assert len(x) == project.queries() == 40
+    assert set(x[:, 2]) == {1, 2, 3, 4, 5}
+    wait_for(lambda: not queued_jobs())
+
+
 def test_a_driver_at_its_time_limit_queues_itself_again(project):
     project.hold_after(reference().n_queries // 2)
     driver = submit(project, project.config(ONE_WORKER | {"requeue": 1}))

@@ -3,8 +3,9 @@
 stores/format-1.zip is `identify(random_network(3, 5), 5, radius=2, input_names=list("abcde"))`
 as first released. stores/format-1-unfinished.zip holds runs that the same release left unfinished,
 each in a folder named for the stage at which it was interrupted. stores/format-2.zip holds
-`identify(f, dim, radius=2)` for each f of FORMAT_2. Never write these again: add an archive for
-each new format.
+`identify(f, dim, radius=2)` for each f of FORMAT_2. stores/format-3.zip holds
+`approximate(simulator, 3, 40, (1, 2))`, and its predictions at CORNERS as they were then.
+Never write these again: add an archive for each new format.
 """
 
 import shutil
@@ -126,3 +127,29 @@ def test_format_2_loads_reports_and_resumes(format_2, name, f):
     spy = Spy(f)
     assert ridgedask.identify(spy, dim, radius=2, store=store).verified
     assert spy.count <= result.stages["verdict"]["queries"] + 9  # and recognising f
+
+
+CORNERS = np.array([[1.1, 1.1, 1.9], [1.8, 1.2, 1.1], [1.5, 1.9, 1.5]])
+
+
+def simulator(x):
+    return np.where(x[:, 0] > 1.93, np.nan, x[:, 0] ** 2 / (x[:, 1] + x[:, 2] ** 3))
+
+
+def test_format_3_predicts_as_it_did_and_goes_on_from_its_runs(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-3.zip", tmp_path)
+    store = tmp_path / "surrogate"
+    before, result = contents(store), ridgedask.load(store)
+    mean, std = result.predict(CORNERS, return_std=True)
+    then = np.loadtxt(tmp_path / "predictions.txt")
+    np.testing.assert_allclose(mean, then[0], rtol=1e-6)
+    np.testing.assert_allclose(std, then[1], rtol=0.1)
+    np.testing.assert_allclose(mean, simulator(CORNERS), rtol=1e-3)
+    assert result.n_failed == np.isnan(result.runs[1]).sum() > 0
+    for arguments in (["runs", store], ["report", store, "-o", tmp_path / "page.html"]):
+        assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
+    assert contents(store) == before
+
+    spy = Spy(simulator)
+    assert len(ridgedask.approximate(spy, 3, 45, (1, 2), store=store).runs[0]) == 45
+    assert spy.count == 5

@@ -28,5 +28,7 @@ class TanhRidges:
         """Standard Gaussian inputs, and their noisy values."""
         rng = trial_rng("samples", n, *key)
         x = rng.standard_normal((n, self.directions.shape[1]))
-        values = np.tanh(x @ self.directions.T + self.biases).sum(axis=1)
-        return x, values + NOISE * rng.standard_normal(n)
+        return x, self.values(x) + NOISE * rng.standard_normal(n)
+
+    def values(self, x: Array) -> Array:
+        return np.tanh(x @ self.directions.T + self.biases).sum(axis=1)

@@ -60,7 +60,11 @@ def airfoil(frame: pd.DataFrame, output: str) -> Row:
     x, y = frame.filter(regex=r"^x\d+$").to_numpy(), frame[output].to_numpy()
     train, test = slice(_NACA_TRAINING), slice(-_NACA_TESTING, None)
     result = ridgedask.fit(x[train], y[train])
-    models = {"fit": result, "projection_pursuit": _pursuit(x[train], y[train], 0)}
+    models = {
+        "fit": result,
+        "surrogate": ridgedask.fit(x[train], y[train], surrogate=True),
+        "projection_pursuit": _pursuit(x[train], y[train], 0),
+    }
     row = {
         name: 1 - np.mean((model.predict(x[test]) - y[test]) ** 2) / y[test].var()
         for name, model in models.items()
@@ -86,6 +90,8 @@ def _fit_table(folder: Path, ridges: TanhRidges, options: dict[str, Any]) -> Row
         fit, start = ridgedask.fit, time.perf_counter()
         result = fit(x, y, **options)
         seconds = time.perf_counter() - start
+    points = ridges.sample(2000, "test")[0]
+    misses = result.predict(points) - ridges.values(points)
     streaming = sum(result.stages.get(name, {"seconds": 0})["seconds"] for name in _STREAMING)
     return {
         "seconds": seconds,
@@ -94,6 +100,7 @@ def _fit_table(folder: Path, ridges: TanhRidges, options: dict[str, Any]) -> Row
         "peak_mib": peak.bytes / 2**20,
         "error": ridgedask.direction_errors(result.directions, ridges.directions).max(),
         "estimate": result.error_estimates.max(initial=0),
+        "prediction_error": np.sqrt(np.mean(misses**2)),
         "verified": result.verified,
     }
 
@@ -110,10 +117,12 @@ def long_table(n: int, scratch: Path, options: dict[str, Any]) -> Row:
 @click.argument(
     "naca", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
-@click.option("--only", type=click.Choice(["planted", "naca", "long"]), help="Run one part.")
+@click.option(
+    "--only", type=click.Choice(["planted", "naca", "long", "surrogate"]), help="Run one part."
+)
 @click.option("--rows", type=COUNTS, help="Of the long table.  [default: 1000000,10000000]")
 def main(quick: bool, out: Path, naca: Path | None, only: str | None, rows: list[int]) -> None:
-    """Direction errors on planted ridges, test R² on NACA, and a long table from Zarr.
+    """Direction errors on planted ridges, test R² on NACA, and long tables from Zarr.
 
     NACA is the path of naca0012.txt, as in tests/data of github.com/mathLab/ATHENA. The long
     table takes 170 bytes a row under --out while it is fitted.
@@ -136,6 +145,8 @@ def main(quick: bool, out: Path, naca: Path | None, only: str | None, rows: list
     sizes = rows or ([120_000] if quick else [1_000_000, 10_000_000])
     options = {"n_ridges": N_RIDGES, "search_rows": 600} if quick else {}
     part("long", "rows", sizes, lambda n: long_table(n, out, options))
+    sizes = rows or ([2000] if quick else [10_000, 100_000])
+    part("surrogate", "rows", sizes, lambda n: long_table(n, out, options | {"surrogate": True}))
 
 
 if __name__ == "__main__":

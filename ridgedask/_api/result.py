@@ -185,17 +185,11 @@ class Result:
         otherwise along its tangent.
         The columns of a data frame are taken by name if the inputs have names.
         """
-        points, surrogate = self._points(x), self._stored.surrogate
-        if return_std and surrogate is None:
-            raise UsageError(
-                "Only a surrogate has return_std: use fit(surrogate=True) or approximate."
-            )
-        mean = self._stored.predict(points)
-        if surrogate is None:
-            return mean
-        if warning := self._stored.outside(points):
+        points, model = self._points(x), self._stored
+        mean = model.predict(points)
+        if model.is_surrogate and (warning := model.outside(points)):
             warnings.warn(warning, stacklevel=2)
-        return (mean, surrogate.deviations(points, mean)) if return_std else mean
+        return (mean, model.deviations(points, mean)) if return_std else mean
 
     def sensitivity(self, x: ArrayLike | None = None, bounds: Any = None) -> Sensitivity:
         """First-order and total Sobol indices of the model, with intervals. f is not run.
@@ -214,7 +208,7 @@ class Result:
         """Weights, biases and outer weights of the network with this activation."""
         from ridgedask._model.network import to_network
 
-        if self._stored.surrogate is not None:
+        if self._stored.is_surrogate:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
         return to_network(self._model, activation, self._verdict)
 

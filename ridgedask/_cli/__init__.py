@@ -11,12 +11,14 @@ from ridgedask._errors import RidgeDaskError, UsageError
 _COMMANDS = (
     "demo",
     "identify",
+    "approximate",
     "plan",
     "submit",
     "status",
     "config",
     "fit",
     "predict",
+    "runs",
     "report",
 )
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ridgedask._api.identify import execute
+from ridgedask._api import approximate, identify
 from ridgedask._api.result import Result
 from ridgedask._cli.request import Request
 from ridgedask._cluster import dashboard, sbatch, slurm
@@ -16,6 +16,7 @@ from ridgedask._cluster.launch import Launch, await_record
 from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
 from ridgedask._cluster.succession import giving_way, take_over
 from ridgedask._report.progress import progress_bars, say
+from ridgedask._study import Study
 
 if TYPE_CHECKING:
     from ridgedask._cluster.config import ClusterConfig
@@ -95,6 +96,7 @@ def drive(request: Request) -> Result:
             say(f"To reach it from your own computer: {notes['tunnel']}")
         if request.performance_report is not None:
             stack.enter_context(dashboard.performance_report(request.performance_report))
+        execute: Any = (approximate if isinstance(request.settings, Study) else identify).execute
         return execute(
             request.target,
             request.settings,

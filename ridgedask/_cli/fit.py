@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ridgedask._cli import options
-from ridgedask._cli.summary import print_summary
+from ridgedask._cli.summary import print_summary, print_table
 from ridgedask._report.progress import progress_bars
 
 if TYPE_CHECKING:
@@ -27,27 +27,29 @@ def table_options(command: options.Command) -> options.Command:
 
 def _print_directions(result: "Result") -> None:
     """One row for each input, and one column for each ridge."""
-    labels = ["input", *result.input_names, "(error)"]
-    rows = [
-        [f"ridge {i + 1}" for i in range(len(result.directions))],
-        *([f"{weight:.4g}" for weight in weights] for weights in result.directions.T),
-        [f"{error:.2g}" for error in result.error_estimates],
-    ]
-    width = max(map(len, labels))
-    click.echo()
-    for label, row in zip(labels, rows, strict=True):
-        click.echo(label.ljust(width) + "".join(cell.rjust(12) for cell in row))
+    model = result._stored
+    weights = ([f"{weight:z.3f}" for weight in row] for row in model.effects.T)
+    rows = list(zip(model.labels, weights, strict=True))
+    print_table("input", [f"ridge {i + 1}" for i in range(len(result.directions))], rows)
+    click.echo("Each weight is times its input's range. --json has them in the inputs' own units.")
 
 
 @click.command("fit")
 @click.argument("data", type=TABLE)
-@click.option("--output", required=True, metavar="COLUMN", help="The column to explain.")
+@click.option(
+    "--output",
+    required=True,
+    metavar="COLUMNS",
+    help="The column to explain, or several as for --inputs. Without a header, its number from 1.",
+)
 @click.option(
     "--inputs",
     metavar="COLUMNS",
     help="Names or patterns with commas, such as 'mach,x*'. Default: all other columns.",
 )
 @click.option("--store", type=click.Path(), help="The run's Zarr store; resumed if it exists.")
+@click.option("--surrogate", is_flag=True, help="Add logarithms and Gaussian processes.")
+@options.on_failure
 @click.option("--n-ridges", type=click.IntRange(min=1), help="Default: by held-out error.")
 @click.option(
     "--density",
@@ -73,6 +75,8 @@ def command(
     output: str,
     inputs: str | None,
     store: str | None,
+    surrogate: bool,
+    on_failure: str,
     n_ridges: int | None,
     density: str,
     polish: bool,
@@ -90,20 +94,25 @@ def command(
     """
     from ridgedask._api.fit import execute
     from ridgedask._cli.request import check_local_workers
-    from ridgedask._cli.table import open_table, read_samples
+    from ridgedask._cli.table import items, open_table
+    from ridgedask._cli.table_samples import read_samples
     from ridgedask._cluster.connect import connect
     from ridgedask._methods.fit.request import FitRequest
     from ridgedask._settings import Resources
 
     check_local_workers(workers)
-    x, y, names = read_samples(open_table(data, [output], encoding, decimal), output, inputs)
-    request = FitRequest.checked(x, y, n_ridges, density, polish, search_rows, names, seed)
+    table = open_table(data, [output, *items(output)], encoding, decimal)
+    samples = read_samples(table, output, inputs, gaps=on_failure == "skip")
+    choices = n_ridges, density, polish, search_rows, samples.input_names, seed, surrogate
+    request = FitRequest.checked(samples.x, samples.y, *choices, on_failure)
+    notes = {"output_names": samples.output_names, "categories": samples.categories}
     with connect(workers) as client, progress_bars() as observer:
-        result = execute(request, Resources(client=client), store, observer)
+        result = execute(request, Resources(client=client), store, observer, notes)
     if as_json:
-        directions = result.directions.tolist()
-        print_summary(result, True, n_rows=len(y), input_names=names, directions=directions)
+        names, directions = result.input_names, result.directions.tolist()
+        n_rows = request.rows.count
+        print_summary(result, True, n_rows=n_rows, input_names=names, directions=directions)
         return
-    print_summary(result, False, rows=f"{len(y):,}")
+    print_summary(result, False, rows=f"{request.rows.count:,}")
     if len(result.directions):
         _print_directions(result)

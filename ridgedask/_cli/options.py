@@ -1,7 +1,8 @@
-"""The options that `identify`, `plan` and `submit` share, declared once."""
+"""The options that several commands share, declared once."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import click
@@ -51,15 +52,20 @@ _COUNT = click.IntRange(min=1)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 workers = click.option("--workers", type=_COUNT, help="Worker processes. Default: threads only.")
+on_failure = _choice(
+    "--on-failure", "stop", "skip", help="Whether a failed run is an error, or is left out."
+)
 
-_RUN_OPTIONS = (
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
+
+
+target_options = _together(
     click.argument("target"),
     click.option("--dim", type=_COUNT, help="Number of inputs. Models and servers know theirs."),
     click.option("--store", type=click.Path(), help="The run's Zarr store; resumed if it exists."),
-    click.option("--gradient", metavar="TARGET", help="The gradient of f: (n, dim) -> (n, dim)."),
     click.option("--output", help="Which output of a model or server with several."),
-    click.option("--n-ridges", type=_COUNT, help="Number of ridges. Default: detect it."),
-    click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
     click.option(
         "--bounds",
         nargs=2,
@@ -67,6 +73,16 @@ _RUN_OPTIONS = (
         callback=_numbers,
         help="Query f only in this box: two numbers, or two lists with commas.",
     ),
+    click.option("--input-names", callback=_names, help="Names of the inputs, with commas."),
+    click.option(
+        "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
+    ),
+    seed,
+)
+method_options = _together(
+    click.option("--gradient", metavar="TARGET", help="The gradient of f: (n, dim) -> (n, dim)."),
+    click.option("--n-ridges", type=_COUNT, help="Number of ridges. Default: detect it."),
+    click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
     _choice("--method", "subspace", "pencil", "dantzig", help="How to find the directions."),
     click.option(
         "--sketch",
@@ -75,28 +91,36 @@ _RUN_OPTIONS = (
         callback=_sketch,
         help="Input directions for the derivatives; false takes whole matrices.  [auto]",
     ),
-    seed,
-    click.option(
-        "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
-    ),
     click.option("--refine/--no-refine", default=True, help="Refine to the noise floor."),
     _choice("--svd", "tsqr", "compressed", help="Dask's SVD for the PCA."),
     _choice("--starts", "auto", "deflated", "random", help="Where searches start."),
     click.option("--gamma", type=float, help="Run Algorithm 6.2 with this gamma > 1."),
     _choice("--storage", "float64", "float32", help="Precision of the stored Hessians."),
     click.option("--curvature-bound", type=float, help="C2 of the dantzig method."),
-    click.option("--input-names", callback=_names, help="Names of the inputs, with commas."),
+    on_failure,
     click.option("--max-queries", type=_COUNT, help="Budget of values and gradients together."),
-    workers,
-    click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
-    click.option(
-        "--memory-limit", metavar="SIZE", callback=_size, help="For each process, such as 1GiB."
-    ),
     click.option(
         "--chunk-size",
         metavar="SIZE",
         callback=_size,
         help="Largest block. Default: from the memory.",
+    ),
+)
+study_options = _together(
+    click.option("--budget", type=_COUNT, help="Runs of f for a surrogate, failed ones included."),
+    click.option(
+        "--log",
+        metavar="INPUTS",
+        callback=_names,
+        help="Log-uniform inputs: names, or positions from 0, with commas.",
+    ),
+    click.option("--integer", metavar="INPUTS", callback=_names, help="Whole numbers, likewise."),
+)
+resource_options = _together(
+    workers,
+    click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
+    click.option(
+        "--memory-limit", metavar="SIZE", callback=_size, help="For each process, such as 1GiB."
     ),
     click.option("--cluster", metavar="CONFIG.yaml", help="Run the workers as SLURM jobs."),
     click.option(
@@ -106,12 +130,7 @@ _RUN_OPTIONS = (
     ),
     as_json,
 )
-
-
-def run_options(command: Command) -> Command:
-    for option in reversed(_RUN_OPTIONS):
-        command = option(command)
-    return command
+run_options = _together(target_options, method_options, resource_options)
 
 
 def _word(value: Any) -> str:

@@ -1,9 +1,10 @@
-"""The options of `identify`, `plan` and `submit`, checked and turned into the package's terms."""
+"""The options of a command that runs f, checked and turned into the package's terms."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import psutil
 from dask.utils import format_bytes
@@ -13,19 +14,22 @@ from ridgedask._errors import ResourceError, UsageError
 from ridgedask._methods.choice import choose_method
 from ridgedask._methods.stages import least_memory
 from ridgedask._runtime.scheduler import BASE_MEMORY
-from ridgedask._settings import Resources, Settings, checked_names
+from ridgedask._settings import Resources, Settings, checked_names, skips_failures
 from ridgedask._store.store import Store
+from ridgedask._study import Study
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.target import Target
 
 if TYPE_CHECKING:
     from ridgedask._cluster.config import ClusterConfig
 
+Task = TypeVar("Task", Settings, Study)
+
 
 @dataclass(frozen=True)
-class Request:
+class Request(Generic[Task]):
     target: Target
-    settings: Settings
+    settings: Task
     resources: Resources  # without a client
     path: str | None  # of the store
     input_names: list[str] | None = None
@@ -53,7 +57,9 @@ class Request:
         if self.worker_memory is None:
             return
         check_local_workers(self.workers)
-        needed = max(least_memory(self.settings.dim)[0], least_task_memory(self.settings))
+        needed = least_memory(self.settings.dim)[0]
+        if isinstance(self.settings, Settings):
+            needed = max(needed, least_task_memory(self.settings))
         if self.worker_memory < BASE_MEMORY + needed:
             raise ResourceError(
                 f"Each worker would have {format_bytes(self.worker_memory)} of memory, and needs "
@@ -92,14 +98,16 @@ def _check_combination(options: dict[str, Any]) -> None:
             )
 
 
-def read_request(options: dict[str, Any]) -> Request:
-    """Cheap checks first: loading the target may take a while."""
+def _read(options: dict[str, Any], task_of: Callable[[int, bool], Task]) -> Request[Task]:
+    """``task_of`` takes f's dim, and whether it has a gradient. Cheap checks come first: loading
+    the target may take a while."""
     _check_combination(options)
     resources = Resources(
         threads=options["threads"],
         memory_limit=options["memory_limit"],
-        chunk_size=options["chunk_size"],
-        max_queries=options["max_queries"],
+        chunk_size=options.get("chunk_size"),
+        max_queries=options.get("max_queries"),
+        skips_failures=skips_failures(options.get("on_failure", "stop")),
     )
     cluster = None
     if options["cluster"] is not None:
@@ -108,25 +116,44 @@ def read_request(options: dict[str, Any]) -> Request:
         cluster = read_config(options["cluster"], options["workers"], options["memory_limit"])
     loaded = load_target(
         options["target"],
-        gradient=options["gradient"],
+        gradient=options.get("gradient"),
         output=options["output"],
         dim=options["dim"],
     )
-    given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
-    given["sketch"] = (
-        int(word) if (word := options["sketch"]).isdecimal() else word == "auto" and word
-    )
-    settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
-    choose_method(settings)
-    names = options["input_names"] and checked_names(options["input_names"], settings.dim)
+    task = task_of(loaded.dim, loaded.gradient is not None)
     report = options["performance_report"]
     return Request(
-        Target(loaded.function, loaded.gradient, settings.domain, options["vectorized"]),
-        settings,
+        Target(loaded.function, loaded.gradient, task.domain, options["vectorized"]),
+        task,
         resources,
         options["store"],
-        names,
+        options["input_names"] and checked_names(options["input_names"], task.dim),
         None if cluster else options["workers"],
         cluster,
         report and Path(report).absolute(),
+    )
+
+
+def read_request(options: dict[str, Any]) -> Request[Settings]:
+    def settings_of(dim: int, gradient: bool) -> Settings:
+        word = options["sketch"]
+        sketch = int(word) if word.isdecimal() else word == "auto" and word
+        given = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
+        settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+        choose_method(settings)
+        return settings
+
+    return _read(options, settings_of)
+
+
+def read_study(options: dict[str, Any]) -> Request[Study]:
+    require(options, "budget", "the number of runs that f may be given")
+    require(options, "bounds", "the box in which f is to be run")
+    names, budget, bounds, seed = (options[k] for k in ("input_names", "budget", "bounds", "seed"))
+    log, integer = (
+        [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
+        for kind in ("log", "integer")
+    )
+    return _read(
+        options, lambda dim, _: Study.checked(dim, budget, bounds, log, integer, seed, names)
     )

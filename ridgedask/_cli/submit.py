@@ -5,19 +5,33 @@ from typing import Any
 
 import click
 
-from ridgedask._cli.options import as_arguments, run_options
+from ridgedask._cli import approximate, identify
+from ridgedask._cli.options import as_arguments, run_options, study_options
+from ridgedask._cli.running import request_of
+
+
+def _refuse_foreign_options(queued: click.Command, name: str) -> None:
+    context, own = click.get_current_context(), {"dry_run", *(p.name for p in queued.params)}
+    for option in context.command.params:
+        source = context.get_parameter_source(str(option.name))
+        if option.name not in own and source is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(
+                f"`{name}` takes no {option.opts[0]}. With --budget, `submit` queues "
+                "`approximate`, and without it `identify`."
+            )
 
 
 @click.command()
 @run_options
+@study_options
 @click.option("--dry-run", is_flag=True, help="Print the job scripts, and change nothing.")
 def command(dry_run: bool, **options: Any) -> None:
     """Queue `identify` on SLURM, driver and all, and return.
 
-    Follow the run with `ridgedask status STORE`. The same command resumes a run that was stopped.
+    With --budget it queues `approximate`. Follow the run with `ridgedask status STORE`. The same
+    command resumes a run that was stopped.
     """
-    from ridgedask._cli import identify
-    from ridgedask._cli.request import read_request, require
+    from ridgedask._cli.request import require
     from ridgedask._cli.streams import stdout_reserved
     from ridgedask._cli.summary import print_json, print_rows
     from ridgedask._cluster import sbatch, scripts, slurm
@@ -25,19 +39,22 @@ def command(dry_run: bool, **options: Any) -> None:
     from ridgedask._cluster.launch import Launch
     from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
 
+    surrogate = options["budget"] is not None
+    name, queued = ("approximate", approximate) if surrogate else ("identify", identify)
+    _refuse_foreign_options(queued.command, name)
     require(options, "cluster", "a config file; `ridgedask config` lists examples")
     require(options, "store", "a folder that the compute nodes share")
     with stdout_reserved():
-        request = read_request(options)
+        request = request_of(options, surrogate)
     request.check_worker_memory()
     assert request.cluster is not None
     config, store = request.cluster, request.store
     logs = config.logs(store.live)
     driver_name, worker_name = (scripts.unique_name(config, role) for role in ("driver", "worker"))
     arguments = as_arguments(
-        identify.command, options | {"store": store.path, "cluster": config.path}
+        queued.command, options | {"store": store.path, "cluster": config.path}
     )
-    driver = scripts.driver_script(config, driver_name, logs, ["identify", *arguments])
+    driver = scripts.driver_script(config, driver_name, logs, [name, *arguments])
     worker = scripts.worker_script(config, worker_name, logs)
     if dry_run and options["as_json"]:
         print_json({"driver": driver, "worker": worker, "worker_jobs": config.n_jobs})

@@ -65,8 +65,11 @@ def summary_fields(result: "Result") -> dict[str, Any]:
         "detection_floor": result.detection_floor,
         "unseen_share": result.unseen_share,
         "resolution_angle": result.resolution_angle,
+        "n_failed": result.n_failed,
         "stages": result.stages,
     }
+    if result._stored.is_surrogate:
+        fields["transforms"] = result.transforms
     return fields if result.r2 is None else fields | {"r2": result.r2}
 
 
@@ -76,21 +79,56 @@ def _figure(value: float | None, meaning: str) -> str | None:
     return f"{value:.1e} ({meaning})" if math.isfinite(value) else "unknown"
 
 
+def print_table(corner: str, headings: list[str], rows: list[tuple[str, list[str]]]) -> None:
+    """After an empty line. Each row is a label and its cells."""
+    rows = [(corner, headings), *rows]
+    first = max(len(label) for label, _ in rows)
+    width = 3 + max(len(cell) for _, cells in rows for cell in cells)
+    click.echo()
+    for label, cells in rows:
+        click.echo(label.ljust(first) + "".join(cell.rjust(width) for cell in cells))
+
+
+def _sensitivity_fields(result: "Result") -> dict[str, Any] | None:
+    if (shown := result._stored.shown_sensitivity) is None:
+        return None
+    indices = {
+        name: value if isinstance(value, list) else value.tolist()
+        for name, value in vars(shown[0]).items()
+    }
+    return indices | {"warnings": shown[1]}
+
+
+def _print_sensitivity(result: "Result") -> None:
+    from ridgedask._report.effects import sobol_table
+
+    if table := sobol_table(result._stored):
+        rows = [(row.name, [row.first, row.total]) for row in table.rows]
+        print_table("Sobol indices", ["first order", "total"], rows)
+        for note in table.notes:
+            click.echo(note)
+
+
 def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
     """``extra`` adds fields to the JSON, and rows to the text."""
     fields = summary_fields(result)
     if as_json:
-        print_json(fields | extra)
+        print_json(fields | {"sensitivity": _sensitivity_fields(result)} | extra)
         return
+    from ridgedask._report.words import r_squared
+
+    worst = fields["worst_error_estimate"] if result.verified else None
     queries = query_counts(result.n_queries, result.n_gradient_queries)
     rows = {
         "Ridges": f"{fields['n_ridges']} in {fields['dim']} dimensions",
         "Outputs": str(fields["n_outputs"]) if fields["n_outputs"] > 1 else None,
         "Activation": ", ".join(filter(None, (fields["activation"], fields["gated"] and "gated"))),
         "Queries": None if fields["method"] == "fit" else queries,
+        "Failed runs": f"{result.n_failed:,}" if result.n_failed else None,
+        "Logarithms": ", ".join(result._stored.logarithms),
         "Time": duration(fields["seconds"]),
-        "Held-out R2": None if result.r2 is None else f"{result.r2:.4f}",
-        "Error estimate": _figure(fields["worst_error_estimate"], "worst direction"),
+        "Held-out R2": None if result.r2 is None else r_squared(result.r2),
+        "Error estimate": _figure(worst, "worst direction"),
         "Detection floor": _figure(result.detection_floor, "a weaker ridge may be missing"),
         "Unseen share": _figure(
             result.unseen_share, "a feature in less of the domain may be missing"
@@ -103,3 +141,4 @@ def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
             f"{value:.1e}" if isinstance(value, float) else value and str(value)
         )
     print_rows(rows)
+    _print_sensitivity(result)

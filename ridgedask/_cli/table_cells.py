@@ -21,6 +21,8 @@ _GROUPED = re.compile(
     re.ASCII,
 )
 _OTHER_MARK = {".": ",", ",": "."}
+# Nothing, a dash, a word such as NaN or FAILED, or a spreadsheet's #N/A.
+_GAP = re.compile(r"[+-]*([^\W\d]|#|$)")
 _FOREIGN = re.compile(r"[^-+.\deE ]", re.ASCII)
 
 
@@ -40,6 +42,7 @@ class Cells:
 
     decimal: str | None  # the user's word on the mark
     point_is_usual: bool  # in this kind of file, so that it needs no proof
+    gaps: bool = False  # whether a cell may hold no value
     _problems: list[tuple[int, str]] = field(default_factory=list)
     _count: int = 0
     _examples: dict[tuple[str, str], str] = field(default_factory=dict)  # by column and mark
@@ -58,7 +61,8 @@ class Cells:
             text, plain = text.replace(grouped["group"], ""), None
         elif not plain:
             what = f"{cell.strip()!r:.40} is not a number" if text else "the cell is empty"
-            self.complain(row, f"column {name}: {what}")
+            if not (self.gaps and _GAP.match(text)):
+                self.complain(row, f"column {name}: {what}")
             return math.nan
         if mark and self.decimal not in (None, mark):
             self.complain(
@@ -88,7 +92,8 @@ class Cells:
             if self._count > len(lines):
                 lines.append(f"  and {self._count - len(lines):,} more")
             head = f"{source} has cells that cannot be used. Mend them, or remove their rows:"
-            raise UsageError("\n".join([head, *lines]))
+            hint = ["`fit --on-failure skip` leaves out the rows that lack a value."]
+            raise UsageError("\n".join([head, *lines, *hint * (not self.gaps)]))
         marks = {mark for _, mark in self._examples}
         proven = {mark for _, mark in self._proven} | ({"."} if self.point_is_usual else set())
         for (name, mark), example in self._examples.items():

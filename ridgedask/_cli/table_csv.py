@@ -13,6 +13,7 @@ from ridgedask._cli.table_cells import Cells, is_number
 from ridgedask._cli.table_limits import LONGEST_LINE, check_bytes, check_columns
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
+from ridgedask._report.progress import say
 
 # In order of preference: 1,5;2,5 is two numbers. A space stands for any run of blanks.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -21,6 +22,8 @@ _HEAD_LINES, _HEAD_CHARACTERS = 200, LONGEST_LINE
 # Cells that are held as Python strings at a time.
 _CHUNK_CELLS = 2**18
 _NO_VALUE = {"inf", "n/a", "na", "nan", "none", "null"}
+# With its number, the name of a column in a table without a header.
+UNNAMED = "column"
 
 Rows = list[list[str]]
 
@@ -72,10 +75,16 @@ def _split(lines: list[str], separator: str) -> Rows:
 
 def _holds_words(rows: Rows, column: int) -> bool:
     """12 mm and NaN are not words but numbers gone wrong, of which the user must hear."""
-    cells = [row[column] for row in rows if column < len(row) and row[column]]
-    return bool(cells) and all(
-        cell[0].isalpha() and cell.lower() not in _NO_VALUE for cell in cells
-    )
+    cells = {row[column].lower() for row in rows if column < len(row) and row[column]}
+    return bool(cells - _NO_VALUE) and all(cell[0].isalpha() for cell in cells)
+
+
+def _holds_units(row: list[str], below: Rows) -> bool:
+    """Words over columns of numbers, and no number but the 1 of a pure one."""
+    numeric = {j for other in below for j, cell in enumerate(other) if is_number(cell)}
+    cells = [c for j, c in enumerate(row) if j in numeric and c and c.lower() not in _NO_VALUE]
+    units = [cell for cell in cells if not is_number(cell)]
+    return len(units) + cells.count("1") == len(cells) < 2 * len(units)
 
 
 def _names(row: list[str], separator: str) -> list[str]:
@@ -139,11 +148,15 @@ class CsvTable:
             names = [""] * len(rows[first])
         else:
             first, names = header + 1, _names(rows[header], separator)
+            if rows[first:] and _holds_units(_names(rows[first], separator), rows[first + 1 :]):
+                say(f"Passed over row {(first := first + 1)}, as the columns' units.")
         # Columns with neither a name nor a value are a spreadsheet's margins.
         used = {j for row in rows[first:] for j, cell in enumerate(row) if cell}
         self._places = [j for j, name in enumerate(names) if name or j in used]
         self._first_row, self._width = first, max(map(len, rows))
         self.names, self.has_header = [names[j] for j in self._places], header is not None
+        if not self.has_header:
+            self.names = [f"{UNNAMED}{j + 1}" for j in range(len(self.names))]
         self.wordy = {i for i, j in enumerate(self._places) if _holds_words(rows[first:], j)}
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
@@ -161,13 +174,19 @@ class CsvTable:
         except pd.errors.ParserError as error:
             raise UsageError(f"{self.path} is not a regular table: {str(error).strip()}") from error
 
-    def read(self, columns: Sequence[int]) -> Array:
+    def _bodies(self) -> Iterator[pd.DataFrame]:
         """Rows are counted as a spreadsheet does. Only wholly empty ones are passed over."""
-        cells, parts = Cells(self._decimal, point_is_usual=self._separator != ";"), []
-        labels = {self._places[j]: repr(self.names[j] or j + 1) for j in columns}
         for chunk in self._chunks():
             chunk.index += 1
-            table = chunk.loc[_joined(chunk.loc[self._first_row + 1 :]).index]
+            yield chunk.loc[_joined(chunk.loc[self._first_row + 1 :]).index]
+
+    def words(self, column: int) -> list[str]:
+        return [cell.strip() for table in self._bodies() for cell in table[self._places[column]]]
+
+    def read(self, columns: Sequence[int], gaps: bool = False) -> Array:
+        cells, parts = Cells(self._decimal, self._separator != ";", gaps), []
+        labels = {self._places[j]: repr(self.names[j] or j + 1) for j in columns}
+        for table in self._bodies():
             for row, rest in _joined(table.drop(columns=self._places)).items():
                 cells.complain(row, f"{rest!r:.40} stands beyond the header's columns")
             numbers = {j: cells.convert(table[j], label) for j, label in labels.items()}

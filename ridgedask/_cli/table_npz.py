@@ -40,7 +40,10 @@ class NpzTable:
         self.has_header = len(arrays) > 1 or len(columns) == 1  # a lone matrix names nothing
         self.wordy = {j for j, column in enumerate(columns) if column.dtype.kind in "SU"}
 
-    def read(self, columns: Sequence[int]) -> Array:
+    def words(self, column: int) -> list[str]:
+        return [word.strip() for word in self.columns[column].astype(str).tolist()]
+
+    def read(self, columns: Sequence[int], gaps: bool = False) -> Array:
         first = columns[0]
         for j in columns:
             name, values = self.names[j], self.columns[j]
@@ -51,7 +54,7 @@ class NpzTable:
                     f"In {self.path}, {name!r} has {len(values):,} rows and "
                     f"{self.names[first]!r} has {len(self.columns[first]):,}."
                 )
-            if len(bad := np.flatnonzero(~np.isfinite(values))):
+            if not gaps and len(bad := np.flatnonzero(~np.isfinite(values))):
                 raise UsageError(
                     f"{self.path}, row {bad[0]} (counting from 0), column {name!r}: "
                     f"{values[bad[0]]} is not a finite number. That column has {len(bad):,} such."

@@ -61,4 +61,4 @@ class Process:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         terms = tuple(Term(kind, shape, np.array(theta)) for kind, shape, theta in fields["terms"])
-        return cls(**fields | {"terms": terms})
+        return cls(terms, *(fields[name] for name in ("centres", "values", "nugget", "noise")))

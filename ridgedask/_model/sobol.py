@@ -9,8 +9,8 @@ from scipy.stats import t as student
 
 from ridgedask._linalg import Array
 
-# Independent scramblings, whose spread shows the error of the quadrature, and the points of each.
-_REPLICATES, _POINTS = 8, 512
+# Independent scramblings, whose spread shows the error of the quadrature.
+_REPLICATES = 8
 MOST_INPUTS = 1000
 # A rank correlation counts from here, if it is also this many standard errors from none.
 _DEPENDENT, _CLEAR = 0.2, 4.5
@@ -49,6 +49,7 @@ def sobol_indices(
     groups: Array,
     names: list[str],
     misfit: float,
+    n_points: int,
 ) -> Sensitivity:
     """``quantiles`` maps uniform (n, inputs) to points, whose column j belongs to ``groups[j]``.
 
@@ -57,7 +58,7 @@ def sobol_indices(
     """
     n, found = len(names), []
     for seed in range(_REPLICATES):
-        a, b = map(quantiles, np.hsplit(qmc.Sobol(2 * n, seed=seed).random(_POINTS), 2))
+        a, b = map(quantiles, np.hsplit(qmc.Sobol(2 * n, seed=seed).random(n_points), 2))
         found.append(_replicate(predict, a, b, groups))
     parts, variances = map(np.array, zip(*found, strict=True))
     variance = variances.mean(axis=0)
@@ -72,7 +73,7 @@ def sobol_indices(
     intervals = np.sin(np.clip(angles + turn * sides, 0, np.pi / 2)) ** 2
     if len(variance) == 1:
         indices, intervals = indices[:, :, 0], intervals[:, :, 0]
-    return Sensitivity(*indices, *intervals, names)
+    return Sensitivity(indices[0], indices[1], intervals[0], intervals[1], names)
 
 
 def own_quantiles(sample: Array, groups: Array) -> Callable[[Array], Array]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._report.ridges import Curves
-from ridgedask._report.words import count, memory, quantity, seconds
+from ridgedask._report.stored import StoredModel
+from ridgedask._report.words import count, memory, quantity, r_squared, seconds
 from ridgedask._store.snapshot import Snapshot
 
 _LEADING_INPUTS = 4
@@ -30,6 +30,10 @@ def headline(snapshot: Snapshot) -> Headline:
     status, state = snapshot.status, snapshot.status["state"]
     where = f" in stage “{status['stage']}”" if status.get("stage") else ""
     if state == "done" and (verdict := snapshot.outcome.get("verdict")):
+        if "surrogate" in snapshot.outcome:
+            directions = "identified" if verdict["verified"] else "not identified"
+            title = f"A surrogate, with directions that are {directions}"
+            return Headline("good" if verdict["verified"] else "open", title, verdict["reason"])
         if verdict["verified"]:
             return Headline("good", "Verified", verdict["reason"])
         return Headline("doubtful", "Not verified", verdict["reason"])
@@ -64,8 +68,8 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
         figures["Activation"] = model["activation"] + (", gated" if "multipliers" in model else "")
     if verdict := outcome.get("verdict"):
         if verdict.get("r2") is not None:
-            figures["Held-out R²"] = f"{verdict['r2']:.4f}"
-        if len(verdict["direction_errors"]):
+            figures["Held-out R²"] = r_squared(verdict["r2"])
+        if verdict["verified"] and len(verdict["direction_errors"]):
             figures["Direction error"] = quantity(verdict["direction_errors"].max())
         if len(verdict["observed"]):
             figures["Misfit"] = quantity(verdict["misfit"])
@@ -74,6 +78,10 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
         for limit in ("unseen_share", "resolution_angle"):
             if verdict.get(limit) is not None:
                 figures[limit.replace("_", " ").capitalize()] = quantity(verdict[limit])
+    if snapshot.settings["method"] == "fit" and (n_rows := snapshot.status.get("n_rows")):
+        figures["Rows"] = f"{n_rows:,}"
+    if n_failed := outcome.get("failures", {}).get("count"):
+        figures["Failed runs"] = f"{n_failed:,}"
     for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
         if total := sum(stage[key] for stage in stages):
             done = snapshot.status["state"] == "done"
@@ -89,13 +97,15 @@ def _leading_terms(direction: Array, names: list[str]) -> list[tuple[str, str]]:
     return [(f"{direction[j]:+.2f}".replace("-", "−"), names[j]) for j in order]
 
 
-def ridge_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
+def ridge_rows(model: StoredModel | None) -> list[dict[str, Any]]:
     """A row for each ridge, strongest first. Of very many: the strongest and the least certain."""
-    if "model" not in snapshot.outcome or not len(snapshot.outcome["model"]["directions"]):
+    if model is None or not model.ridges.profiles:
         return []
-    model, names = RidgeSum.from_fields(snapshot.outcome["model"]), snapshot.input_names
-    strengths = Curves.of(model).strengths
-    errors = snapshot.outcome.get("verdict", {}).get("direction_errors", ())
+    strengths, verdict = (
+        Curves.of(model.ridges).strengths,
+        model.snapshot.outcome.get("verdict", {}),
+    )
+    errors = verdict.get("direction_errors", ())
     order, known = np.argsort(-strengths, kind="stable"), len(errors) == len(strengths)
     if len(order) > STRONGEST + _LEAST_CERTAIN:
         rest = order[STRONGEST:][::-1]  # among equal errors, the weakest
@@ -103,11 +113,11 @@ def ridge_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
         order = np.concatenate([order[:STRONGEST], rest[:_LEAST_CERTAIN]])
     return [
         {
-            "index": i,
-            "terms": _leading_terms(model.directions[i], names),
-            "more": np.sum(np.abs(model.directions[i]) >= _NEGLIGIBLE) > _LEADING_INPUTS,
+            "index": i + 1,
+            "terms": _leading_terms(model.effects[i], model.labels),
+            "more": np.sum(np.abs(model.effects[i]) >= _NEGLIGIBLE) > _LEADING_INPUTS,
             "strength": quantity(strengths[i]),
-            "error": quantity(errors[i]) if known else "unknown",
+            "error": quantity(errors[i]) if known and verdict["verified"] else "unknown",
         }
         for i in order
     ]
@@ -138,7 +148,11 @@ def stage_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
 def subtitle(snapshot: Snapshot) -> str:
     settings = snapshot.settings
     if settings["method"] == "fit":
-        return f"Fitted to fixed samples of {count(settings['dim'], 'input')}"
+        names = snapshot.status.get("output_names") or ["y"]
+        shown = ", ".join(names if len(names) <= _LEADING_INPUTS else [names[0], "…", names[-1]])
+        return f"A model of {shown}, fitted to fixed samples of {count(settings['dim'], 'input')}"
+    if settings["method"] == "approximate":
+        return f"A model of f, from runs in a box of {count(settings['dim'], 'input')}"
     domain = "a box" if settings.get("bounds") else f"a ball of radius {settings['radius']:g}"
     source = "values and gradients" if settings.get("gradient") else "values"
     return f"Method “{settings['method']}”, from {source} of f in {domain}"

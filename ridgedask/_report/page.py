@@ -9,13 +9,14 @@ from typing import Any
 import jinja2
 import matplotlib
 
-from ridgedask._report import facts
+from ridgedask._report import effects, facts
 from ridgedask._report.plots import available, plot
+from ridgedask._report.stored import StoredModel
 from ridgedask._store.snapshot import Snapshot
 
 _DOTS_PER_INCH = 170  # of heat maps and dense clouds; the rest of a picture is vectors
 _SUMMARY_RIDGES = 5
-_PICTURES = ("spectra", "searches", "directions", "outer", "multipliers", "profiles", "predictions")
+_NOT_ON_THE_PAGE = ("overview", "stages")
 
 
 @functools.cache
@@ -42,13 +43,18 @@ def _picture(snapshot: Snapshot, name: str) -> str:
 
 
 def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
+    model = StoredModel(snapshot) if "model" in snapshot.outcome else None
+    done = snapshot.status["state"] == "done" and "verdict" in snapshot.outcome
     return (
         _templates()
         .get_template(template)
         .render(
             headline=facts.headline(snapshot),
             figures=facts.key_figures(snapshot),
-            ridges=facts.ridge_rows(snapshot),
+            ridges=facts.ridge_rows(model),
+            model=model,
+            sobol=effects.sobol_table(model) if model and done else None,
+            linear=effects.linear_rows(model) if model else [],
             **more,
         )
     )
@@ -56,13 +62,14 @@ def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
 
 def page_html(snapshot: Snapshot, title: str) -> str:
     """The report, with no script and no reference to anything outside it."""
-    shown = [name for name in _PICTURES if name in available(snapshot)]
+    shown = [name for name in available(snapshot) if name not in _NOT_ON_THE_PAGE]
     return _render(
         "page.html",
         snapshot,
         title=title,
         subtitle=facts.subtitle(snapshot),
-        is_fit=snapshot.settings["method"] == "fit",
+        is_fit=snapshot.settings["method"] in ("fit", "approximate"),
+        errors=snapshot.outcome.get("failures", {}).get("errors", []),
         matrix=facts.searched_matrix(snapshot),
         has_jacobians="jacobian_spectrum" in snapshot.outcome,
         strongest=facts.STRONGEST,

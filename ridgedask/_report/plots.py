@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ridgedask._errors import UsageError
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._report import evidence, facts, ridges
+from ridgedask._report.failures import failures_figure
+from ridgedask._report.stored import StoredModel
 from ridgedask._report.style import new_figure
 from ridgedask._store.snapshot import Snapshot
 
@@ -20,10 +21,6 @@ _SPECTRA = {
     "jacobian_spectrum": "Jacobians",
 }
 _ROW_HEIGHT = 3.2  # inches
-
-
-def _model(snapshot: Snapshot) -> RidgeSum:
-    return RidgeSum.from_fields(snapshot.outcome["model"])
 
 
 def _spectrum_panels(snapshot: Snapshot) -> list[Panel]:
@@ -61,12 +58,13 @@ def _searches(snapshot: Snapshot) -> Figure:
 
 
 def _directions(snapshot: Snapshot) -> Figure:
-    return ridges.rows_figure(_model(snapshot).directions, snapshot.input_names, "direction")
+    model = StoredModel(snapshot)
+    return ridges.rows_figure(model.effects, model.labels, "direction")
 
 
 def _outer(snapshot: Snapshot) -> Figure:
     outer = snapshot.outcome["model"]["outer"]
-    return ridges.rows_figure(outer, [f"y{k}" for k in range(outer.shape[1])], "outer vector")
+    return ridges.rows_figure(outer, StoredModel(snapshot).output_labels, "outer vector")
 
 
 def _multipliers(snapshot: Snapshot) -> Figure:
@@ -75,7 +73,7 @@ def _multipliers(snapshot: Snapshot) -> Figure:
 
 
 def _profiles(snapshot: Snapshot) -> Figure:
-    return ridges.profiles_figure(_model(snapshot))
+    return ridges.profiles_figure(StoredModel(snapshot).ridges)
 
 
 def _predictions(snapshot: Snapshot) -> Figure:
@@ -95,11 +93,11 @@ def _overview(snapshot: Snapshot) -> Figure:
     """The last spectrum, the directions and the profiles, or what the run has in their place."""
     names, panels = available(snapshot), _spectrum_panels(snapshot)
     if "directions" in names:
-        model = _model(snapshot)
+        model = StoredModel(snapshot)
         panels = [
             *panels[-1:],
-            lambda axes: ridges.heat_map(axes, model.directions, snapshot.input_names, 0.25),
-            lambda axes: ridges.all_profiles(axes, ridges.Curves.of(model)),
+            lambda axes: ridges.heat_map(axes, model.effects, model.labels, 0.25),
+            lambda axes: ridges.all_profiles(axes, ridges.Curves.of(model.ridges)),
         ]
     if "predictions" in names and len(panels) < 3:
         panels.append(partial(evidence.predictions, verdict=snapshot.outcome["verdict"]))
@@ -115,6 +113,7 @@ _PLOTS = {
     "multipliers": _multipliers,
     "profiles": _profiles,
     "predictions": _predictions,
+    "failures": failures_figure,
     "stages": _stages,
 }
 
@@ -134,6 +133,7 @@ def available(snapshot: Snapshot) -> list[str]:
         "multipliers": holds("model", "multipliers"),
         "profiles": holds("model", "directions"),
         "predictions": holds("verdict", "observed"),
+        "failures": holds("failures", "points"),
         "stages": bool(snapshot.status["stages"]),
     }
     has["overview"] = has["spectra"] or has["directions"] or has["predictions"]

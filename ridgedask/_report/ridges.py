@@ -81,15 +81,15 @@ def heat_map(
         vmax=limit,
         aspect="auto",
         interpolation="nearest",
-        extent=(-0.5, cells.shape[1] * across - 0.5, cells.shape[0] * down - 0.5, -0.5),
+        extent=(-0.5, cells.shape[1] * across - 0.5, cells.shape[0] * down + 0.5, 0.5),
     )
     pooling = f" (largest of each {down} × {across})" if down * across > 1 else ""
     dress(axes, f"{count(m, noun)}{pooling}", "", "ridge")
-    axes.set(xlim=(-0.5, dim - 0.5), ylim=(m - 0.5, -0.5))
+    axes.set(xlim=(-0.5, dim - 0.5), ylim=(m + 0.5, 0.5))
     axes.grid(False)
     axes.spines[:].set(visible=True, color=GREY)
     if m <= _MOST_NUMBERS:
-        axes.set_yticks(range(m))
+        axes.set_yticks(range(1, m + 1))
     else:
         axes.yaxis.set_major_locator(whole_numbers())
     room = _MOST_NAMES * share
@@ -104,7 +104,7 @@ def heat_map(
         for (i, j), entry in np.ndenumerate(directions):
             color = "white" if abs(entry) > 0.6 * limit else INK
             text = f"{entry:z.2f}".replace("-", "−")
-            axes.text(j, i, text, ha="center", va="center", fontsize=SMALL - 1, color=color)
+            axes.text(j, i + 1, text, ha="center", va="center", fontsize=SMALL - 1, color=color)
     bar = axes.figure.colorbar(image, ax=axes, pad=0.015, fraction=0.04, aspect=25)
     bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, labelcolor=INK)
     bar.ax.spines[:].set_visible(False)
@@ -158,7 +158,7 @@ def profiles_figure(model: RidgeSum) -> Figure:
     curves, m = Curves.of(model), len(model.profiles)
     if m <= _PANELS:
         figure = new_figure(2.1 * math.ceil(m / _PANELS_ACROSS) + (1.0 if m < 3 else 0.3))
-        _panels(figure, curves, {i: f"ridge {i}" for i in range(m)})
+        _panels(figure, curves, {i: f"ridge {i + 1}" for i in range(m)})
         return figure
     figure = new_figure(6.8)
     halves = figure.add_gridspec(2, 1, height_ratios=[3, 3.8])
@@ -167,7 +167,7 @@ def profiles_figure(model: RidgeSum) -> Figure:
     _strengths(right, curves.strengths)
     ranks = np.linspace(0, m - 1, 2 * _PANELS_ACROSS).round().astype(int)
     shown = np.argsort(-curves.strengths)[ranks]
-    titles = {i: f"ridge {i}" for i in shown}
+    titles = {i: f"ridge {i + 1}" for i in shown}
     titles[shown[0]] += " (strongest)"
     titles[shown[-1]] += " (weakest)"
     _panels(figure.add_subfigure(halves[1]), curves, titles)

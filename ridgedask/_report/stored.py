@@ -1,12 +1,15 @@
 """A finished run's model, with what its store knows of the inputs."""
 
+from collections.abc import Callable
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.sobol import Sensitivity, dependent_pair, own_quantiles, sobol_indices
 from ridgedask._model.transforms import Logarithms
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 _BEYOND = 0.1
 # Summaries and reports show the indices of so many inputs and terms, which take seconds.
 _SHOWN_INPUTS, _SHOWN_WEIGHTS = 50, 20_000
+# Points of one replicate of the indices. A process costs its rows times dim² for each.
+_POINTS, _FEWER_POINTS, _COSTLY = 512, 128, 100_000
 
 
 class StoredModel:
@@ -32,21 +37,23 @@ class StoredModel:
         fields = snapshot.outcome.get("surrogate", {})
         self.inputs = Logarithms(fields.get("log_inputs", np.zeros(self.dim)))
         self.outputs = Logarithms(fields.get("log_outputs", np.zeros(self.ridges.n_outputs)))
+        self.is_surrogate = bool(fields)
+        self.output_names = snapshot.output_names(self.ridges.n_outputs)
+        # What the ridges take and give.
+        self.labels = self.inputs.labels(self.names)
+        self.output_labels = self.outputs.labels(self.output_names)
 
     @cached_property
-    def surrogate(self) -> "Surrogate | None":
-        if "surrogate" not in self.snapshot.outcome:
-            return None
+    def _surrogate(self) -> "Surrogate":
         from ridgedask._model.surrogate import Surrogate  # scikit-learn takes a second to import
 
         return Surrogate.from_fields(self.snapshot.outcome["surrogate"], self.ridges)
 
     @property
-    def output_names(self) -> list[str]:
-        p = self.ridges.n_outputs
-        return self.snapshot.status.get("output_names") or [
-            f"y{k}" if p > 1 else "y" for k in range(p)
-        ]
+    def logarithms(self) -> list[str]:
+        """The inputs and outputs whose logarithms are taken."""
+        taken = [*self.inputs.taken, *self.outputs.taken]
+        return list(compress([*self.names, *self.output_names], taken))
 
     @property
     def ranges(self) -> Array | None:
@@ -62,8 +69,22 @@ class StoredModel:
             np.ones(self.dim) if self.ranges is None else np.ptp(self.inputs(self.ranges), axis=0)
         )
 
+    @cached_property
+    def effects(self) -> Array:
+        """(m, d) the directions, with each input measured in its own range."""
+        directions = self.ridges.directions
+        return directions if self.ranges is None else unit_rows(directions * self.widths)
+
+    def deviations(self, x: Array, mean: Array) -> Array:
+        if not self.is_surrogate:
+            raise UsageError(
+                "Only a surrogate has standard deviations. Make one with `approximate`, or with "
+                "fit(surrogate=True) (--surrogate)."
+            )
+        return self._surrogate.deviations(x, mean)
+
     def predict(self, x: Array) -> Array:
-        if self.surrogate is None:
+        if not self.is_surrogate:
             return self.ridges.predict(x)
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
@@ -75,7 +96,7 @@ class StoredModel:
             raise UsageError(
                 f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}."
             )
-        return self.surrogate.predict(x)
+        return self._surrogate.predict(x)
 
     def outside(self, x: Array) -> str | None:
         """A warning, if some rows lie outside what the model was made from."""
@@ -93,7 +114,7 @@ class StoredModel:
             f"{self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}."
         )
 
-    def _groups(self) -> tuple[Array, list[str]]:
+    def groups(self) -> tuple[Array, list[str]]:
         """For each column its input, and their names: a category's indicators are one input."""
         owner = {
             f"{name}={level}": name for name, levels in self.categories.items() for level in levels
@@ -106,27 +127,30 @@ class StoredModel:
         self, sample: Array | None = None, bounds: list[list[float]] | None = None
     ) -> tuple[Sensitivity, list[str]] | None:
         """With its caveats. None if nothing says how the inputs are spread."""
-        (groups, names), outcome, caveats = self._groups(), self.snapshot.outcome, []
+        (groups, names), outcome, caveats = self.groups(), self.snapshot.outcome, []
         settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
+        quantiles: Callable[[Array], Array]
+        extent = outcome.get("inputs", {}).get("sample") if sample is None else sample
         if sample is None and settings.get("bounds"):
             quantiles, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
-        elif (
-            extent := outcome.get("inputs", {}).get("sample") if sample is None else sample
-        ) is None:
+        elif extent is None:
             return None
         else:
             quantiles = own_quantiles(extent, groups)
             if pair := dependent_pair(extent, groups):
                 caveats.append(
-                    f"The inputs depend on each other: {names[pair[0]]} and {names[pair[1]]} have a "
-                    f"rank correlation of {pair[2]:.2f}. Sobol indices treat them as independent, "
-                    "and so ask the model about combinations that the table may lack."
+                    f"The inputs depend on each other: {names[pair[0]]} and {names[pair[1]]} have "
+                    f"a rank correlation of {pair[2]:.2f}. Sobol indices treat them as "
+                    "independent, and so ask the model about combinations that the table may lack."
                 )
         if self.outside(extent):
             caveats.append("These inputs reach outside the data, where the model is a guess.")
+        centres = len(outcome.get("surrogate", {}).get("0-centres", ()))
+        points = _FEWER_POINTS if centres * self.dim**2 > _COSTLY else _POINTS
         misfit = outcome["verdict"]["misfit"]
-        return sobol_indices(self.predict, quantiles, groups, names, misfit), caveats
+        return sobol_indices(self.predict, quantiles, groups, names, misfit, points), caveats
 
+    @cached_property
     def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:
         """For summaries, which do not wait for a large model."""
         size = len(self.ridges.profiles) * (self.dim + self.ridges.n_outputs)

@@ -16,6 +16,11 @@ def quantity(value: float) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
+def r_squared(value: float) -> str:
+    """Never rounded up to a perfect fit."""
+    return f"1 - {quantity(1 - value)}" if 0.99995 <= value < 1 else f"{value:.4f}"
+
+
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 

@@ -1,4 +1,4 @@
-"""Spend a budget of runs on the workers. Each point is a call of f, a task and a file of its own."""
+"""Spend a budget of runs on the workers. Each point is a call of f, a task and a file."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -43,8 +43,9 @@ def _one_run(log: RunLog, target: Target, numbered: tuple[int, Array]) -> Fields
     return record
 
 
-def _gave_up(log: RunLog, records: dict[str, Fields], vectorized: bool) -> TargetError:
+def _gave_up(log: RunLog, vectorized: bool) -> TargetError:
     """The failures are forgotten, so that the same command serves once f is mended."""
+    records = log.records()
     failed = {key: record for key, record in records.items() if record["error"]}
     error = Counter(record["error"] for record in failed.values()).most_common(1)[0][0]
     point = next(record["x"] for record in failed.values() if record["error"] == error)
@@ -52,8 +53,9 @@ def _gave_up(log: RunLog, records: dict[str, Fields], vectorized: bool) -> Targe
         log.forget(key)
     hint = " If f takes one point at a time, pass vectorized=False (--pointwise)." * vectorized
     return TargetError(
-        f"{len(failed):,} of {len(records):,} runs failed, so no more were made. {error}\nThe point "
-        f"was x = {point}. Mend f or narrow the bounds: the runs that worked stay in the store.{hint}"
+        f"{len(failed):,} of {len(records):,} runs failed, so no more were made. {error}\n"
+        f"The point was x = {point}. Mend f and run this again: the runs that worked stay in the "
+        f"store. Narrower bounds need a new one.{hint}"
     )
 
 
@@ -82,13 +84,12 @@ def take_runs(run: Run, target: Target, points: Array, fewest: int) -> Runs:
         try:
             outliving_workers(log, make_missing)
         except _HopelessError:
-            raise _gave_up(log, log.records(), target.vectorized) from None
-        records = log.records()
-        run.journal.book("runs", len(records), 0)
-    ordered = [records[key] for key in sorted(records, key=int)]
+            raise _gave_up(log, target.vectorized) from None
+        ordered = log.in_order()
+        run.journal.book("runs", len(ordered), 0)
     widths = Counter(len(record["y"]) for record in ordered if not record["error"])
     if widths.total() < min(fewest, len(ordered)):
-        raise _gave_up(log, records, target.vectorized)
+        raise _gave_up(log, target.vectorized)
     if len(widths) > 1:
         raise TargetError(
             f"f returned {' and '.join(map(str, sorted(widths)))} outputs for a point. The number "

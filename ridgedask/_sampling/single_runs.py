@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ridgedask._errors import KilledWorkersError, NotFiniteError, TargetRaisedError
+from ridgedask._errors import FailedRunError, KilledWorkersError, NotFiniteError
 from ridgedask._linalg import Array
 from ridgedask._store.metadata import Fields
 from ridgedask._store.run_log import RunLog, key_of
@@ -23,7 +23,7 @@ def try_once(log: RunLog, x: Array, call: Callable[[], Array]) -> tuple[Array | 
     with log.begun(key_of(x)) as crashed:
         try:
             return (None, CRASHED) if crashed else (call(), None)
-        except TargetRaisedError as error:
+        except FailedRunError as error:
             return None, str(error).partition("\nThe point was")[0][:_LONGEST_MESSAGE]
         except NotFiniteError as error:
             return None, str(error).partition(" at x = ")[0] + "."

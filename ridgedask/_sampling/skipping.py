@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ridgedask._errors import TargetError, TargetRaisedError
+from ridgedask._errors import FailedRunError, TargetError
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.single_runs import try_once
@@ -84,7 +84,7 @@ class Skipping(Target):
                         row if np.isfinite(row).all() else self._noted(name, p, row)
                         for p, row in zip(z, table, strict=True)
                     ]
-            except TargetRaisedError:
+            except FailedRunError:
                 pass
             return [self._alone(function, name, point, width) for point in z]
 

@@ -45,6 +45,11 @@ class RunLog:
     def records(self) -> dict[str, Fields]:
         return {key: record for key in sorted(self.keys()) if (record := self.read(key))}
 
+    def in_order(self) -> list[Fields]:
+        """Of runs whose keys are their numbers."""
+        records = self.records()
+        return [records[key] for key in sorted(records, key=int)]
+
     def forget(self, key: str) -> None:
         (self.folder / f"{key}.json").unlink(missing_ok=True)
 

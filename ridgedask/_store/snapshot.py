@@ -77,3 +77,7 @@ class Snapshot:
     def input_names(self) -> list[str]:
         names = self.status.get("input_names")
         return names or [f"x{j}" for j in range(self.settings["dim"])]
+
+    def output_names(self, count: int) -> list[str]:
+        plain = [f"y{k}" for k in range(count)] if count > 1 else ["y"]
+        return self.status.get("output_names") or plain

@@ -97,9 +97,9 @@ class Target:
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             raise NotFiniteError(
-                f"{name} returned {values[row, column]} at {self._where(z[row])}. Shrink the domain "
-                '(radius or bounds), mend the function, or pass on_failure="skip"; finished blocks '
-                "stay in the store."
+                f"{name} returned {values[row, column]} at {self._where(z[row])}. Shrink the "
+                'domain (radius or bounds), mend the function, or pass on_failure="skip"; finished '
+                "blocks stay in the store."
             )
         return values
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from ridgedask._errors import TargetError, UsageError
+from ridgedask._errors import FailedRunError, TargetError, UsageError
 from ridgedask._targets.loading import import_extra
 
 _POINT_SECONDS = 600.0
@@ -130,10 +130,19 @@ class Server:
         return self._ask(attempt, lambda: "to describe its models")
 
     def evaluate(self, request: Callable[[], Any], where: Callable[[], str]) -> Any:
-        return self._ask(lambda: _started(request).result(self.timeout or _POINT_SECONDS), where)
+        def attempt() -> Any:
+            return _started(request).result(self.timeout or _POINT_SECONDS)
 
-    def _ask(self, attempt: Callable[[], Any], what: Callable[[], str]) -> Any:
-        """``attempt()``, again after failures of transport but not after a refusal."""
+        return self._ask(attempt, where, FailedRunError)
+
+    def _ask(
+        self,
+        attempt: Callable[[], Any],
+        what: Callable[[], str],
+        failure: type[TargetError] = TargetError,
+    ) -> Any:
+        """``attempt()``, again after failures of transport but not after a refusal. ``failure`` is
+        raised if the model is at fault, and not the way to it."""
         pause = _FIRST_PAUSE_SECONDS
         for earlier in range(self.retries + 1):
             if earlier:
@@ -142,18 +151,20 @@ class Server:
             try:
                 return attempt()
             except TimeoutError:
+                kind = failure
                 problem = (
                     f"gave no answer within {self.timeout or _POINT_SECONDS:g} s (for a slower "
                     "model or a longer queue, add ?timeout=SECONDS to the URL)"
                 )
             except OSError as error:  # the base of all that `requests` raises
+                kind = failure if isinstance(error, _Crash) else TargetError
                 problem = _transport_problem(error)
             except Exception as error:
                 cause = str(error) if isinstance(error, _Refusal) else repr(error)
-                raise TargetError(
+                raise failure(
                     f"The UM-Bridge server at {self} failed {what()}: {_shown(cause)}"
                 ) from error
-        raise TargetError(
+        raise kind(
             f"The UM-Bridge server at {self} {problem}. Attempts {what()}: {self.retries + 1}. "
             "Finished blocks stay in the store: once the server works, run the same command again."
         )
