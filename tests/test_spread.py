@@ -1,6 +1,7 @@
 """Work that is spread over real workers gives the answer of one process, and spares the store."""
 
 import os
+import pickle
 import signal
 
 import numpy as np
@@ -123,3 +124,15 @@ def test_what_a_lost_worker_held_is_made_again(client, place, as_if_large, monke
     assert all(lost)
     assert result.verified
     np.testing.assert_allclose(result.directions, alone.directions, atol=1e-8)
+
+
+def test_a_part_from_another_worker_is_aligned():
+    band, buffers = np.arange(12.0).reshape(4, 3), []
+    header = pickle.dumps(
+        resident._in_memory([(slice(0, 4), band)]), protocol=5, buffer_callback=buffers.append
+    )
+    message = memoryview(bytearray(1) + buffers[0].raw())[1:]
+    assert not np.frombuffer(message).flags.aligned
+    ((rows, arrived),) = pickle.loads(header, buffers=[message])
+    assert arrived.flags.aligned
+    assert np.array_equal(arrived, band[rows])

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed
 
 from ridgedask._linalg.crew import Crew, Promise, cut
@@ -37,7 +38,8 @@ class Held:
 
 
 def _apply(function: Callable[..., Any], plain: dict[int, Any], *results: Any) -> Any:
-    rest = iter(results)
+    # An array from another worker lies anywhere in its message, and BLAS takes only aligned ones.
+    rest = (np.require(r, requirements="A") if isinstance(r, np.ndarray) else r for r in results)
     arguments = [plain[i] if i in plain else next(rest) for i in range(len(plain) + len(results))]
     with task_with_one_blas_thread():
         return function(*arguments)

@@ -52,18 +52,30 @@ class _Stream:
         return ((rows, self._read(rows).astype(self.dtype, copy=False)) for rows in self.bands)
 
 
+class _InMemory(list[tuple[slice, Array]]):
+    """A part whose copies on other workers are aligned. Dask leaves an array where it lay in its
+    message, and NumPy would then copy it for every product, at many times the product's cost."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_memory, (list(self),)
+
+
+def _in_memory(part: Part) -> Part:
+    return _InMemory((rows, np.require(band, requirements="A")) for rows, band in part)
+
+
 def _load(stream: _Stream, merged: bool) -> Part:
     if not merged:
-        return [(rows, stream.blocks.read(rows).astype(stream.dtype)) for rows in stream.bands]
+        return _in_memory((r, stream.blocks.read(r).astype(stream.dtype)) for r in stream.bands)
     top, bottom = stream.bands[0].start, stream.bands[-1].stop
     band = np.empty((bottom - top, stream.blocks.shape[1]), stream.dtype)
     for rows in stream.bands:
         band[rows.start - top : rows.stop - top] = stream.blocks.read(rows)
-    return [(slice(top, bottom), band)]
+    return _in_memory([(slice(top, bottom), band)])
 
 
 def _times(part: Part, matrix: Array) -> Part:
-    return [(rows, band @ matrix) for rows, band in part]
+    return _in_memory((rows, band @ matrix) for rows, band in part)
 
 
 @dataclass(frozen=True)
