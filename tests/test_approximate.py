@@ -61,9 +61,9 @@ def test_it_warns_outside_its_data_and_refuses_what_has_no_logarithm(done):
 def test_the_store_gives_the_same_model_and_a_table(done):
     result, _, store = done
     assert np.array_equal(ridgedask.load(store).predict(X, True), result.predict(X, True))
-    table = pd.read_csv(io.StringIO(invoke("runs", store).stdout), float_precision="round_trip")
+    table = pd.read_csv(io.StringIO(invoke("runs", store).stdout), dtype=object)
     assert list(table) == ["radius", "'=head", "length", "y", "status"]
-    assert np.array_equal(table.iloc[:, :4], np.column_stack(result.runs))
+    assert np.array_equal(table.iloc[:, :4].map(float), np.column_stack(result.runs))
     with pytest.raises(StoreError, match="other settings"):
         ridgedask.approximate(law, 3, 50, BOUNDS * 2, store=store)
 

@@ -49,7 +49,7 @@ def test_approximate_goes_on_without_them(tmp_path):
     assert result.r2 > 0.999
 
     axes = result.plot("failures").axes[0]
-    assert {axes.get_xlabel(), axes.get_ylabel()} == {"x0", "x1"}
+    assert axes.get_xlabel() == "x1"  # along which most of them lie
     assert len(axes.lines[1].get_xdata()) == result.n_failed
     page = invoke("report", store, "-o", "-").stdout
     assert "&lt;b&gt;solver&lt;/b&gt; diverged" in page

@@ -49,7 +49,8 @@ def halves() -> dict[str, str]:
         simulator = Simulator.named(name)
         if simulator.dim in _DIMS:
             y = simulator.f(simulator.at(np.random.default_rng(0).random((20, simulator.dim))))
-            names += [name] * (y.ndim == 1 and np.ptp(y) > 0)
+            if y.ndim == 1 and np.ptp(y) > 0:
+                names.append(name)
     return {name: ("development", "held out")[i % 2] for i, name in enumerate(names)}
 
 

@@ -138,7 +138,7 @@ def read_request(options: dict[str, Any]) -> Request[Settings]:
     def settings_of(dim: int, gradient: bool) -> Settings:
         word = options["sketch"]
         sketch = int(word) if word.isdecimal() else word == "auto" and word
-        given = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
+        given: dict[str, Any] = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
         settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
         choose_method(settings)
         return settings

@@ -76,7 +76,8 @@ def read_samples(table: Table, output: str, inputs: str | None, gaps: bool = Fal
     _check_inputs(table, columns, outputs)
     numeric = [j for j in columns if j not in table.wordy]
     values = table.read([*numeric, *outputs], gaps)
-    numbers, x, categories = dict(zip(numeric, values.T, strict=False)), {}, {}
+    numbers, categories = dict(zip(numeric, values.T, strict=False)), {}
+    x: dict[str, Array] = {}
     for j in columns:
         if j not in numbers:
             name, words = table.names[j], table.words(j)
@@ -111,7 +112,8 @@ def read_points(table: Table, names: Sequence[str], named: bool, categories: Cat
             f"which cannot be matched by name. {listing(table)}"
         )
     numeric = [j for j, name in zip(columns, names, strict=True) if name not in categories]
-    numbers, x = iter(table.read(numeric).T if numeric else ()), []
+    numbers = iter(table.read(numeric).T if numeric else ())
+    x: list[Array] = []
     for j, name in zip(columns, names, strict=True):
         if name not in categories:
             x.append(next(numbers))

@@ -7,6 +7,7 @@ import numpy as np
 from ridgedask._errors import StoreError
 from ridgedask._methods.fit.passive import supplied_tag
 from ridgedask._methods.fit.request import FitRequest
+from ridgedask._methods.fit.ridge_count import RESOLUTION
 from ridgedask._methods.fit.ridges import Ridges, find_ridges
 from ridgedask._methods.fit.survey import Survey, take_survey
 from ridgedask._methods.fit.verdict import accuracy
@@ -15,6 +16,8 @@ from ridgedask._runtime.run import Run
 
 # Rows of x that are stored, as the inputs' distributions.
 _STORED_ROWS, _STORED_ENTRIES = 4096, 2**20
+# What the ridges leave is no noise if a surrogate's error is this many times smaller.
+_FAR_BETTER = 2.0
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,21 @@ def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[Ridg
 
     held_out, stretch = accuracy(observed, predicted), np.abs(outputs.stretch(observed)).mean()
     share = np.sqrt(1 - held_out["r2"])
+    verdict = ridges.verdict
+    missed = verdict.noise > max(
+        _FAR_BETTER * held_out["misfit"] / stretch, RESOLUTION * survey.frame.unit
+    )
+    if verdict.verified and missed:
+        doubt = "The processes predict much of what the ridges leave, so y is not their sum."
+        verdict = replace(verdict, verified=False, reason=doubt)
     reason = (
         f"Predictions: at {len(observed):,} held-out rows the error is {held_out['misfit']:.2g} "
         f"(RMS), or {100 * share:.2g}% of the output's deviation. Directions: "
-        f"{'identified' if ridges.verdict.verified else 'not identified'}. {ridges.verdict.reason}"
+        f"{'identified' if verdict.verified else 'not identified'}. {verdict.reason}"
     )
-    noise = min(stretch * ridges.verdict.noise, held_out["misfit"])
-    floor = stretch * ridges.verdict.detection_floor
-    return ridges, replace(
-        ridges.verdict, reason=reason, noise=noise, detection_floor=floor, **held_out
-    )
+    noise = min(stretch * verdict.noise, held_out["misfit"])
+    floor = stretch * verdict.detection_floor
+    return ridges, replace(verdict, reason=reason, noise=noise, detection_floor=floor, **held_out)
 
 
 def fit_stages(run: Run, request: FitRequest, survey: Survey) -> None:

@@ -101,6 +101,6 @@ def as_ridge_sum(model: SplineModel, frame: SampleFrame, misfit: float) -> tuple
         outer = np.reshape([weights for _, weights in pairs], (-1, len(beta)))
     linear = (slope - shares.T @ model.directions) @ frame.whitening.T
     directions = model.directions[owners] @ frame.whitening.T
-    offset = float(offset) if outer is None else offset
-    standard = RidgeSum(directions, tuple(profiles), linear, offset, outer)
+    level = float(offset) if outer is None else offset
+    standard = RidgeSum(directions, tuple(profiles), linear, level, outer)
     return standard.unscaled(frame.center, frame.scale), owners

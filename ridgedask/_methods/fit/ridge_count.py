@@ -23,6 +23,8 @@ from ridgedask._runtime.steps import digest
 RESOLUTION = 1e-3
 # Counts in a row that bring a gain too small to keep, before the search ends.
 _PATIENCE = 2
+# Without any gain it goes on only if the misfit at the folds' own rows falls to this share.
+_PROMISING = 0.5
 # A ridge is kept if it lowers the held-out error by this many standard errors of that gain.
 _WORTH_KEEPING = 1.5
 # The share of rows, at each end, whose gain is clipped. Those outermost along a ridge are
@@ -61,9 +63,9 @@ class Trial:
 
     directions: Array  # (folds, m, k)
     residual: Array  # (n,) or (q, n), each row's, from the fold that did not see it
-    # The folds fit their own rows to RESOLUTION. Held-out rows would not show it: the outermost
-    # lie beyond the profiles' range.
-    exact: bool
+    # The worst fold's misfit at its own rows, allowing for its unknowns. Held-out rows may not show
+    # how small that is: the outermost lie beyond the profiles' range.
+    own_misfit: float
 
     @classmethod
     def of(cls, survey: Survey, directions: Array) -> "Trial":
@@ -74,7 +76,11 @@ class Trial:
             model = smooth(z[~held], y[..., ~held], found)
             residual[..., held] = y[..., held] - model.predict(z[held])
             scores.append(score(model, z[~held], y[..., ~held]))
-        return cls(directions, residual, max(scores) < RESOLUTION**2)
+        return cls(directions, residual, math.sqrt(max(scores)))
+
+    @property
+    def exact(self) -> bool:
+        return self.own_misfit < RESOLUTION
 
     @property
     def misfit(self) -> float:
@@ -141,7 +147,9 @@ def _settled(trials: list[Trial], given: bool) -> bool:
     chosen, *beyond = trials
     if chosen.exact or not beyond:
         return chosen.exact
-    return given or len(beyond) == _PATIENCE or beyond[-1].lead_over(chosen) <= 0
+    last = beyond[-1]
+    promising = last.lead_over(chosen) > 0 or last.own_misfit < _PROMISING * chosen.own_misfit
+    return given or len(beyond) == _PATIENCE or not promising
 
 
 def cross_validate(

@@ -65,7 +65,7 @@ class Linearisation:
         coupling = normal[:, :p, p:-1] @ tangents
         right = np.dstack([coupling, normal[:, :p, -1] - penalty * beta])
         response = np.stack(
-            np.hsplit(solve(normal[0, :p, :p] + np.diag(penalty), np.hstack(right)), q)
+            np.hsplit(solve(normal[0, :p, :p] + np.diag(penalty), np.hstack([*right])), q)
         )
         total, taken = normal.sum(axis=0), np.sum(coupling.mT @ response, axis=0)
         curvature = tangents.T @ total[p:-1, p:-1] @ tangents - taken[:, :-1]
