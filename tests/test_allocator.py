@@ -3,8 +3,10 @@
 import json
 import os
 import subprocess
+import time
 
 import dask
+import numpy as np
 import psutil
 import pytest
 
@@ -36,6 +38,21 @@ def test_local_workers_and_their_replacements_get_the_thresholds():
         wait_for(lambda: set(client.nthreads()) - before, seconds=60)
         assert thresholds(client) == [(128 * MIB, 32 * MIB)]
     assert not {TRIM, MMAP} & set(os.environ)
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_paused_for_freed_memory_goes_on():
+    def leave_holes():
+        kept, freed, process = [], [], psutil.Process()
+        while process.memory_info().rss < 880 * MIB:
+            freed.append(np.ones(MIB))
+            kept.append(np.ones(MIB // 64))
+        time.sleep(1)  # Dask pauses the worker
+        return kept
+
+    with local_client(1, 1024 * MIB) as client:
+        kept = client.submit(leave_holes)
+        assert client.submit(len, kept).result(timeout=60) > 10
 
 
 def test_the_users_values_reach_local_workers(monkeypatch):

@@ -18,6 +18,7 @@ from ridgedask._cluster.fleet import Fleet
 from ridgedask._cluster.jobqueue import SLURMCluster
 from ridgedask._cluster.scripts import WorkerJob, worker_options
 from ridgedask._cluster.signals import alarm
+from ridgedask._cluster.trimming import Trimming
 from ridgedask._errors import ClusterError
 
 _ROUND_SECONDS = 0.25
@@ -124,6 +125,7 @@ def slurm_client(
         cluster = stack.enter_context(_start(config, jobs.name, logs, security))
         client = stack.enter_context(Client(cluster))
         stack.callback(_cancel, jobs)
+        client.register_plugin(Trimming())
         fleet = Fleet(cluster, config, jobs, logs, on_wait)
         _await_workers(fleet)
         with _tended(fleet):

@@ -18,6 +18,7 @@ from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.signals import handling
+from ridgedask._cluster.trimming import Trimming
 from ridgedask._errors import ClusterError
 
 # All workers import this as they start, and not one after another in their first tasks.
@@ -107,5 +108,6 @@ def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
         with _ctrl_c_deferred():
             cluster = stack.enter_context(_start(workers, memory_limit))
             client = stack.enter_context(Client(cluster))
+            client.register_plugin(Trimming())
         stack.enter_context(_kept_at(cluster, workers))
         yield client
