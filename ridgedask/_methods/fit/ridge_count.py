@@ -13,6 +13,7 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.fit.penalised_splines import contributions, mean_square, score, smooth
 from ridgedask._methods.fit.pursuit import best_of, grow, prune
+from ridgedask._methods.fit.stability import cancelling
 from ridgedask._methods.fit.survey import N_FOLDS, Survey
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run, random_stream
@@ -23,8 +24,6 @@ from ridgedask._runtime.steps import digest
 RESOLUTION = 1e-3
 # Counts in a row that bring a gain too small to keep, before the search ends.
 _PATIENCE = 2
-# Without any gain it goes on only if the misfit at the folds' own rows falls to this share.
-_PROMISING = 0.5
 # A ridge is kept if it lowers the held-out error by this many standard errors of that gain.
 _WORTH_KEEPING = 1.5
 # The share of rows, at each end, whose gain is clipped. Those outermost along a ridge are
@@ -63,24 +62,23 @@ class Trial:
 
     directions: Array  # (folds, m, k)
     residual: Array  # (n,) or (q, n), each row's, from the fold that did not see it
-    # The worst fold's misfit at its own rows, allowing for its unknowns. Held-out rows may not show
-    # how small that is: the outermost lie beyond the profiles' range.
-    own_misfit: float
+    # The folds fit their own rows to RESOLUTION. Held-out rows would not show it: the outermost
+    # lie beyond the profiles' range.
+    exact: bool
+    # Some ridges cancel. One more then often brings nothing, where two more bring much.
+    merging: bool
 
     @classmethod
     def of(cls, survey: Survey, directions: Array) -> "Trial":
         z, y = survey.z, survey.remainder
-        residual, scores = np.empty_like(y), []
+        residual, scores, merging = np.empty_like(y), [], False
         for fold, found in enumerate(directions):
             held = survey.folds == fold
             model = smooth(z[~held], y[..., ~held], found)
             residual[..., held] = y[..., held] - model.predict(z[held])
             scores.append(score(model, z[~held], y[..., ~held]))
-        return cls(directions, residual, math.sqrt(max(scores)))
-
-    @property
-    def exact(self) -> bool:
-        return self.own_misfit < RESOLUTION
+            merging = merging or (len(found) > 1 and bool(cancelling(model, z).any()))
+        return cls(directions, residual, max(scores) < RESOLUTION**2, merging)
 
     @property
     def misfit(self) -> float:
@@ -147,8 +145,7 @@ def _settled(trials: list[Trial], given: bool) -> bool:
     chosen, *beyond = trials
     if chosen.exact or not beyond:
         return chosen.exact
-    last = beyond[-1]
-    promising = last.lead_over(chosen) > 0 or last.own_misfit < _PROMISING * chosen.own_misfit
+    promising = chosen.merging or beyond[-1].lead_over(chosen) > 0
     return given or len(beyond) == _PATIENCE or not promising
 
 
