@@ -117,7 +117,7 @@ X, Y, _ = planted(40, 3, 1)
     [
         (X[:, 0], Y, {}, r"shape \(rows, inputs\)"),
         (X, Y[:-1], {}, "each of the 40 rows"),
-        (X, X, {}, "one at a time"),
+        (X, X[:, :, None], {}, "one row of outputs"),
         (X + 1j, Y, {}, "real numbers"),
         (X.astype(str), Y, {}, "real numbers"),
         (X, np.ma.masked_array(Y, np.arange(40) == 5), {}, "y is nan in row 5"),

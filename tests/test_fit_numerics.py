@@ -72,7 +72,7 @@ def test_weak_derivatives_are_weighted_means_of_the_true_ones(kind):
 )
 def test_the_estimate_finds_the_family(kind, family, components):
     x = sampled(kind, 2000)[0] * [1, 100, 0.01]
-    frame = SampleFrame.of(Moments.of(np.c_[x, x[:, 0]]))
+    frame = SampleFrame.of(Moments.of(np.c_[x, x[:, 0]]), x.shape[1])
     density = estimate_density(frame.inputs(x), frame.colouring, np.random.default_rng(0))
     assert isinstance(density, family)
     assert len(getattr(density, "shares", ())) == components

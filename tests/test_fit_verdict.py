@@ -12,7 +12,7 @@ CASES = {
     "constant": (X, np.full(300, 0.1), None, "y is constant"),
     "linear": (X, A - 2 * B, 1, "linear function"),
     "noisy line": (X, A + 0.01 * NOISE, 1, "stands clear of the noise"),
-    "noise": (X, NOISE, None, "linear or noise"),
+    "noise": (X, NOISE, None, "may be random"),
     "parabolas": (X, A**2 + 2 * B**2 + 0.02 * NOISE, 2, "parabolas"),
     "product": (X, A**2 * B + 0.02 * NOISE, 2, "imitate a product"),
     "too few ridges": (X, np.tanh(2 * A) + 0.3 * np.sin(2 * B) + 0.01 * NOISE, 1, "Too few ridges"),

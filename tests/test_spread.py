@@ -46,9 +46,9 @@ def keep_in(monkeypatch, place):
 
 
 def kill_a_worker(client):
-    address, pid = min(client.run(os.getpid).items())
-    held = client.has_what()[address]
-    os.kill(pid, signal.SIGKILL)
+    """The one that holds most: one that has just replaced another may hold nothing."""
+    address, held = max(client.has_what().items(), key=lambda item: len(item[1]))
+    os.kill(client.run(os.getpid)[address], signal.SIGKILL)
     return held
 
 

@@ -208,7 +208,7 @@ class Result:
         """Weights, biases and outer weights of the network with this activation."""
         from ridgedask._model.network import to_network
 
-        if self._stored.is_surrogate:
+        if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
         return to_network(self._model, activation, self._verdict)
 
