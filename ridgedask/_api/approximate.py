@@ -102,9 +102,11 @@ def approximate(
     threads : without a client, how many threads call f. Give 1 if f is not thread-safe.
     progress : show a progress bar for each stage on standard error.
     """
+    f, _, own_names = functions_of(f, None, dim, output)
+    input_names = own_names if input_names is None else input_names
     study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)
-    target = Target(functions_of(f, None, study.dim, output)[0], None, study.domain, vectorized)
+    target = Target(f, None, study.domain, vectorized)
     with progress_bars() if progress else nullcontext() as observer:
         return execute(target, study, resources, store, observer=observer, input_names=names)

@@ -202,7 +202,8 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
-    f, gradient = functions_of(f, gradient, dim, output)
+    f, gradient, own_names = functions_of(f, gradient, dim, output)
+    input_names = own_names if input_names is None else input_names
     settings = Settings(
         dim=dim,
         n_ridges=n_ridges,

@@ -7,7 +7,9 @@ from ridgedask._targets.target import Function
 
 def functions_of(
     f: Function | str, gradient: Function | str | None, dim: int, output: str | int | None
-) -> tuple[Function, Function | None]:
+) -> tuple[Function, Function | None, list[str] | None]:
+    """With the names that a model gives its inputs."""
+    names = None
     if isinstance(gradient, str) and not isinstance(f, str):
         gradient = load_target(gradient, dim=dim).function
     if isinstance(f, str):
@@ -16,8 +18,9 @@ def functions_of(
             f, gradient=named, output=None if output is None else str(output), dim=dim
         )
         f, gradient = loaded.function, gradient if callable(gradient) else loaded.gradient
+        names = loaded.input_names
     elif output is not None:
         raise UsageError("output applies to ONNX and UM-Bridge. Use lambda x: f(x)[:, j] instead.")
     if not callable(f) or not (gradient is None or callable(gradient)):
         raise UsageError(f"f and gradient must be functions, not {f!r:.60} and {gradient!r:.60}.")
-    return f, gradient
+    return f, gradient, names

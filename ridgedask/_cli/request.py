@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -17,7 +17,7 @@ from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names, skips_failures
 from ridgedask._store.store import Store
 from ridgedask._study import Study
-from ridgedask._targets.loaders import load_target
+from ridgedask._targets.loaders import LoadedTarget, load_target
 from ridgedask._targets.target import Target
 
 if TYPE_CHECKING:
@@ -98,9 +98,8 @@ def _check_combination(options: dict[str, Any]) -> None:
             )
 
 
-def _read(options: dict[str, Any], task_of: Callable[[int, bool], Task]) -> Request[Task]:
-    """``task_of`` takes f's dim, and whether it has a gradient. Cheap checks come first: loading
-    the target may take a while."""
+def _read(options: dict[str, Any], task_of: Callable[[LoadedTarget], Task]) -> Request[Task]:
+    """Cheap checks come first: loading the target may take a while."""
     _check_combination(options)
     resources = Resources(
         threads=options["threads"],
@@ -120,14 +119,15 @@ def _read(options: dict[str, Any], task_of: Callable[[int, bool], Task]) -> Requ
         output=options["output"],
         dim=options["dim"],
     )
-    task = task_of(loaded.dim, loaded.gradient is not None)
+    names = options["input_names"] or loaded.input_names
+    task = task_of(replace(loaded, input_names=names))
     report = options["performance_report"]
     return Request(
         Target(loaded.function, loaded.gradient, task.domain, options["vectorized"]),
         task,
         resources,
         options["store"],
-        options["input_names"] and checked_names(options["input_names"], task.dim),
+        names and checked_names(names, task.dim),
         None if cluster else options["workers"],
         cluster,
         report and Path(report).absolute(),
@@ -135,8 +135,8 @@ def _read(options: dict[str, Any], task_of: Callable[[int, bool], Task]) -> Requ
 
 
 def read_request(options: dict[str, Any]) -> Request[Settings]:
-    def settings_of(dim: int, gradient: bool) -> Settings:
-        word = options["sketch"]
+    def settings_of(loaded: LoadedTarget) -> Settings:
+        word, dim, gradient = options["sketch"], loaded.dim, loaded.gradient is not None
         sketch = int(word) if word.isdecimal() else word == "auto" and word
         given: dict[str, Any] = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
         settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
@@ -149,11 +149,14 @@ def read_request(options: dict[str, Any]) -> Request[Settings]:
 def read_study(options: dict[str, Any]) -> Request[Study]:
     require(options, "budget", "the number of runs that f may be given")
     require(options, "bounds", "the box in which f is to be run")
-    names, budget, bounds, seed = (options[k] for k in ("input_names", "budget", "bounds", "seed"))
-    log, integer = (
-        [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
-        for kind in ("log", "integer")
-    )
-    return _read(
-        options, lambda dim, _: Study.checked(dim, budget, bounds, log, integer, seed, names)
-    )
+
+    def study_of(loaded: LoadedTarget) -> Study:
+        budget, bounds, seed = (options[key] for key in ("budget", "bounds", "seed"))
+        names = loaded.input_names
+        log, integer = (
+            [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
+            for kind in ("log", "integer")
+        )
+        return Study.checked(loaded.dim, budget, bounds, log, integer, seed, names)
+
+    return _read(options, study_of)

@@ -20,6 +20,7 @@ class LoadedTarget:
     function: Function
     gradient: Function | None
     dim: int
+    input_names: list[str] | None = None  # if the model has its own
 
 
 def load_target(
@@ -38,6 +39,7 @@ def load_target(
     output = None if output is None else str(output)
     function: Function
     slope: Function | None = None
+    names = None
     if _is_url(spec):
         remote = RemoteModel.open(spec, dim)
         function, dim = remote.vectors, remote.dim
@@ -47,11 +49,12 @@ def load_target(
             slope = partial(remote.gradients, entry) if remote.has_gradient else None
     elif _is_onnx(spec):
         model = OnnxModel.open(spec, dim)
-        function, dim = model.function(output), model.dim
+        function, dim, names = model.function(output), model.dim, model.column_names
     else:
         function = PythonFunction.open(*_split(spec), output)
         dim = agreed_dim(spec, None, dim)
-    return LoadedTarget(function, slope if gradient is None else _gradient(gradient, dim), dim)
+    slope = slope if gradient is None else _gradient(gradient, dim)
+    return LoadedTarget(function, slope, dim, names)
 
 
 def _gradient(spec: str, dim: int) -> Function:

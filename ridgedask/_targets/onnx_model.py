@@ -18,6 +18,8 @@ _REAL_TYPES = {
     "tensor(float)": "float32",
     "tensor(double)": "float64",
 }
+# A classifier's probabilities from ZipMap: a dictionary for each row, in the order of the classes.
+_MAP_TYPES = ("seq(map(int64,tensor(float)))", "seq(map(string,tensor(float)))")
 # Rows of the trial batch. With more than one, an output that pools the batch gives itself away.
 _TRIAL_ROWS = 7
 # Two runs on one point differ by their rounding alone, and so agree in this share of their digits.
@@ -44,13 +46,32 @@ def _describe(nodes: list[Any]) -> str:
     return listing([f"{node.name!r} ({node.type}, shape {node.shape})" for node in nodes]) or "none"
 
 
+def _input_shape(path: Path, inputs: list[Any]) -> list[Any]:
+    """Of the only input, or of the table whose columns the inputs are."""
+    columns = len(inputs) > 1 and all(node.shape[1:] == [1] for node in inputs)
+    if columns and (others := [node for node in inputs if node.type not in _REAL_TYPES]):
+        raise UsageError(
+            f"{path} has columns that are not floating-point: {_describe(others)}. Export it from "
+            "a data frame of floats, or fix those columns in a Python function (file.py:name)."
+        )
+    if columns:
+        return [inputs[0].shape[0], len(inputs)]
+    if len(inputs) != 1 or inputs[0].type not in _REAL_TYPES or len(inputs[0].shape) > 3:
+        raise UsageError(
+            f"{path} does not map vectors to numbers: it must have one floating-point input of "
+            "shape (batch, dim), (batch, sequence, dim) or (dim,), or one of shape (batch, 1) for "
+            f"each column, and has {_describe(inputs)}. Wrap it in a Python function, and give "
+            "that as file.py:name."
+        )
+    return inputs[0].shape or [None, None]  # a model that declares no shape has an empty one
+
+
 @dataclass(frozen=True)
 class OnnxModel:
     """What feeding a model takes. Its session stays behind when this travels to a worker."""
 
     file: PinnedFile
-    input_name: str
-    dtype: str
+    inputs: dict[str, str]  # names and dtypes: of the only one, or of the columns
     dim: int
     batch: int | None  # rows that each run must have; None: any number
     flat: bool  # the input is one vector, with no batch axis
@@ -61,19 +82,22 @@ class OnnxModel:
     def open(cls, path: str, dim: int | None) -> "OnnxModel":
         file = PinnedFile.at(path, model_files)
         inputs = file.loaded(_start_session).get_inputs()
-        if len(inputs) != 1 or inputs[0].type not in _REAL_TYPES or len(inputs[0].shape) > 3:
-            raise UsageError(
-                f"{file.path} does not map vectors to numbers: it must have one floating-point "
-                f"input of shape (batch, dim), (batch, sequence, dim) or (dim,), and has "
-                f"{_describe(inputs)}. Wrap it in a Python function, and give that as file.py:name."
-            )
-        node = inputs[0]
-        # A free axis is a name or None, and a model that declares no shape has an empty one.
-        sizes = [n if isinstance(n, int) and n > 0 else None for n in node.shape or [None, None]]
+        # A free axis is a name or None.
+        shape = _input_shape(file.path, inputs)
+        sizes = [n if isinstance(n, int) and n > 0 else None for n in shape]
         flat = len(sizes) == 1
         dim = agreed_dim(str(file.path), sizes[-1], dim)
-        model = cls(file, node.name, _REAL_TYPES[node.type], dim, 1 if flat else sizes[0], flat)
+        dtypes = {node.name: _REAL_TYPES[node.type] for node in inputs}
+        model = cls(file, dtypes, dim, 1 if flat else sizes[0], flat)
         return model._with_sequence(sizes[1]) if len(sizes) == 3 else model
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*self.inputs.values())
+
+    @property
+    def column_names(self) -> list[str] | None:
+        return list(self.inputs) if len(self.inputs) > 1 else None
 
     def _with_sequence(self, length: int | None) -> "OnnxModel":
         """The quickest way to feed (batch, sequence, dim) in which no point disturbs another."""
@@ -119,7 +143,11 @@ class OnnxModel:
             tensor = points.reshape(-1, self.sequence, self.dim)
         elif self.sequence:
             tensor = np.repeat(points[:, None], self.sequence, axis=1)
-        values = session.run([output_name], {self.input_name: tensor})[0]
+        parts = zip(self.inputs.items(), np.split(tensor, len(self.inputs), -1), strict=True)
+        feed = {name: np.ascontiguousarray(part, dtype) for (name, dtype), part in parts}
+        values = session.run([output_name], feed)[0]
+        if isinstance(values, list):
+            values = np.array([list(row.values()) for row in values], "float32")
         if self.packed:
             return values.reshape(len(points), -1)
         positions = self.sequence and values.ndim > 2 and values.shape[1] == self.sequence
@@ -129,7 +157,8 @@ class OnnxModel:
         """How many real numbers each output holds for a point. Declared shapes are often wrong."""
         nodes = self.file.loaded(_start_session).get_outputs()
         n, widths = self.run_size(_TRIAL_ROWS), {}
-        for name in (node.name for node in nodes if node.type in _REAL_TYPES):
+        tensors = [node.name for node in nodes if node.type in _REAL_TYPES]
+        for name in tensors or [node.name for node in nodes if node.type in _MAP_TYPES]:
             try:
                 shape = self.run(name, np.zeros((n, self.dim), self.dtype)).shape
             except Exception as error:
