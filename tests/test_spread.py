@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -126,13 +127,26 @@ def test_what_a_lost_worker_held_is_made_again(client, place, as_if_large, monke
     np.testing.assert_allclose(result.directions, alone.directions, atol=1e-8)
 
 
+def as_from_a_message(value):
+    buffers = []
+    header = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    messages = [memoryview(bytearray(1) + buffer.raw())[1:] for buffer in buffers]
+    assert not np.frombuffer(messages[0]).flags.aligned
+    return pickle.loads(header, buffers=messages)
+
+
+@pytest.mark.parametrize("kind", [blocked.Factor, blocked.Panel, partial(layer.Layer, curves=max)])
+def test_arrays_within_an_argument_from_another_worker_are_aligned(kind):
+    array = np.asfortranarray(np.arange(12.0).reshape(4, 3))
+    given = crews._apply(lambda value: value, {}, as_from_a_message(kind(array, array + 1)))
+    first, second, *_ = given if isinstance(given, tuple) else vars(given).values()
+    assert type(given) is type(kind(array, array))
+    assert first.flags.aligned & second.flags.aligned & first.flags.f_contiguous
+    assert np.array_equal([first, second], [array, array + 1])
+
+
 def test_a_part_from_another_worker_is_aligned():
-    band, buffers = np.arange(12.0).reshape(4, 3), []
-    header = pickle.dumps(
-        resident._in_memory([(slice(0, 4), band)]), protocol=5, buffer_callback=buffers.append
-    )
-    message = memoryview(bytearray(1) + buffers[0].raw())[1:]
-    assert not np.frombuffer(message).flags.aligned
-    ((rows, arrived),) = pickle.loads(header, buffers=[message])
+    band = np.arange(12.0).reshape(4, 3)
+    ((rows, arrived),) = as_from_a_message(resident._in_memory([(slice(0, 4), band)]))
     assert arrived.flags.aligned
     assert np.array_equal(arrived, band[rows])

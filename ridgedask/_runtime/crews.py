@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
-import numpy as np
 from dask.delayed import Delayed
 
 from ridgedask._linalg.crew import Crew, Promise, cut
+from ridgedask._runtime.alignment import aligned
 from ridgedask._runtime.process import task_with_one_blas_thread
 from ridgedask._runtime.scheduler import Scheduler
 
@@ -38,8 +38,7 @@ class Held:
 
 
 def _apply(function: Callable[..., Any], plain: dict[int, Any], *results: Any) -> Any:
-    # An array from another worker lies anywhere in its message, and BLAS takes only aligned ones.
-    rest = (np.require(r, requirements="A") if isinstance(r, np.ndarray) else r for r in results)
+    rest = map(aligned, results)
     arguments = [plain[i] if i in plain else next(rest) for i in range(len(plain) + len(results))]
     with task_with_one_blas_thread():
         return function(*arguments)

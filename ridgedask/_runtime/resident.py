@@ -19,6 +19,7 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.bands import Bands, Part
 from ridgedask._linalg.crew import Crew, Promise, cut
 from ridgedask._runtime import tasks
+from ridgedask._runtime.alignment import aligned
 from ridgedask._runtime.crews import FromTask, Held
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Capacity
@@ -53,15 +54,14 @@ class _Stream:
 
 
 class _InMemory(list[tuple[slice, Array]]):
-    """A part whose copies on other workers are aligned. Dask leaves an array where it lay in its
-    message, and NumPy would then copy it for every product, at many times the product's cost."""
+    """A part whose copies on other workers are `aligned`, once and for all its passes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_memory, (list(self),)
 
 
 def _in_memory(part: Part) -> Part:
-    return _InMemory((rows, np.require(band, requirements="A")) for rows, band in part)
+    return _InMemory((rows, aligned(band)) for rows, band in part)
 
 
 def _load(stream: _Stream, merged: bool) -> Part:
