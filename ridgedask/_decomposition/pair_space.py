@@ -54,12 +54,17 @@ class PairSpace:
         )
 
     def nearest(self, coefficients: Array) -> Array:
-        """(m, n) -> (n, k + q), roughly the leading singular pair of each of these elements."""
+        """(m, n) -> (n, k + q), roughly the leading singular pair of each of these elements.
+
+        A wide element has nearly equal singular values, so the power steps hardly move s. It
+        begins at a column, which is random. From a row it would stay at one of only k axes, and
+        most searches would end at the few terms near those.
+        """
         x = self._matrices(coefficients.T)
-        w = x[np.arange(len(x)), np.linalg.norm(x, axis=2).argmax(axis=1)]
+        s = x[np.arange(len(x)), :, np.linalg.norm(x, axis=1).argmax(axis=1)]
         for _ in range(_POWER_STEPS):
-            s = unit_rows((x @ w[..., None])[..., 0])
             w = unit_rows((s[:, None] @ x)[:, 0])
+            s = unit_rows((x @ w[..., None])[..., 0])
         return np.hstack([s, w]).astype(float)
 
     def approach(self, starts: Array, max_steps: int, tolerance: float) -> tuple[Array, Array]:
