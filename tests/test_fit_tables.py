@@ -125,8 +125,16 @@ def test_categories_count_only_where_they_are_named(tmp_path):
     values, names = samples(tmp_path, text, "coat,a")
     assert names == ["coat=paint", "coat=zinc", "a"]
     assert [row[:2] for row in values] == [[0, 0], [0, 1], [1, 0]]
-    with pytest.raises(UsageError, match="both 'Zinc' and 'zinc'"):
-        samples(tmp_path, text.replace("paint", "Zinc"), "coat,a")
+    for other in ("Zinc", "zinc."):
+        with pytest.raises(UsageError, match=f"has both.*'{other}'.*Spell them alike"):
+            samples(tmp_path, text.replace("paint", other), "coat,a")
+
+
+@pytest.mark.parametrize("again", ["e\u0301mail", "\u00e9\uff4d\uff41\uff49\uff4c"])
+def test_a_category_is_the_same_however_its_letters_are_encoded(tmp_path, again):
+    values, names = samples(tmp_path, prefixed("coat", "none", "\u00e9mail", again), "coat")
+    assert names == ["coat=\u00e9mail"]
+    assert [row[0] for row in values] == [0, 1, 1]
 
 
 @pytest.mark.parametrize("cell", ["", "NaN", "-inf", "#N/A", "#DIV/0!", "FAILED", "diverged", "-"])

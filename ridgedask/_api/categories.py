@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,15 +16,23 @@ Categories = dict[str, list[str]]
 _MOST_LEVELS = 50
 
 
+def _folded(word: str) -> str:
+    return normalize("NFKC", word).casefold()
+
+
+def _stem(word: str) -> str:
+    return _folded(word).rstrip(".")
+
+
 def levels_of(name: str, words: Iterable[str]) -> list[str]:
-    levels = sorted(set(words) - {""})
+    levels = sorted({normalize("NFKC", word) for word in set(words)} - {""})
     if not 2 <= len(levels) <= _MOST_LEVELS:
         raise UsageError(
             f"A column of categories takes 2 to {_MOST_LEVELS} different values, and {name!r} has "
             f"{len(levels):,}. Leave it out of --inputs."
         )
-    for one, other in pairwise(sorted(levels, key=str.casefold)):
-        if one.casefold() == other.casefold():
+    for one, other in pairwise(sorted(levels, key=_stem)):
+        if _stem(one) == _stem(other):
             raise UsageError(
                 f"Column {name!r} has both {one!r} and {other!r}. Spell them alike if they are one "
                 "category, and else rename one."
@@ -33,14 +42,14 @@ def levels_of(name: str, words: Iterable[str]) -> list[str]:
 
 def indicators(name: str, levels: list[str], cells: Iterable[Any]) -> dict[str, Array]:
     """An empty cell gives NaN."""
-    words = np.array([str(cell).strip().casefold() for cell in cells], str)
-    if unknown := sorted(set(words.tolist()) - {*map(str.casefold, levels), ""}):
+    words = np.array([_folded(str(cell).strip()) for cell in cells], str)
+    if unknown := sorted(set(words.tolist()) - {*map(_folded, levels), ""}):
         raise UsageError(
             f"Column {name!r} has the value {unknown[0]!r}, and the model knows only "
             f"{', '.join(map(repr, levels))}."
         )
     return {
-        f"{name}={level}": np.where(words == "", np.nan, words == level.casefold())
+        f"{name}={level}": np.where(words == "", np.nan, words == _folded(level))
         for level in levels[1:]
     }
 
