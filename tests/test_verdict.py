@@ -38,6 +38,13 @@ def test_functions_without_an_answer_are_not_verified(kind, method):
     assert cause in result.reason
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_the_wiggles_of_two_parabolas_splines_do_not_pin_their_directions_down(seed):
+    result = identify(NO_ANSWER["two quadratic"][0], 8, method="pencil", seed=seed)
+    assert np.sort(result.error_estimates)[-2] > 1
+    assert np.sort(result.error_estimates)[-3] < 1e-5
+
+
 def test_a_linear_function_is_still_predicted():
     result = identify(lambda x: 3 + x @ W[0], 8, bounds=(1, 2))
     assert result.directions.shape == (0, 8)

@@ -35,6 +35,8 @@ _NOISELESS = 1e-9
 _PEAK = 6.0
 # The mixed differences' steps are short, and see a close pair this much less than the domain does.
 _SHORTER = 50.0
+# At a few points, a profile may seem this many times further from a parabola than f does.
+_BORNE_OUT = 10.0
 
 
 def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
@@ -52,13 +54,20 @@ def _slope_changes(model: RidgeSum, evidence: Evidence, noise: float) -> Array:
     return changes * np.minimum(1, 2 * measured / claimed)[:, None]
 
 
+def _beyond(table: Array, shapes: Array) -> Array:
+    """(m,) the mean square of each row, less its best multiple of that row of ``shapes``."""
+    multiples = np.vecdot(table, shapes) / np.vecdot(shapes, shapes)
+    return np.mean((table - multiples[:, None] * shapes) ** 2, axis=1)
+
+
 def _direction_errors(evidence: Evidence, changes: Array, noise: float) -> Array:
     """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge."""
     scale = float(rms(changes)) or 1.0
     changes, steps = changes / scale, evidence.along
-    curvature = np.sum(changes * steps, axis=1) / np.sum(steps**2, axis=1)
     total = np.mean(changes**2, axis=1) + 1e-100
-    beyond = np.mean((changes - curvature[:, None] * steps) ** 2, axis=1) + 1e-100
+    # A parabola's spline has wiggles of its own, so f must bear out what is not quadratic.
+    shown = _beyond(evidence.second / (scale * steps), steps)
+    beyond = np.minimum(_beyond(changes, steps), _BORNE_OUT**2 * shown) + 1e-100
     # An error along âⱼ can hide behind one of âⱼ along âᵢ as far as both profiles are quadratic:
     # two quadratic ridges can be turned without changing f. So against ridge j, the rest counts.
     pairs = 1 / (beyond[:, None] + np.outer(total - beyond, beyond / total).clip(0))
