@@ -43,3 +43,10 @@ def test_a_single_parabola_is_identified():
     result = ridgedask.fit(X, (A + B) ** 2 + 0.05 * NOISE)
     assert result.verified, result.reason
     assert ridgedask.direction_errors(result.directions, [[1, 1, 0]]) < 0.01
+
+
+def test_a_plane_through_any_rows_is_not_called_a_perfect_fit():
+    x = np.random.default_rng(0).standard_normal((7, 6))
+    result = ridgedask.fit(x, np.tanh(x[:, 0]))
+    assert result.r2 == pytest.approx(0)
+    assert "cannot test even a linear model" in result.reason

@@ -17,6 +17,7 @@ import ridgedask
 from ridgedask._cli.summary import print_summary
 from ridgedask._report import facts
 from ridgedask._report.page import page_html
+from ridgedask._report.stored import StoredModel
 from ridgedask._store.records import write_record
 from ridgedask._store.snapshot import Snapshot
 
@@ -97,11 +98,11 @@ def large(store):
 @pytest.mark.slow
 def test_thousands_of_neurons_stay_readable(store, tmp_path):
     snapshot = large(store)
-    middling = facts.ridge_rows(snapshot)[-1]["index"] - 1
+    middling = facts.ridge_rows(StoredModel(snapshot))[-1]["index"] - 2  # rows count from 1
     snapshot.outcome["verdict"]["direction_errors"][middling] = 0.5
-    rows = facts.ridge_rows(snapshot)
+    rows = facts.ridge_rows(StoredModel(snapshot))
     assert len({row["index"] for row in rows}) == 200
-    assert [row["index"] for row in rows if row["error"] == "0.500"] == [middling]
+    assert [row["index"] for row in rows if row["error"] == "0.500"] == [middling + 1]
     page = page_html(snapshot, "large")
     assert len(page) < 3e6
     seen = browse(page, tmp_path, width=1200)

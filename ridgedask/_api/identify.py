@@ -37,7 +37,7 @@ from ridgedask._verdict.judge import without_ridges
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
-# A model misses f if its misfit is this many times the noise, and that share of f.
+# A model misses f if its misfit is this many times the noise, and that share of f's range.
 _MISSED, _CLOSE = 3.0, 1e-9
 _NO_SUM = "If f is only nearly a sum of ridges, `approximate` gives a model of it."
 
@@ -96,7 +96,7 @@ def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict:
             run.journal.book("replacements", sum(record["spare"] for record in records), 0)
     names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
     failures = skipping.remark(len(records), domain, settings.domain, names)
-    misses = verdict.misfit > _MISSED * max(verdict.noise, _CLOSE * float(np.std(verdict.observed)))
+    misses = verdict.misfit > _MISSED * max(verdict.noise, _CLOSE * float(np.ptp(verdict.observed)))
     return " ".join(
         filter(None, [verdict.reason, failures, _NO_SUM * (misses and not verdict.verified)])
     )

@@ -9,6 +9,7 @@ import numpy as np
 from ridgedask._errors import UsageError
 from ridgedask._methods.fit.passive import LogDensity
 from ridgedask._methods.fit.ridge_count import MOST_UNKNOWNS, rows_needed, unknowns
+from ridgedask._methods.fit.survey import N_FOLDS
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling.rows import Rows, failed_rows
 from ridgedask._sampling.single_runs import failure_fields
@@ -37,7 +38,7 @@ def _check_size(n_rows: int, search_rows: int, dim: int, n_ridges: int | None) -
         )
     if dim == 1 and (n_ridges or 1) > 1:
         raise UsageError(f"One input has one direction, so n_ridges cannot be {n_ridges}.")
-    needed = rows_needed(dim, n_ridges or 0)
+    needed = rows_needed(dim, n_ridges) if n_ridges else max(N_FOLDS, dim + 1)
     model = f"n_ridges = {n_ridges}" if n_ridges else "even a linear model"
     if n_rows < needed:
         raise UsageError(

@@ -98,7 +98,7 @@ def _without_ridges(survey: Survey, trials: list[Trial], evidence: Evidence) -> 
     if survey.constant_output:
         return "y is constant, so it has no direction."
     if len(survey.z) < rows_needed(survey.z.shape[1], 0):
-        return f"Too few rows: {len(survey.z):,} do not even determine a linear model."
+        return f"Too few rows: {len(survey.z):,} cannot test even a linear model."
     if not survey.frame.unit:
         return "y is a linear function of the inputs: without curvature, no ridge is identified."
     if len(trials) == 1:
@@ -185,6 +185,8 @@ def _verdict(survey: Survey, trial: Trial, evidence: Evidence, doubts: list[str]
     frame, predicted = survey.frame, survey.y
     if frame.unit:
         predicted = frame.linear_fit(survey.z) + frame.restored(survey.remainder - trial.residual)
+    elif len(survey.z) <= survey.z.shape[1] + 1:  # a plane goes through any such rows
+        predicted = np.broadcast_to(survey.y.mean(axis=0), survey.y.shape).copy()
     held_out = accuracy(survey.y, predicted)
     reasons = doubts or [
         f"The held-out misfit, {held_out['misfit']:.2g}, shows no structure that another ridge or "
