@@ -125,8 +125,8 @@ def test_categories_count_only_where_they_are_named(tmp_path):
     values, names = samples(tmp_path, text, "coat,a")
     assert names == ["coat=paint", "coat=zinc", "a"]
     assert [row[:2] for row in values] == [[0, 0], [0, 1], [1, 0]]
-    for other in ("Zinc", "zinc."):
-        with pytest.raises(UsageError, match=f"has both.*'{other}'.*Spell them alike"):
+    for other, both in ("Zinc", "both 'Zinc' and 'zinc'"), ("zinc.", "both 'zinc' and 'zinc.'"):
+        with pytest.raises(UsageError, match=both):
             samples(tmp_path, text.replace("paint", other), "coat,a")
 
 
