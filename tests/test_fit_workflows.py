@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from workflows import fit_targets, passive_rate, simulators, sobol_runs
+from workflows._simulators import LeanProcess, Simulator, plain_process
 
 
 def run(main, out, name, *options):
@@ -41,3 +42,11 @@ def test_sobol_indices_take_fewer_runs_than_by_sampling(tmp_path):
     ((_, error, runs),) = run(sobol_runs.main, tmp_path, "sobol_runs").to_numpy()
     assert error < 0.02
     assert runs > 200
+
+
+def test_the_lean_baseline_has_the_likelihood_of_scikit_learn():
+    theirs, ours = plain_process(Simulator.named("Borehole"), 20, 0), LeanProcess()
+    vars(ours).update(vars(theirs))
+    theta = np.random.default_rng(0).normal(size=len(theirs.kernel_.theta))
+    got, wanted = (np.hstack(p.log_marginal_likelihood(theta, True)) for p in (ours, theirs))
+    np.testing.assert_allclose(got, wanted, rtol=1e-8)
