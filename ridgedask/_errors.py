@@ -29,6 +29,14 @@ class NotFiniteError(TargetError):
     """The user's function returned NaN or infinity."""
 
 
+class NotProbabilityError(TargetError):
+    """The user's function returned values that its link cannot have given."""
+
+
+class SaturatedError(TargetError):
+    """The user's function returned probabilities too near 0 or 1 to show their logits."""
+
+
 class StoreError(RidgeDaskError):
     """A store cannot be opened or written, or belongs to another run."""
 

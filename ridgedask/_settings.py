@@ -11,7 +11,8 @@ from ridgedask._errors import UsageError
 from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 
 CHOICES = {
-    "method": ("subspace", "pencil", "dantzig"),
+    "method": ("auto", "subspace", "kinks", "pencil", "dantzig"),
+    "link": ("auto", "identity", "softmax", "logistic"),
     "svd": ("tsqr", "compressed"),
     "starts": ("auto", "deflated", "random"),
     "storage": ("float64", "float32"),
@@ -78,7 +79,7 @@ class Settings:
     gradient: bool = False
     radius: float = 1.0
     bounds: Any = None
-    method: str = "subspace"
+    method: str = "auto"
     seed: int = 0
     refine: bool = True
     svd: str = "tsqr"
@@ -87,6 +88,7 @@ class Settings:
     storage: str = "float64"
     curvature_bound: float | None = None
     sketch: Any = "auto"  # or a number of directions, or False
+    link: str = "auto"
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
@@ -114,13 +116,18 @@ class Settings:
         for name, value in plain.items():
             object.__setattr__(self, name, value)
         object.__setattr__(self, "sketch", self._checked_sketch())
+        if self.gradient and self.link not in ("auto", "identity"):
+            raise UsageError(
+                f'link="{self.link}" works on values alone. Leave out the gradient, or give the '
+                "logits and their gradient."
+            )
 
     @property
     def as_in_the_paper(self) -> bool:
         return not self.refine or self.gamma is not None or self.starts == "random"
 
     def _checked_sketch(self) -> Any:
-        whole = self.as_in_the_paper or self.method != "subspace"
+        whole = self.as_in_the_paper or self.method in ("pencil", "dantzig")
         if self.sketch is False or (isinstance(self.sketch, str) and self.sketch == "auto"):
             return False if whole else self.sketch
         if (
@@ -131,7 +138,7 @@ class Settings:
             raise UsageError(
                 f'sketch must be "auto", False or a whole number from 2, not {self.sketch!r}.'
             )
-        if whole:
+        if whole or self.method == "kinks":
             raise UsageError(
                 'A sketch is for method="subspace", and not for refine=False, gamma or '
                 'starts="random", which ask for the paper\'s whole matrices.'

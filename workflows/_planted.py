@@ -25,6 +25,8 @@ FACTORS: dict[str, list[Any]] = {
     "flaw": ["none", "none", "weak", "very weak", "parallel", "rim"],
     "method": ["subspace", "pencil"],
 }
+# ReLU networks may be much wider, and are left to the default method.
+KINKED_SHAPES = ["3 in 3", "4 in 12", "8 in 30", "16 in 16", "12 in 4", "30 in 10", "48 in 24"]
 _POINTS = 20_000
 
 
@@ -64,6 +66,13 @@ def draw_factors(rng: np.random.Generator, width: str) -> Row:
     return draw
 
 
+def draw_kinked(rng: np.random.Generator) -> Row:
+    draw, shape = draw_factors(rng, "wide"), str(rng.choice(KINKED_SHAPES))
+    m, dim = map(int, shape.split(" in "))
+    width = "wide" if m > dim else "narrow"
+    return draw | {"width": width, "shape": shape, "activation": "relu", "method": "auto"}
+
+
 def _domain(name: str, dim: int, rng: np.random.Generator) -> tuple[Row, Array]:
     if name == "box":
         lower = rng.uniform(-2, 0.5, dim)
@@ -74,14 +83,19 @@ def _domain(name: str, dim: int, rng: np.random.Generator) -> tuple[Row, Array]:
     return {"radius": radius}, radius * x[:, :dim] / np.linalg.norm(x, axis=1, keepdims=True)
 
 
+def _kinks_inside(flaw: str, t: Array, rng: np.random.Generator) -> Array:
+    """Biases for the arguments ``t`` (n, m). A parallel pair's kinks all but coincide."""
+    shares = rng.uniform(0.05, 0.95, t.shape[1])
+    shares[0] = {"parallel": shares[1], "rim": 1 - 10 ** rng.uniform(-3.5, -1)}.get(flaw, shares[0])
+    return -np.array([np.quantile(column, share) for column, share in zip(t.T, shares, strict=True)])
+
+
 def plant(draw: Row, rng: np.random.Generator, seed: int) -> tuple[Planted, Row, Array]:
     """The function, its domain as arguments of `identify`, and uniform points of that."""
     m, dim = map(int, draw["shape"].split(" in "))
     epsilon = None if draw["weights"] == "gaussian" else 0.5
-    net = ridgedask.random_network(
-        m, dim, epsilon=epsilon, activation=draw["activation"], seed=seed
-    )
-    domain, x = _domain(draw["domain"], dim, rng)
+    net = ridgedask.random_network(m, dim, epsilon=epsilon, seed=seed)
+    net, (domain, x) = replace(net, activation=draw["activation"]), _domain(draw["domain"], dim, rng)
     weights, outer, edge = net.weights.copy(), rng.standard_normal((m, draw["outputs"])), None
     outer *= (draw["scale"] * net.outer / np.linalg.norm(outer, axis=1))[:, None]
     if draw["flaw"] == "weak":
@@ -90,10 +104,12 @@ def plant(draw: Row, rng: np.random.Generator, seed: int) -> tuple[Planted, Row,
         outer[0] *= max(draw["noise"], 1e-13) * 10 ** rng.uniform(0, 4)
     elif draw["flaw"] == "parallel":
         weights[0] = weights[1] + 10 ** rng.uniform(-3.5, -0.5) * weights[0]
-    elif draw["flaw"] == "rim":  # in 0.3% to 10% of the domain
+    elif draw["flaw"] == "rim" and net.activation != "relu":  # in 0.3% to 10% of the domain
         t = x @ net.directions[0]
         edge = float(np.quantile(t, 1 - 10 ** rng.uniform(-2.5, -1)))
         outer[0] *= 10 ** rng.uniform(-4, 0) / (t.max() - edge) ** 4
+    if net.activation == "relu":
+        net = replace(net, biases=_kinks_inside(draw["flaw"], x @ weights.T, rng))
     return Planted(replace(net, weights=weights), outer, edge), domain, x
 
 

@@ -29,10 +29,12 @@ def with_noise(f: Function, deviation: float, seed: int = 0) -> Function:
     return noisy
 
 
-def trained(load: Any, hidden: int, activation: str, seed: int = 0) -> MLPRegressor:
+def trained(
+    load: Any, hidden: int, activation: str, seed: int = 0, kind: Any = MLPRegressor
+) -> Any:
     """scikit-learn's defaults on one of its data sets, standardised."""
     x, y = load(return_X_y=True)
-    model = MLPRegressor(hidden_layer_sizes=(hidden,), activation=activation, random_state=seed)
+    model = kind(hidden_layer_sizes=(hidden,), activation=activation, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return model.fit(StandardScaler().fit_transform(x), y)

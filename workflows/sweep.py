@@ -2,7 +2,8 @@
 
 Each trial draws an activation, a size, a number of outputs, a conditioning, a noise level, a
 domain, a scale of f and a method. It may weaken one neuron, turn it nearly parallel to another, or
-confine it to the rim. Every other trial has more neurons than inputs.
+confine it to the rim. Every other trial has more neurons than inputs. With --relu the networks have
+kinks, and the method is left to the probe.
 """
 
 from pathlib import Path
@@ -14,22 +15,22 @@ from matplotlib.figure import Figure
 
 import ridgedask
 from workflows._common import Row, Table, new_figure, show, workflow
-from workflows._planted import SHAPES, compare, draw_factors, plant
+from workflows._planted import SHAPES, compare, draw_factors, draw_kinked, plant
 from workflows._targets import with_noise
 
 # A direction further off than this is a wrong one.
 WRONG = 0.03
 
 
-def run_trial(trial: int) -> Row:
+def run_trial(trial: int, relu: bool = False) -> Row:
     rng = np.random.default_rng([trial, 1])
-    draw = draw_factors(rng, list(SHAPES)[trial % 2])
+    draw = draw_kinked(rng) if relu else draw_factors(rng, list(SHAPES)[trial % 2])
     planted, domain, x = plant(draw, rng, trial)
     f = with_noise(planted, draw["noise"] * draw["scale"], trial)
     result = ridgedask.identify(
         f, x.shape[1], method=draw["method"], seed=trial, threads=1, **domain
     )
-    verdict = {"verified": result.verified, "reason": result.reason[:200]}
+    verdict = {"chosen": result.method, "verified": result.verified, "reason": result.reason[:200]}
     return draw | compare(planted, result, x) | verdict
 
 
@@ -72,14 +73,15 @@ def _plot(frame: pd.DataFrame) -> Figure:
 
 
 @workflow
-@click.option("--trials", type=click.IntRange(min=1), help="[default: 1000]")
+@click.option("--trials", type=click.IntRange(min=1), help="[default: 1000, or 300 with --relu]")
 @click.option("--first", type=click.IntRange(min=0), default=0, help="The first trial's seed.")
-def main(quick: bool, out: Path, trials: int | None, first: int) -> None:
+@click.option("--relu", is_flag=True, help="ReLU networks, in place of smooth ones.")
+def main(quick: bool, out: Path, trials: int | None, first: int, relu: bool) -> None:
     """A seeded sweep that audits the verdict against the planted truth."""
-    table = Table(out, "sweep", quick, ["trial"])
-    for trial in range(first, first + (trials or (4 if quick else 1000))):
+    table = Table(out, "sweep_relu" if relu else "sweep", quick, ["trial"])
+    for trial in range(first, first + (trials or (4 if quick else 300 if relu else 1000))):
         if not table.has(trial=trial):
-            table.add({"trial": trial} | run_trial(trial))
+            table.add({"trial": trial} | run_trial(trial, relu))
     frame = table.frame()
     show(
         pd.DataFrame(

@@ -16,10 +16,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._linalg import Array
-from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.choice import choice_for, links_to_try
 from ridgedask._runtime.process import PeakMemory
 from ridgedask._runtime.run import open_run, random_stream
-from ridgedask._sampling.probe import measure_lines
+from ridgedask._sampling import identity
+from ridgedask._sampling.ladder import climb_ladder
+from ridgedask._sampling.probe import measure_lines, mixed
+from ridgedask._sampling.saturation import with_link
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.blocks import Blocks
@@ -116,14 +119,17 @@ def pickled_size(target: Target) -> int:
     return 0
 
 
-def measured_probe(target: Target, settings: Settings) -> Probe:
-    """The run's own first stage, in a store that is thrown away."""
+def measured_probe(target: Target, settings: Settings) -> tuple[str, Probe]:
+    """The run's own first stage, in a store that is thrown away: its method, and f's noise."""
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
-        if target.n_outputs > 1:
-            target = replace(
-                target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs))
-            )
-        return measure_lines(run, target)
+        with run.stage("probe"):
+            link = links_to_try(settings, identity.record(run, target, "function"))[0]
+        if link != "identity":
+            target, clearing = with_link(run, target, link)
+            target = (target if clearing is None else clearing.of(target)).tolerant()
+        if (method := choice_for(run, target, settings).method) != "kinks":
+            return method, measure_lines(run, mixed(run, target))
+        return method, replace(assumed_probe(settings), noise=climb_ladder(run, target).noise)
 
 
 def assumed_probe(settings: Settings) -> Probe:

@@ -22,7 +22,8 @@ _UNAVOIDABLE = ("probe", "verdict")
 
 
 def least_task_memory(settings: Settings) -> int:
-    return 8 * _PCA_SQUARES * (settings.n_ridges or 0) ** 2 * (settings.method == "subspace")
+    has_pca = settings.method in ("auto", "subspace")
+    return 8 * _PCA_SQUARES * (settings.n_ridges or 0) ** 2 * has_pca
 
 
 def least_disk(settings: Settings) -> int:

@@ -8,21 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask._api.feasibility import (
-    require_budget,
-    require_room,
-    require_room_as_forecast,
-    require_room_for_outputs,
-)
+from ridgedask._api.recovery import Recovery, recover
 from ridgedask._api.result import Result
-from ridgedask._api.scaling import restored, size_for, size_of
+from ridgedask._api.scaling import size_for
 from ridgedask._api.targets import functions_of
-from ridgedask._errors import DamagedChunkError, ResourceError, Unidentifiable, UsageError
+from ridgedask._errors import DamagedChunkError
 from ridgedask._methods.choice import choose_method
-from ridgedask._methods.stages import least_memory
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
-from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
 from ridgedask._sampling import identity, skipping
@@ -31,9 +23,9 @@ from ridgedask._sampling.single_runs import failure_fields, outliving_workers
 from ridgedask._settings import Resources, Settings, checked_names, skips_failures
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
+from ridgedask._store.store import CHOSEN
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Function, Target
-from ridgedask._verdict.judge import without_ridges
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
@@ -42,42 +34,15 @@ _MISSED, _CLOSE = 3.0, 1e-9
 _NO_SUM = "If f is only nearly a sum of ridges, `approximate` gives a model of it."
 
 
-def _recover(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
-    """The method's stages in order. If one gives up, the model is the best affine one."""
-    with run.stage("probe"):
-        run.limits.require_memory(*least_memory(settings.dim))
-        require_room(run, settings)
-        require_budget(run, settings)
-        first = identity.record(run, target, "function")
-        target = replace(target, n_outputs=first.shape[1], size=size_of(run, first))
-    try:
-        method = choose_method(settings, target.n_outputs)
-        require_room_for_outputs(run, settings.dim, target.n_outputs)
-        require_room_as_forecast(run, method, settings, target.n_outputs)
-    except (UsageError, ResourceError):
-        run.steps.forget_if_all("function-fingerprint", "size")  # frees the store for others
-        raise
-    state = method.state(target, settings)
-    try:
-        for stage in method.stages:
-            stage.run(run, state)
-            if stage is method.stages[0] and target.n_outputs == 1:  # noise takes more samples
-                require_room_as_forecast(run, method, settings, 1)
-    except Unidentifiable as reason:
-        model = affine_model(run, target)
-        return restored(model, without_ridges(run, target, model, str(reason)), target.size)
-    return restored(state.model, state.verdict, target.size)
-
-
-def _repairing(run: Run, target: Target, settings: Settings) -> tuple[RidgeSum, Verdict]:
+def _repairing(run: Run, target: Target, settings: Settings) -> Recovery:
     for _ in range(_REPAIRS):
         with suppress(DamagedChunkError):
-            return _recover(run, target, settings)
+            return recover(run, target, settings)
         run.journal.replay()
-    return _recover(run, target, settings)
+    return recover(run, target, settings)
 
 
-def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> tuple[RidgeSum, Verdict]:
+def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> Recovery:
     while True:
         try:
             return outliving_workers(target.log, partial(_repairing, run, target, settings))
@@ -118,7 +83,8 @@ def execute(
     if input_names is not None:
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
-        settings = replace(settings, sketch=run.store.settings()["sketch"])
+        stored = run.store.settings()
+        settings = replace(settings, **{name: stored[name] for name in CHOSEN})
         log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, target)
         if resources.skips_failures:
             target = skipping.Skipping(**vars(target), log=log)
@@ -127,12 +93,14 @@ def execute(
         run.steps.trusts_untagged = samples_as_format_1()
         with run.working():
             if isinstance(target, skipping.Skipping):
-                model, verdict = _skipping(run, target, settings)
+                found = _skipping(run, target, settings)
             else:
-                model, verdict = _repairing(run, target, settings)
-            domain = skipping.as_cut(run, target).domain
+                found = _repairing(run, target, settings)
+            domain, verdict = skipping.as_cut(run, target).domain, found.verdict
             verdict = replace(verdict, reason=_remarks(run, log, settings, domain, verdict))
-            model, order = model.unscaled(domain.center, domain.scale).canonical()
+            model, order = found.model.canonical()
+            run.journal.note(choice=found.choice)
+            run.outcome.publish("choice", found.choice)
             run.outcome.publish("model", model.to_fields())
             verdict = replace(verdict, direction_errors=verdict.direction_errors[order])
             run.outcome.publish("verdict", vars(verdict))
@@ -146,12 +114,13 @@ def identify(
     gradient: Function | str | None = None,
     radius: float = 1.0,
     bounds: Any = None,
-    method: str = "subspace",
+    method: str = "auto",
     store: str | PathLike[str] | None = None,
     client: Any = None,
     seed: int = 0,
     *,
     sketch: int | str = "auto",
+    link: str = "auto",
     on_failure: str = "stop",
     vectorized: bool = True,
     refine: bool = True,
@@ -178,13 +147,16 @@ def identify(
     n_ridges : None to detect it. A count that the samples contradict is an error.
     gradient : optional, (n, dim) -> (n, dim). It saves a factor of about dim/2 in queries.
     radius, bounds : f is only ever queried in this ball, or else in the box (lower, upper).
-    method : "subspace" (any network), "pencil" (n_ridges ≤ dim, far fewer queries) or
-        "dantzig" (one ridge).
+    method : "subspace" (smooth profiles, or many outputs), "kinks" (piecewise linear profiles),
+        "pencil" (n_ridges ≤ dim, far fewer queries) or "dantzig" (one ridge). "auto" chooses one
+        of the first two from the probe.
     store : folder of the run's Zarr store, resumed if it exists. None for a temporary one.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : the same seed gives the same answer on any number of workers.
     sketch : how many input directions to take derivatives along. "auto" finds that out, and for
         one output sketches only where it is cheaper. False takes the paper's whole matrices.
+    link : "softmax" or "logistic" if f returns probabilities, whose logits are the sum of ridges;
+        otherwise "identity". "auto" finds that out.
     on_failure : "skip" to record and replace a point at which f raises, gives NaN or crashes its
         worker. If f fails in a whole region, the domain is cut back to avoid it.
     vectorized : False if f and gradient take one point (dim,) at a time.
@@ -219,6 +191,7 @@ def identify(
         storage=storage,
         curvature_bound=curvature_bound,
         sketch=sketch,
+        link=link,
     )
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     resources = replace(resources, skips_failures=skips_failures(on_failure))

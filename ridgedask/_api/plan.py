@@ -130,16 +130,19 @@ def _memory(outlook: Outlook, forecast: Forecast, costs: Costs, team: Team) -> t
 
 def _probe(
     target: Target, assumed: Outlook, work: Work, costs: Costs, budget: int | None
-) -> tuple[Probe, Work, list[str]]:
-    """f's noise if that is cheap to measure, the queries spent, and what had to be assumed."""
+) -> tuple[str, Probe, Work, list[str]]:
+    """The method and f's noise if those are cheap to measure, the queries spent, and what had to
+    be assumed."""
+    method = "subspace" if assumed.settings.method == "auto" else assumed.settings.method
     affordable = budget is None or work.values + work.gradients <= _PROBE_SHARE * budget
     if seconds_in_f(work, costs) > _PROBE_SECONDS or not affordable:
         doubt = "f has no noise, which would cost too much to measure. Noise multiplies queries."
-        return assumed.probe, Work(), [doubt]
+        smooth = ["f is smooth. Give --method kinks if not."] * (assumed.settings.method == "auto")
+        return method, assumed.probe, Work(), [doubt, *smooth]
     try:
-        return calibration.measured_probe(target, assumed.settings), work, []
+        return *calibration.measured_probe(target, assumed.settings), work, []
     except Unidentifiable as reason:
-        return assumed.probe, work, [f"f has ridges, but a run would end at once. {reason}"]
+        return method, assumed.probe, work, [f"f has ridges, but a run would end at once. {reason}"]
 
 
 def _assumptions(m: int | None, dim: int, team: Team, vectorized: bool) -> Iterator[str]:
@@ -196,7 +199,8 @@ def make_plan(
     costs = _time_queries(target, forecast, budget)
     if team.workers:
         costs = replace(costs[0], size=calibration.pickled_size(target)), costs[1]
-    probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
+    name, probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
+    method = choose_method(settings, target.n_outputs, name)
     forecast = method.forecast(outlook := replace(outlook, probe=probe))
     worker_memory, driver_memory = _memory(outlook, forecast, costs, team)
     y_shape = max(work.y_shape for work in forecast.values())
@@ -207,7 +211,7 @@ def make_plan(
     stages = _stage_table(forecast, costs, rates, team, target)
 
     plan = Plan(
-        method=settings.method,
+        method=name,
         dim=settings.dim,
         n_ridges=m,
         n_queries=sum(stage["queries"] for stage in stages.values()),

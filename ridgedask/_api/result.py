@@ -77,7 +77,12 @@ class Result:
     @property
     def method(self) -> str:
         """The method that found the model."""
-        return self._snapshot.settings["method"]
+        return self._snapshot.choice["method"]
+
+    @property
+    def link(self) -> str:
+        """If the sum of ridges gives f's logits, "softmax" or "logistic". Otherwise "identity"."""
+        return self._snapshot.choice["link"]
 
     @property
     def verified(self) -> bool:
@@ -177,7 +182,7 @@ class Result:
         return points
 
     def predict(self, x: ArrayLike, return_std: bool = False) -> Any:
-        """(n, dim) -> (n,), or (n, p) for several outputs.
+        """(n, dim) -> (n,), or (n, p) for several outputs. Probabilities, if f gave those.
 
         A surrogate can also return the standard deviations, as (mean, std): 1.96 of them held 95%
         of the held-out errors. It warns of points outside its data.
@@ -210,7 +215,7 @@ class Result:
 
         if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
-        return to_network(self._model, activation, self._verdict)
+        return to_network(self._model, activation, self._verdict, self.link)
 
     def plot(self, name: str) -> "Figure":
         """One of the report's pictures, as a Matplotlib figure."""

@@ -83,7 +83,12 @@ method_options = _together(
     click.option("--gradient", metavar="TARGET", help="The gradient of f: (n, dim) -> (n, dim)."),
     click.option("--n-ridges", type=_COUNT, help="Number of ridges. Default: detect it."),
     click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
-    _choice("--method", "subspace", "pencil", "dantzig", help="How to find the directions."),
+    _choice(
+        "--method",
+        *("auto", "subspace", "kinks", "pencil", "dantzig"),
+        help="How to find the directions.",
+    ),
+    _choice("--link", "auto", "identity", "softmax", "logistic", help="How f makes probabilities."),
     click.option(
         "--sketch",
         default="auto",

@@ -49,6 +49,8 @@ def summary_fields(result: "Result") -> dict[str, Any]:
     n_ridges, dim = result.directions.shape
     fields = {
         "method": result.method,
+        "method_reason": result._snapshot.choice["why"],
+        "link": result.link,
         "dim": dim,
         "n_outputs": result._model.n_outputs,
         "n_ridges": n_ridges,
@@ -121,6 +123,8 @@ def print_summary(result: "Result", as_json: bool, **extra: Any) -> None:
     queries = query_counts(result.n_queries, result.n_gradient_queries)
     rows = {
         "Ridges": f"{fields['n_ridges']} in {fields['dim']} dimensions",
+        "Method": fields["method_reason"] and f"{result.method}, since {fields['method_reason']}",
+        "Link": None if result.link == "identity" else f"{result.link}: the ridges give the logits",
         "Outputs": str(fields["n_outputs"]) if fields["n_outputs"] > 1 else None,
         "Activation": ", ".join(filter(None, (fields["activation"], fields["gated"] and "gated"))),
         "Queries": None if fields["method"] == "fit" else queries,

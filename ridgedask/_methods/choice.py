@@ -1,16 +1,77 @@
-"""The one place where a method's name becomes a method."""
+"""The one place where a method's name becomes a method, and where "auto" is decided."""
 
+from dataclasses import dataclass, replace
+
+from ridgedask._linalg import Array
 from ridgedask._methods.dantzig import DANTZIG
+from ridgedask._methods.kinks import KINKS
 from ridgedask._methods.method import Method
 from ridgedask._methods.pencil import PENCIL
 from ridgedask._methods.several_outputs import SEVERAL_OUTPUTS
+from ridgedask._methods.sketching import ROOM
 from ridgedask._methods.subspace import SUBSPACE
+from ridgedask._methods.width import WIDEST_UNASKED
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.ladder import climb_ladder
+from ridgedask._sampling.probe import mixed, shows_kinks
 from ridgedask._settings import Settings
+from ridgedask._targets.link import are_probabilities
+from ridgedask._targets.target import Target
+
+# From this many outputs on, Jacobians have room for the widest network that is looked for.
+_MANY_OUTPUTS = ROOM * WIDEST_UNASKED
+_METHODS = {"subspace": SUBSPACE, "kinks": KINKS, "pencil": PENCIL, "dantzig": DANTZIG}
 
 
-def choose_method(settings: Settings, n_outputs: int = 1) -> Method:
-    """Refuses settings that are beyond that method's limits."""
-    method = {"subspace": SUBSPACE, "pencil": PENCIL, "dantzig": DANTZIG}[settings.method]
-    method = method if n_outputs == 1 else SEVERAL_OUTPUTS
-    method.check(settings)
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    why: str | None = None  # unless the user has said
+
+
+def choose_method(settings: Settings, n_outputs: int = 1, name: str | None = None) -> Method:
+    """Refuses settings that are beyond that method's limits. Until "auto" has chosen a ``name``,
+    it is taken for the subspace method, less the limits that the kinks do not have."""
+    name = name or settings.method
+    method = _METHODS["subspace" if name == "auto" else name]
+    method = method if n_outputs == 1 or name == "kinks" else SEVERAL_OUTPUTS
+    if name != "auto" or method is SEVERAL_OUTPUTS or _asks_for_matrices(settings):
+        method.check(settings)
     return method
+
+
+def _asks_for_matrices(settings: Settings) -> bool:
+    return settings.as_in_the_paper or settings.sketch not in ("auto", False)
+
+
+def _from_the_probe(run: Run, target: Target, settings: Settings) -> Choice:
+    if _asks_for_matrices(settings):
+        return Choice("subspace", "the other options ask for it")
+    if target.n_outputs >= _MANY_OUTPUTS:
+        return Choice("subspace", "f has enough outputs for its Jacobians to show the ridges")
+    smooth = Choice("subspace", "the probe found no kinks")
+    if target.n_outputs > 1:
+        if (ladder := climb_ladder(run, target)).smooth:
+            return smooth
+        target = mixed(run, replace(target, units=ladder.units))
+    if shows_kinks(run, target):
+        return Choice("kinks", "f has few outputs, and the probe found kinks but no curvature")
+    return smooth
+
+
+def choice_for(run: Run, target: Target, settings: Settings) -> Choice:
+    """A store keeps what it has chosen once."""
+    if settings.method != "auto":
+        return Choice(settings.method)
+    return run.steps.remember("choice", Choice, lambda: _from_the_probe(run, target, settings))
+
+
+def links_to_try(settings: Settings, values: Array) -> list[str]:
+    """In their order, from some of f's values (n, p). σ(a·x + b) is a ridge as it stands."""
+    if settings.link != "auto":
+        return [settings.link]
+    if settings.gradient or not are_probabilities("logistic", values):
+        return ["identity"]
+    if are_probabilities("softmax", values):
+        return ["softmax", "identity"]
+    return ["identity", "logistic"]

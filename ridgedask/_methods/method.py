@@ -16,6 +16,7 @@ from ridgedask._runtime.run import Run
 from ridgedask._sampling.gradients import ActiveSubspace
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
+from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target
 
 
@@ -36,6 +37,7 @@ class State:
 
     target: Target
     settings: Settings
+    whole: Domain  # of which the target's is a part, if f's probabilities saturate in the rest
     probe: Probe = field(init=False)
     active: ActiveSubspace = field(init=False)
     found: Candidates = field(init=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ridgedask._runtime.run import Run
 from ridgedask._sampling import identity, probe
 from ridgedask._sampling.gradients import find_active_subspace, most_gradients
 from ridgedask._sampling.hessians import hessian_cost
-from ridgedask._verdict import fresh_queries
+from ridgedask._verdict import by_values, fresh_queries
 from ridgedask._verdict.judge import judge
 
 
@@ -132,6 +133,15 @@ def _verdict_work(outlook: Outlook) -> dict[str, Work]:
     return {
         "verdict": Work(cost, driver_flops=flops, task_memory=4 * points, driver_memory=8 * points)
     }
+
+
+def values_verdict_work(outlook: Outlook) -> dict[str, Work]:
+    count, p = by_values.cost(outlook.m), outlook.n_outputs
+    flops = 2.0 * count * outlook.m * (outlook.settings.dim + p)
+    table, points = 8 * count * p, 8 * count * outlook.settings.dim
+    work = Work(count, written=table, driver_read=table, driver_flops=flops, broadcast=points)
+    held = 4 * (table + points) + 8 * outlook.m * (4 * (outlook.settings.dim + p) + 2 * outlook.m)
+    return {"verdict": replace(work, driver_entries=10 * count * outlook.m, driver_memory=held)}
 
 
 PROBE = Stage(_probe, _probe_work)

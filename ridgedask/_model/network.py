@@ -14,8 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from ridgedask._errors import RidgeDaskError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.links import through
 from ridgedask._model.network_fit import AFFINE, NODES, Activation, rms, without
 from ridgedask._model.network_layer import Layer, fit_layer
+from ridgedask._model.network_leak import LEAKY, leak, leaky_relu
 from ridgedask._model.network_onnx import serialize
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
@@ -26,6 +28,7 @@ _BATCH_ENTRIES = 2**22
 _DETERMINED = 0.05
 # A callable that bends less than this, against its size, is affine up to its rounding.
 _STRAIGHT = 1e-6
+_NAMES = ", ".join([*ACTIVATIONS, LEAKY])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +50,8 @@ class RecoveredNetwork:
     reason: str
     multipliers: Array | None = None  # (m, dim) unit rows; None unless gated
     multiplier_biases: Array | None = None  # (m,)
+    slope: float | None = None  # of a leaky ReLU below 0
+    link: str = "identity"  # or "softmax" or "logistic", which turns the sum into probabilities
 
     def predict(self, x: ArrayLike) -> Array:
         """(n, dim) -> (n,), or (n, p)"""
@@ -57,7 +62,7 @@ class RecoveredNetwork:
         dim = self.weights.shape[1]
         if points.ndim != 2 or points.shape[1] != dim:
             raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
-        g, y = _function(self.activation), self.offset + points @ self.linear.T
+        g, y = _function(self.activation, self.slope), self.offset + points @ self.linear.T
         batch = _BATCH_ENTRIES // max(1, len(self.outer))
         for start in range(0, len(points), batch):
             rows = slice(start, start + batch)
@@ -65,7 +70,7 @@ class RecoveredNetwork:
             if self.multipliers is not None:
                 hidden = hidden * (points[rows] @ self.multipliers.T + self.multiplier_biases)
             y[rows] += hidden @ self.outer
-        return y
+        return through(self.link, y)
 
     def save(self, path: str | os.PathLike[str], dtype: DTypeLike = "float64") -> None:
         """Write a NumPy archive or an ONNX model, as ``path`` ends in .npz or .onnx."""
@@ -81,7 +86,7 @@ class RecoveredNetwork:
         else:
             raise UsageError(
                 "ONNX cannot hold a Python function. Save as .npz, or name the activation: "
-                f"{', '.join(ACTIVATIONS)}."
+                f"{_NAMES}."
             )
         try:
             path.write_bytes(content)
@@ -92,9 +97,11 @@ class RecoveredNetwork:
         numbers = ["weights", "biases", "outer", "offset", "linear", "misfit", "error_estimates"]
         if self.multipliers is not None:
             numbers += ["multipliers", "multiplier_biases"]
+        numbers += ["slope"] * (self.slope is not None)
         fields = {name: np.asarray(getattr(self, name), dtype) for name in numbers}
         fields |= {
             "activation": np.array(self.activation if isinstance(self.activation, str) else ""),
+            "link": np.array(self.link),
             "verified": np.array(self.verified),
             "reason": np.array(self.reason),
         }
@@ -109,10 +116,13 @@ class RecoveredNetwork:
         return f"<RecoveredNetwork: {m} neurons on {dim} inputs{outputs}, {state}. {self.reason}>"
 
 
-def to_network(model: RidgeSum, activation: str | Activation, verdict: Verdict) -> RecoveredNetwork:
+def to_network(
+    model: RidgeSum, activation: str | Activation, verdict: Verdict, link: str = "identity"
+) -> RecoveredNetwork:
     """The network with this activation that comes closest to ``model``."""
+    slope = leak(model) if isinstance(activation, str) and activation == LEAKY else None
     with np.errstate(all="ignore"):  # starts stray into overflow and flat arcs, and are dropped
-        layer = fit_layer(model, _checked(activation), activation, verdict)
+        layer = fit_layer(model, _checked(activation, slope), activation, verdict)
     doubts = _doubts(layer, verdict)
     findings = doubts or [
         f"Every neuron fits its profile (largest misfit {layer.misfit.max(initial=0):.1e})."
@@ -135,6 +145,8 @@ def to_network(model: RidgeSum, activation: str | Activation, verdict: Verdict) 
         reason=" ".join(findings),
         multipliers=copy(model.multipliers),
         multiplier_biases=copy(model.multiplier_biases),
+        slope=slope,
+        link=link,
     )
 
 
@@ -178,13 +190,13 @@ def _doubts(layer: Layer, verdict: Verdict) -> list[str]:
     return doubts
 
 
-def _function(activation: str | Activation) -> Activation:
+def _function(activation: str | Activation, slope: float | None) -> Activation:
+    if slope is not None:
+        return partial(leaky_relu, slope)
     if callable(activation):
         return partial(_elementwise, activation)
     if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        raise UsageError(
-            f"activation must be a function or one of {', '.join(ACTIVATIONS)}, not {activation!r}."
-        )
+        raise UsageError(f"activation must be a function or one of {_NAMES}, not {activation!r}.")
     return ACTIVATIONS[activation][0]
 
 
@@ -198,8 +210,8 @@ def _elementwise(activation: Activation, u: Array) -> Array:
         ) from error
 
 
-def _checked(activation: str | Activation) -> Activation:
-    g = _function(activation)
+def _checked(activation: str | Activation, slope: float | None) -> Activation:
+    g = _function(activation, slope)
     values = g(4 * NODES)
     if not rms(without(AFFINE, values)) > _STRAIGHT * rms(values):
         raise UsageError("The activation must be finite and nonlinear between -4 and 4.")

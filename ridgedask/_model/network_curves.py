@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._model.network_fit import AFFINE, NODES, Activation, Arcs, rms, without
+from ridgedask._model.network_leak import LEAKY
 from ridgedask._model.profile import arc_table, support
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
@@ -51,14 +52,18 @@ class Curves:
         axes = model.directions / half[:, None]
         return cls(model, values, unit, half, axes, -middle / half, bend, measured, expected)
 
-    def read_off(self, activation: object) -> Arcs | None:
+    def read_off(self, g: Activation, activation: object) -> Arcs | None:
         """The neurons, if the profiles are arcs of this activation already."""
         own = self.model.activation
         if own is None or not isinstance(activation, str):
             return None
-        if (factor := 1.0 if own == activation else _RESCALED.get((own, activation))) is None:
+        gain, scale, shift = arc_table(self.model.profiles)[:3]
+        if (own, activation) == ("relu", LEAKY) and self.model.multipliers is None:
+            gain = gain / g(np.array([-1.0, 1.0])).sum()  # the same jump of the slope
+        elif factor := 1.0 if own == activation else _RESCALED.get((own, activation)):
+            gain, scale, shift = factor * gain, factor * scale, factor * shift
+        else:
             return None
-        gain, scale, shift = factor * arc_table(self.model.profiles)[:3]
         scale = scale * self.half
         return Arcs(scale, shift - scale * self.origin, gain / self.unit, np.zeros(len(gain)))
 

@@ -65,7 +65,7 @@ def fit_layer(model: RidgeSum, g: Activation, name: object, verdict: Verdict) ->
         weights, skips = model.directions.copy(), bool(linear.any())
         return Layer(weights, none, outer, model.offset, linear, none, none, none > 0, skips, 0)
     curves, reflection = Curves.of(model, verdict), reflection_slope(g)
-    known = curves.read_off(name)
+    known = curves.read_off(g, name)
     arcs = known or fit_arcs(g, curves.values, (1, -1) if reflection is None else (1,))
     if is_homogeneous(g):
         arcs = curves.with_unit_weights(arcs)

@@ -70,6 +70,8 @@ def serialize(
                 return op("Sigmoid", u)
             case "relu":
                 return op("Relu", u)
+            case "leaky_relu":  # LeakyRelu's slope would be rounded to float32
+                return op("Max", u, times(u, "slope", network.slope or 0.0))
             case "gelu_tanh":
                 square = times(op("Mul", u, u), "cubic", GELU_CUBIC)
                 tanh = op("Tanh", op("Mul", u, op("Add", square, constant("slope", GELU_LINEAR))))
@@ -92,6 +94,8 @@ def serialize(
         if network.multipliers is not None:
             hidden = op("Mul", hidden, affine("multipliers", "multiplier_biases"))
         y = op("Add", op("MatMul", hidden, constant("outer", network.outer)), y)
+    if network.link != "identity":
+        op({"softmax": "Softmax", "logistic": "Sigmoid"}[network.link], y)
     nodes[-1].output[0] = "y"
     graph = helper.make_graph(
         nodes,

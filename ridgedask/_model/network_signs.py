@@ -128,16 +128,20 @@ class RankOneTerms:
             return None
         return -cho_solve(self._factor, self._overlaps(linear), check_finite=False)
 
+    def equations(self, sizes: Array, linear: Array) -> tuple[Array, Array]:
+        """z @ vectors = total, for the multiples z of the terms, times ``sizes``, that cancel
+        ``linear``. There are as many as the terms have dimensions."""
+        values, vectors = np.linalg.eigh(self._gram())
+        roots, vectors = np.sqrt(values[values > _SINGULAR]), vectors[:, values > _SINGULAR]
+        return sizes[:, None] * vectors * roots, -self._overlaps(linear) @ vectors / roots
+
     def choose(self, sizes: Array, linear: Array, tolerance: float) -> tuple[Array, Array]:
         """Which of the terms, times ``sizes`` (m,), cancel ``linear``; and of which that is sure.
 
         Nothing is sure if they leave more than ``tolerance``, as a Frobenius norm.
         """
         if (z := self.cancelling(linear)) is None:
-            values, vectors = np.linalg.eigh(self._gram())
-            roots, vectors = np.sqrt(values[values > _SINGULAR]), vectors[:, values > _SINGULAR]
-            total = -self._overlaps(linear) @ vectors / roots
-            z = sizes * choose_subset(sizes[:, None] * vectors * roots, total)
+            z = sizes * choose_subset(*self.equations(sizes, linear))
         chosen = z / sizes > 0.5
         taken = np.where(chosen, sizes, 0)
         rest = self._traceless(linear.reshape(self._shape) + (self._left.T * taken) @ self._right)

@@ -155,7 +155,9 @@ def subtitle(snapshot: Snapshot) -> str:
         return f"A model of f, from runs in a box of {count(settings['dim'], 'input')}"
     domain = "a box" if settings.get("bounds") else f"a ball of radius {settings['radius']:g}"
     source = "values and gradients" if settings.get("gradient") else "values"
-    return f"Method “{settings['method']}”, from {source} of f in {domain}"
+    method, link, why = (snapshot.choice[name] for name in ("method", "link", "why"))
+    subject = "f" if link in ("auto", "identity") else f"the logits of f ({link})"
+    return f"Method “{method}”{f', since {why}' if why else ''}, from {source} of {subject} in {domain}"
 
 
 def settings_rows(snapshot: Snapshot) -> dict[str, str]:

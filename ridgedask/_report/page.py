@@ -53,6 +53,7 @@ def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
             figures=facts.key_figures(snapshot),
             ridges=facts.ridge_rows(model),
             model=model,
+            link=snapshot.choice["link"],
             sobol=effects.sobol_table(model) if model and done else None,
             linear=effects.linear_rows(model) if model else [],
             **more,

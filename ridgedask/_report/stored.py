@@ -10,6 +10,7 @@ import numpy as np
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._model.links import through
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.sobol import Sensitivity, dependent_pair, own_quantiles, sobol_indices
 from ridgedask._model.transforms import Logarithms
@@ -85,7 +86,7 @@ class StoredModel:
 
     def predict(self, x: Array) -> Array:
         if not self.is_surrogate:
-            return self.ridges.predict(x)
+            return through(self.snapshot.choice["link"], self.ridges.predict(x))
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
             why = (

@@ -44,6 +44,7 @@ class Journal:
         self._status["ledger"] = self._ledger
         self._visited: set[str] = set()
         self.stage_name = ""
+        self.scope = ""  # starts the name of every step, to keep one attempt's from another's
 
     @property
     def has_result(self) -> bool:
@@ -146,29 +147,31 @@ class Journal:
     @property
     def spent(self) -> int:
         """Values and gradients of every job begun so far."""
-        return sum(map(self.booked, self._ledger))
+        return sum(entry.queries + entry.gradient_queries for entry in self._ledger.values())
 
     def booked(self, job_name: str) -> int:
         """Values and gradients of that job, or 0 if it was not begun."""
-        entry = self._ledger.get(job_name)
+        entry = self._ledger.get(self.scope + job_name)
         return entry.queries + entry.gradient_queries if entry else 0
 
     def book(self, job_name: str, queries: int, gradient_queries: int) -> None:
         """Keyed by job, so that a resumed run counts no query twice."""
         with self._lock:
-            self._ledger[job_name] = _Entry(self.stage_name, queries, gradient_queries)
+            self._ledger[self.scope + job_name] = _Entry(self.stage_name, queries, gradient_queries)
             self._total_queries()
 
     def supersede(self, job_name: str) -> None:
         """A stale job's queries stay on the books, beside those of the job that replaces it."""
+        self._supersede(self.scope + job_name)
+
+    def _supersede(self, key: str) -> None:
         with self._lock:
-            if job_name in self._ledger:
-                name = f"{job_name} (stale {uuid.uuid4().hex[:8]})"
-                self._ledger[name] = self._ledger.pop(job_name)
+            if key in self._ledger:
+                self._ledger[f"{key} (stale {uuid.uuid4().hex[:8]})"] = self._ledger.pop(key)
 
     def supersede_all(self, keeping: str) -> None:
         for name in [name for name in self._ledger if name != keeping and "(stale" not in name]:
-            self.supersede(name)
+            self._supersede(name)
 
     def _total_queries(self) -> None:
         entries = [entry for entry in self._ledger.values() if entry.stage == self.stage_name]

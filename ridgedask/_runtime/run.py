@@ -47,6 +47,15 @@ class Run:
             yield
 
     @contextmanager
+    def apart(self, scope: str) -> Iterator[None]:
+        """The steps inside are stored under names that start with ``scope``."""
+        outer, self.journal.scope = self.journal.scope, scope
+        try:
+            yield
+        finally:
+            self.journal.scope = outer
+
+    @contextmanager
     def working(self) -> Iterator[None]:
         """Until this begins, a store is left as it was. Its result changes only at a good end."""
         self.store.upgrade()

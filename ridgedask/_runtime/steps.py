@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import dask.array as da
@@ -64,7 +65,13 @@ class Steps:
         self.pace = Pace()
         self.trusts_untagged = True  # whether format 1's steps, which have no tag, still serve
         self.compare: Comparison | None = None
-        self._asked: set[str] = set()  # the jobs that this run has filled
+        self._asked: set[Path] = set()  # the jobs that this run has filled
+
+    def _array(self, name: str) -> Path:
+        return self._samples / (self._journal.scope + name)
+
+    def _memo(self, name: str) -> Path:
+        return self._work / (self._journal.scope + name)
 
     def _is_current(self, stored: Blocks, wanted: str) -> bool:
         found = stored.attributes.get("inputs")
@@ -81,13 +88,13 @@ class Steps:
         if (record := self.recall(name, kind, *inputs)) is None:
             record = compute()
             self._journal.flush()  # a resumed run skips `compute`, and would not book its queries
-            write_memo(self._work / name, vars(record), tag(*inputs))
+            write_memo(self._memo(name), vars(record), tag(*inputs))
         return record
 
     def recall(self, name: str, kind: Any, *inputs: Any) -> Any:
         """Without inputs, the record is a fact about f, which no release can make stale."""
         with suppress(DamagedChunkError):
-            stored = Blocks.open(self._work / name)
+            stored = Blocks.open(self._memo(name))
             if not inputs or self._is_current(stored, tag(*inputs)):
                 values = read_memo(stored)
                 if values.keys() == {field.name for field in fields(kind)}:
@@ -95,12 +102,13 @@ class Steps:
         return None
 
     def names(self, pattern: str) -> list[str]:
-        return sorted(path.name for path in self._samples.glob(pattern))
+        scope = self._journal.scope
+        return sorted(path.name.removeprefix(scope) for path in self._samples.glob(scope + pattern))
 
     def begun(self, name: str, shape: tuple[int, ...], *inputs: Any) -> Blocks | None:
         """The array ``name``, finished or not, unless it is absent or stale."""
         with suppress(DamagedChunkError):
-            stored = Blocks.open(self._samples / name, writable=True)
+            stored = Blocks.open(self._array(name), writable=True)
             if stored.shape == shape and self._is_current(stored, tag(*inputs)):
                 return stored
             self._journal.supersede(name)
@@ -114,7 +122,7 @@ class Steps:
 
     def has(self, name: str) -> bool:
         """Whether a run has remembered ``name``, even if the record is damaged now."""
-        return (self._work / name).exists()
+        return self._memo(name).exists()
 
     def forget_if_all(self, *names: str) -> None:
         """Forget these records, unless later steps rest on them."""
@@ -123,7 +131,7 @@ class Steps:
                 self.forget(name)
 
     def forget(self, name: str) -> None:
-        shutil.rmtree(self._work / name, ignore_errors=True)
+        shutil.rmtree(self._memo(name), ignore_errors=True)
 
     def start_afresh(self, keeping: str = "") -> None:
         """Forget every step. Their queries stay on the books, and the job ``keeping`` goes on."""
@@ -135,7 +143,7 @@ class Steps:
 
     def discard(self, name: str) -> None:
         """Delete samples that are known to be wrong. Their queries stay on the books."""
-        shutil.rmtree(self._samples / name, ignore_errors=True)
+        shutil.rmtree(self._array(name), ignore_errors=True)
 
     def note_memory(self, peak: int, done: int = 0) -> None:
         self._journal.advance(done, worker_memory=peak if self._scheduler.client else 0)
@@ -172,9 +180,9 @@ class Steps:
         )
         if job.cost:
             self._journal.book(job.name, job.queries, job.gradient_queries)
-        if not fresh and job.name.startswith(_ALWAYS_ASKED) and job.name not in self._asked:
+        if not fresh and job.name.startswith(_ALWAYS_ASKED) and blocks.path not in self._asked:
             return self._ask_again(job, blocks)
-        self._asked.add(job.name)
+        self._asked.add(blocks.path)
         seconds = self._complete(blocks, fresh, samples)
         if job.cost and seconds:
             self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds / job.cost))
@@ -197,7 +205,7 @@ class Steps:
                 self.compare(blocks.read(), values, ask)
         for index in blocks.indices():
             blocks.write(index, values[blocks.region(index)])
-        self._asked.add(job.name)
+        self._asked.add(blocks.path)
         return blocks
 
     def store(self, name: str, array: da.Array, *inputs: Any) -> Blocks:
@@ -210,7 +218,7 @@ class Steps:
     def whole(self, name: str, *inputs: Any) -> Blocks | None:
         """The array that `create` began, if it is current and intact."""
         with suppress(DamagedChunkError):
-            stored = Blocks.open(self._samples / name)
+            stored = Blocks.open(self._array(name))
             if self._is_current(stored, tag(*inputs)) and all(
                 map(stored.is_intact, stored.indices())
             ):
@@ -222,7 +230,7 @@ class Steps:
     ) -> Blocks:
         """An empty array, for the caller to fill."""
         self._limits.require_disk(shape[0] * shape[1] * np.dtype(dtype).itemsize)
-        return Blocks.create(self._samples / name, shape, chunks, dtype, {"inputs": tag(*inputs)})
+        return Blocks.create(self._array(name), shape, chunks, dtype, {"inputs": tag(*inputs)})
 
     def put(self, name: str, values: Array, height: int) -> Blocks:
         """An array of the driver's, for tasks that each need only that many of its rows."""

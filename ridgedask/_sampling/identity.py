@@ -133,6 +133,8 @@ def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> 
             noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
         else:
             noise = float(rms(values - _take(run, query, points) / unit))
+            if np.array_equal(before, before.astype("f4")):  # which rounds otherwise elsewhere
+                noise = max(noise, float(np.finfo("f4").eps * rms(before)))
         difference = float(rms(values - before))
         if difference > max(_DEVIATIONS * noise, _ROUNDING * float(rms(before))):
             raise StoreError(

@@ -1,4 +1,4 @@
-"""The noise and the best step for a function with several outputs, which may have kinks.
+"""The noise and the best step for a function that may have several outputs, and kinks.
 
 Steps of every length, each half the one before, are taken both ways from a few points. That shows
 the error of a difference directly, with no model of f's derivatives.
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, rms
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import values_at
@@ -35,7 +34,7 @@ class Ladder:
     central: bool
     length: float
     error: float  # of one difference
-    span: Array  # (q, p) orthonormal rows that span the bends that were seen
+    span: Array  # (q, p) orthonormal rows that span the bends that were seen, if any
 
 
 def _noise(bends: Array, moving: Array) -> Array:
@@ -62,10 +61,8 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
 
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
-        raise Unidentifiable(
-            "No curvature: along the lines tried, every output of f is constant or linear to "
-            "within its noise. It shows no ridge directions."
-        )
+        none = np.empty((0, len(units)))
+        return Ladder(units * louder, noise, False, False, _LENGTHS[-1], noise, none)
     # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
     quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)

@@ -23,6 +23,11 @@ _SMOOTH, _USABLE = 1e-4, 1e-2
 # Near the ends of a segment, a fit's high derivatives are mostly amplified residual.
 _INNER = np.abs(NODES) < 0.7
 _SIGNIFICANT = 5.0
+# A kink leaves more than this share of its bend in the residual. So may a smooth f on the longest
+# segments, but with a bend of that many times the noise the next shorter ones show its curvature.
+_KINKED, _PLAIN = 3e-3, 2e4
+# A residual at the noise speaks for a smooth f if the bend is this many times greater.
+_TELLING = 200.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,16 @@ class LineFits:
     def is_bent(self, noise: float) -> Array:
         rounding = 20 * np.finfo(float).eps * np.abs(self.values).max()
         return self.bend > max(_SIGNIFICANT * noise, rounding)
+
+    def roughness(self, noise: float) -> float:
+        """Positive if f has kinks: the segments that speak for that, less twice those against.
+        Under noise, a weak kink on a short segment passes for smooth curvature."""
+        if np.any(self.is_bent(noise) & (self.residual <= _SMOOTH * self.bend)):
+            return -np.inf
+        rough = self.residual > np.maximum(_SIGNIFICANT * noise, _KINKED * self.bend)
+        rough[:, 0] &= self.bend[:, 0] > _PLAIN * noise
+        fine = (self.residual <= 3 * noise) & (self.bend > _TELLING * noise)
+        return float(rough.sum() - 2 * fine.sum())
 
     def derivative_sizes(self, noise: float) -> Array | None:
         """RMS derivatives of orders 2, 3 and 4, or None if no line is smoothly curved."""

@@ -1,9 +1,12 @@
 """Measure f's noise and derivatives on a few lines, and check the gradient oracle against f."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ridgedask._errors import TargetError, Unidentifiable
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
 from ridgedask._sampling import identity
@@ -80,23 +83,41 @@ def _no_curvature(fits: LineFits, noise: float) -> str:
         )
     return (
         "No curvature: f bends only at kinks or jumps, as a ReLU network does, or faster than its "
-        f"noise of {noise:.1e} lets one see. Its Hessians do not show the directions."
+        f"noise of {noise:.1e} lets one see. Its Hessians do not show the directions; "
+        'method="kinks" needs none.'
     )
 
 
-def _along_gradient(run: Run, target: Target, noise: float) -> Array | None:
+def _along_gradient(run: Run, target: Target) -> tuple[LineFits, float] | None:
     """Random lines see a ridge's curvature divided by d, which noise may hide. Lines along the
-    gradient see all of it. The sizes are scaled back to those of one ridge on random lines."""
+    gradient see all of it. The factor scales their lengths back to one ridge on random lines."""
     dim, lines = target.domain.dim, _Lines(run, target)
     axes = axis_job("probe-axes", target, Frame(None, np.ones(dim)), np.zeros((1, dim)), True)
     gradient = np.subtract(*run.steps.fill(axes).read().reshape(2, dim))
     if not gradient.any():
         return None
     lines.aim(gradient / np.abs(gradient).max())
-    job = lines.job("probe-aimed")
-    sizes = _measure(run, job).derivative_sizes(noise)
     seen = lines.spread / np.linalg.norm(lines.vectors[0]) / np.sqrt(dim)
-    return None if sizes is None else sizes * seen ** np.arange(2, 5)
+    return _measure(run, lines.job("probe-aimed")), seen
+
+
+def mixed(run: Run, target: Target) -> Target:
+    """With one output, a random mix of f's if it has several."""
+    if target.n_outputs == 1:
+        return target
+    return replace(target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs)))
+
+
+def shows_kinks(run: Run, target: Target) -> bool:
+    """Whether f bends, and not smoothly. It asks f nothing that `measure_lines` would not."""
+    with run.stage("probe"):
+        tables = [_measure(run, _Lines(run, target).job("probe"))]
+        noise = tables[0].noise()
+        if tables[0].derivative_sizes(noise) is None and (aimed := _along_gradient(run, target)):
+            tables.append(aimed[0])
+    if all(fits.derivative_sizes(noise) is None for fits in tables):
+        return any(fits.is_bent(noise).any() for fits in tables)
+    return sum(fits.roughness(noise) for fits in tables) > 0
 
 
 def measure_lines(run: Run, target: Target) -> Probe:
@@ -105,8 +126,10 @@ def measure_lines(run: Run, target: Target) -> Probe:
     def compute() -> Probe:
         fits = _measure(run, lines.job("probe"))
         noise, gradient_noise = fits.noise(), None
-        if (sizes := fits.derivative_sizes(noise)) is None:
-            sizes = _along_gradient(run, target, noise)
+        sizes = fits.derivative_sizes(noise)
+        if sizes is None and (aimed := _along_gradient(run, target)):
+            sizes = aimed[0].derivative_sizes(noise)
+            sizes = None if sizes is None else sizes * aimed[1] ** np.arange(2, 5)
         if sizes is None:
             raise Unidentifiable(_no_curvature(fits, noise))
         if target.gradient is not None:

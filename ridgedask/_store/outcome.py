@@ -25,6 +25,15 @@ class Outcome:
         if not self._replacing:
             write_record(self._store.path / "outcome" / name, fields)
 
+    def withdraw(self) -> dict[str, Fields]:
+        """Take back, and return, all that this run has published."""
+        records, self.records = self.records, {}
+        for name in records if not self._replacing else ():
+            with writing(path := self._store.path / "outcome" / name):
+                (path / "zarr.json").unlink()
+                shutil.rmtree(path)
+        return records
+
     def commit(self) -> None:
         if not self._replacing:
             return

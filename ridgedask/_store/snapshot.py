@@ -19,6 +19,7 @@ OUTCOMES = (
     "runs",
     "failures",
     "surrogate",
+    "choice",
     "model",
     "verdict",
 )
@@ -65,6 +66,7 @@ class Snapshot:
         folder, needed = outcome_folder(Store.at(path)), ["model", "verdict"]
         needed += ["surrogate"] * bool(self.settings.get("surrogate"))
         needed += ["surrogate", "runs"] * (self.settings["method"] == "approximate")
+        needed += ["choice"] * (self.settings.get("link", "identity") != "identity")
         for name in OUTCOMES:
             expected = name in needed or (folder / name).exists()
             if expected and name not in self.outcome:
@@ -72,6 +74,14 @@ class Snapshot:
                     f"{folder / name / 'zarr.json'} is missing. Run the same command again to "
                     "rebuild it."
                 )
+
+    @property
+    def choice(self) -> Fields:
+        """The method and the link, and `why` if the run chose the method itself."""
+        asked = {"method": self.settings["method"], "link": self.settings.get("link", "identity")}
+        return (
+            asked | {"why": None} | (self.outcome.get("choice") or self.status.get("choice") or {})
+        )
 
     @property
     def input_names(self) -> list[str]:

@@ -20,9 +20,10 @@ from ridgedask._store.metadata import (
     write_metadata,
 )
 
-FORMAT = 3
+FORMAT = 4
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
-_EARLIER: Fields = {"sketch": False, "surrogate": False}
+_EARLIER: Fields = {"sketch": False, "surrogate": False, "link": "identity"}
+CHOSEN = ("method", "link", "sketch")  # by a run, if they are "auto"
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
 _STATUS_FILES = ("zarr.json", "spare.json")
@@ -128,8 +129,14 @@ class Store:
         return _EARLIER | self.header()["settings"]
 
     def _adopted(self, settings: Fields) -> Fields:
-        stored = settings if self._is_unused() else self.settings()
-        return settings | {name: stored[name] for name in _EARLIER if settings.get(name) == "auto"}
+        """A setting takes the store's value if it is "auto", or what the store's run chose."""
+        if self._is_unused():
+            return settings
+        stored, chosen = self.settings(), self.read_status().get("choice") or {}
+        if stored["method"] in ("fit", "approximate"):
+            return settings
+        same = (n for n in CHOSEN if n in settings and settings[n] in ("auto", chosen.get(n)))
+        return settings | {name: stored[name] for name in same}
 
     def _is_unused(self) -> bool:
         """It failed before its first sample, as with a wrong dim: nothing can be lost."""
@@ -165,7 +172,7 @@ class Store:
 
     def upgrade(self) -> None:
         """Before the first write. Each format only adds to the one before, but an earlier release
-        would take stale steps for current, or a surrogate's ridges for the whole model."""
+        would take stale steps for current, or the ridges inside a surrogate or a link for f."""
         if (header := self.header())["ridgedask_format"] != FORMAT:
             write_group(self.path, header | {"ridgedask_format": FORMAT})
         for name in _GROUPS:  # they hold nothing, so writing them heals them

@@ -58,6 +58,10 @@ class Domain(ABC):
     def room(self, z: Array, step: Array) -> Array:
         """For each row of ``z``, the largest λ ≥ 0 that keeps z + λ·step inside."""
 
+    @abstractmethod
+    def part(self, z: Array, factor: float) -> "Domain":
+        """The same shape about z, and smaller by ``factor``."""
+
     def gain(self, span: Array | None) -> float:
         """How much further along the ridges `sample` reaches with ``span`` than without."""
         return 1.0
@@ -74,7 +78,11 @@ class Ball(Domain):
         return cls(np.zeros(dim), np.full(dim, radius * _RIM))
 
     def to_user(self, z: Array) -> Array:
-        return z * self.scale[0]
+        x = z * self.scale[0]
+        return x + self.center if self.center.any() else x
+
+    def part(self, z: Array, factor: float) -> Domain:
+        return Ball(self.to_user(z), factor * self.scale)
 
     def norm(self, z: Array) -> Array:
         return np.sqrt(np.vecdot(z, z))
@@ -113,6 +121,9 @@ class Box(Domain):
 
     def norm(self, z: Array) -> Array:
         return np.abs(z).max(axis=-1)
+
+    def part(self, z: Array, factor: float) -> Domain:
+        return Box.between(self.to_user(z - factor), self.to_user(z + factor))
 
     def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
         return rng.uniform(-1, 1, (n, self.dim))

@@ -1,14 +1,15 @@
 """The user's function, called in batches and checked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from ridgedask._errors import NotFiniteError, RidgeDaskError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array
 from ridgedask._targets.domain import Domain
+from ridgedask._targets.link import Link
 
 Function = Callable[[Array], Any]
 
@@ -41,6 +42,7 @@ class Target:
     units: Array | None = None  # (p,) by which several outputs are divided
     mix: Array | None = None  # (p,) that makes them one
     size: float = 1.0  # a power of two by which f and its gradient are divided first
+    link: Link | None = None  # which turns f's probabilities into the values
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -54,10 +56,30 @@ class Target:
     def values(self, z: Array) -> Array:
         """(..., d) -> (...), or (..., p) for several outputs."""
         values = self._query(self.function, "f", z, self.n_outputs)
+        if self.link is not None:
+            values = self.link.logits(values)
         if self.units is not None:
             values /= self.units
         values = values if self.mix is None else values @ self.mix
         return values.reshape(z.shape[:-1] + (self.width,) * (self.width > 1))
+
+    def blur(self, values: Array) -> Array:
+        """(n, p) -> (n,) the errors that rounded probabilities leave in such values."""
+        if self.link is None:
+            return np.zeros(len(values))
+        units = np.ones(1) if self.units is None else self.units
+        return self.link.blur(values * units) / units.min()
+
+    def as_seen(self, values: Array) -> Array:
+        """(n, p) a model's values, saturated where f would be."""
+        if self.link is None:
+            return values
+        units = 1 if self.units is None else self.units
+        return self.link.clipped(values * units) / units
+
+    def tolerant(self) -> Self:
+        """For a stage that looks at the `blur` itself: saturated values are no error."""
+        return self if self.link is None else replace(self, link=replace(self.link, strict=False))
 
     def first_values(self, z: Array) -> Array:
         """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""

@@ -1,4 +1,4 @@
-"""The verdict on a jointly refined model: fresh values must agree with it down to the noise."""
+"""The verdict on a refined layer: fresh values must agree with it down to the noise."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import values_at
+from ridgedask._targets.domain import Domain
+from ridgedask._targets.link import USABLE
 from ridgedask._targets.target import Target
 from ridgedask._verdict import limits
 from ridgedask._verdict.fresh_queries import LEAST_NOISE, n_outer, outer_points
@@ -21,7 +23,7 @@ from ridgedask._verdict.judge import (
     count_strays,
 )
 
-_N_UNIFORM, _N_NOISE = 1000, 64
+_N_UNIFORM, _N_NOISE, _FEWEST_CLEAR = 1000, 64, 100
 # Standard errors take the residual for noise. Where it is not, they fall short by about this.
 _CAUTION = 4.0
 _SHOWN = 4000
@@ -51,10 +53,10 @@ def _twins(model: RidgeSum, errors: Array) -> int:
     return 0 if model.activation else int(close.sum())
 
 
-def _unexplained(rows: Array, allowed: float, noise: float, nonlinear: float) -> str:
-    misfit = float(rms(rows[:_N_UNIFORM]))
+def _unexplained(rows: Array, inner: Array, allowed: float, noise: float, nonlinear: float) -> str:
+    misfit = float(rms(rows[inner]))
     where = f"by {misfit / nonlinear:.1e}"
-    if misfit <= allowed or np.median(rows[:_N_UNIFORM]) < misfit / 10:
+    if misfit <= allowed or np.median(rows[inner]) < misfit / 10:
         where = f"at a few of {len(rows):,} points, by up to {rows.max() / nonlinear:.1e}"
     return (
         f"Not a sum of these ridges: on fresh queries the model misses f {where} of its "
@@ -63,23 +65,45 @@ def _unexplained(rows: Array, allowed: float, noise: float, nonlinear: float) ->
     )
 
 
-def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
-    """The verdict's sizes are in f's own units."""
-    model, domain, rng = claim.model, target.domain, run.rng("verdict")
+def fresh_points(
+    domain: Domain, rng: np.random.Generator, claim: Claim, more: Array | None = None
+) -> Array:
+    """Uniform ones, any ``more`` of their size, some far along the ridges, and close pairs."""
     uniform = domain.sample(rng, _N_UNIFORM)
     # The residual is smooth where the model is right, so short steps leave only its noise.
     jitter = np.clip(claim.jitter, 1e-7, 0.01) * domain.sample(rng, _N_NOISE)
     pairs = 0.99 * uniform[:_N_NOISE] + np.multiply.outer([-1, 1], jitter)
-    points = np.vstack([uniform, outer_points(domain, rng, model.directions), *pairs])
+    outer = outer_points(domain, rng, claim.model.directions)
+    return np.vstack([uniform, uniform[:0] if more is None else more, outer, *pairs])
+
+
+def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
+    rng = run.rng("verdict")
+    return judge_at(run, target, claim, fresh_points(target.domain, rng, claim), rng)
+
+
+def judge_at(
+    run: Run, target: Target, claim: Claim, points: Array, rng: np.random.Generator
+) -> Verdict:
+    """At `fresh_points`. The verdict's sizes are in f's own units, or in those of its logits."""
+    model, domain = claim.model, target.domain
     with run.stage("verdict"):
         observed = values_at(run, f"verdict-{digest(points)}", target, points)
         observed = observed.reshape(len(points), -1)
-        predicted = model.predict(points).reshape(observed.shape)
-        bends = limits.Bends.of(model, uniform)
-    residual, inner = observed - predicted, slice(_N_UNIFORM)
+        predicted = target.as_seen(model.predict(points).reshape(observed.shape))
+        bends = limits.Bends.of(model, points[:_N_UNIFORM])
+    # Where f saturates, all that can be asked is that the model does too.
+    blur = np.minimum(target.blur(observed), target.blur(predicted)) / max(claim.noise, 1e-300)
+    residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE
+    inner = np.flatnonzero(clear[:_N_UNIFORM])
+    doubts, n_saturated = list(claim.doubts), _N_UNIFORM - len(inner)
+    saturated = f"f's probabilities are saturated in {n_saturated / _N_UNIFORM:.1%} of the domain"
+    if len(inner) < _FEWEST_CLEAR:
+        doubts.append(f"{saturated}, and too few fresh points are left to test the model.")
+        inner, clear[:_N_UNIFORM] = np.arange(_N_UNIFORM), True
     measured = float(rms(np.subtract(*np.split(residual[-2 * _N_NOISE :], 2)))) / 2**0.5
     noise = float(np.clip(measured, claim.noise, 4 * claim.noise))
-    x = np.column_stack([uniform, np.ones(_N_UNIFORM)])
+    x = np.column_stack([points[inner], np.ones(len(inner))])
     bent = predicted[inner] - x @ np.linalg.lstsq(x, predicted[inner], rcond=None)[0]
     nonlinear = max(float(rms(bent)), bends.nonlinear / observed.shape[1] ** 0.5 / 10, 1e-100)
     rows, size = rms(residual, axis=1), rms(observed, axis=1)
@@ -95,10 +119,10 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
     if model.outer is not None:
         stretch = np.maximum(1, rms(shares) / np.linalg.norm(model.outer * shares, axis=1))
         errors = np.maximum(errors, np.minimum(cautious * stretch, limits.WORST_ERROR))
-    causes = list(claim.doubts)
-    strays = count_strays(rows, size, _N_UNIFORM, allowed, domain.dim)
+    causes, n_near = doubts, len(points) - n_outer(len(errors)) - 2 * _N_NOISE
+    strays = count_strays(rows, size, n_near, allowed, domain.dim)
     if not causes and (strays or misfit > min(allowed, LARGEST_MISFIT * nonlinear + 2 * noise)):
-        causes.append(_unexplained(rows, allowed, noise, nonlinear))
+        causes.append(_unexplained(rows, inner, allowed, noise, nonlinear))
     if errors.max() > LARGEST_ERROR:
         causes.append(
             f"{np.sum(errors > LARGEST_ERROR)} of {len(errors)} ridges are not pinned down "
@@ -112,13 +136,14 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
         f"Fresh queries agree with the model to {misfit / nonlinear:.1e} of f's nonlinear part, "
         f"and no vector is estimated to be off by more than {errors.max():.1e}. A neuron that is "
         "dead, or never switches within the domain, cannot be seen: it is part of the affine term."
-    )
+    ) + f" {saturated}, which shows no more than that the model's are too." * bool(n_saturated)
     # A ridge's size is its length over all the outputs.
     root, unit = len(units) ** 0.5, float(units.max() * rms(shares))
     drift = bends.drift(cautious) / root
-    floor = limits.detection_floor(noise, rows[inner], rows[_N_UNIFORM:], drift)
+    floor = limits.detection_floor(noise, rows[inner], rows[n_near:], drift)
     angles = bends.angles(2 * UNEXPLAINED * max(misfit, least) * root)
-    shown = np.sort(rng.choice(residual.size, min(_SHOWN, residual.size), replace=False))
+    observed, predicted = observed[clear], predicted[clear]
+    shown = np.sort(rng.choice(observed.size, min(_SHOWN, observed.size), replace=False))
     return Verdict(
         verified=not causes,
         reason=" ".join([*causes, *claim.remarks] if causes else [passed]),
@@ -128,6 +153,6 @@ def judge_values(run: Run, target: Target, claim: Claim) -> Verdict:
         detection_floor=max(floor, 2 * allowed) * unit * root,
         observed=(observed * units).ravel()[shown],
         predicted=(predicted * units).ravel()[shown],
-        unseen_share=limits.unseen_share(_N_UNIFORM),
+        unseen_share=limits.unseen_share(_N_UNIFORM) + n_saturated / _N_UNIFORM,
         resolution_angle=limits.in_user_coordinates(angles, model.directions, domain.scale).max(),
     )

@@ -9,7 +9,6 @@ from ridgedask._decomposition.terms import Terms, find_terms
 from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, rms
-from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.hessian_sketch import sketch_hessians
 from ridgedask._methods.method import check_count
@@ -24,10 +23,9 @@ from ridgedask._profiles.arcs import Samples
 from ridgedask._runtime.run import Run
 from ridgedask._sampling import ladder
 from ridgedask._sampling.gradients import find_active_subspace
-from ridgedask._sampling.probe import measure_lines
+from ridgedask._sampling.probe import measure_lines, mixed
 from ridgedask._sampling.sketch import Field, Sketch, random_steps
 from ridgedask._sampling.stencil import base_points
-from ridgedask._targets.target import Target
 
 # Two terms share their w if those are this close, or as close as the space's error allows.
 _SHARED, _SHARED_AT_MOST = 3e-3, 0.03
@@ -37,16 +35,17 @@ _UNREFINED = 1e-3
 _CERTAIN_GAP = 10.0
 
 
-def _mixed(run: Run, target: Target) -> Target:
-    return replace(target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs)))
-
-
 def probe(run: Run, state: OutputsState) -> None:
     state.ladder, state.curved = ladder.climb_ladder(run, state.target), False
+    if not len(state.ladder.span):
+        raise Unidentifiable(
+            "No curvature: along the lines tried, every output of f is constant or linear to "
+            "within its noise. It shows no ridge directions."
+        )
     state.target = replace(state.target, units=state.ladder.units)
     if state.ladder.smooth:
         with suppress(Unidentifiable):
-            state.probe, state.curved = measure_lines(run, _mixed(run, state.target)), True
+            state.probe, state.curved = measure_lines(run, mixed(run, state.target)), True
 
 
 def probe_work(outlook: Outlook) -> dict[str, Work]:
@@ -186,9 +185,10 @@ def from_hessians(run: Run, state: OutputsState) -> Ridges:
     if not state.curved:
         raise Unidentifiable(
             "The outputs are too few for the Jacobians to tell this many ridges apart, and f bends "
-            "only at kinks, as a ReLU network does, so its Hessians do not show them either."
+            "only at kinks, as a ReLU network does, so its Hessians do not show them either. "
+            'Pass method="kinks".'
         )
-    state.active = find_active_subspace(run, _mixed(run, state.target), state.probe)
+    state.active = find_active_subspace(run, mixed(run, state.target), state.probe)
     span = state.ladder.span
     mixes = random_steps(run.rng("channels"), span, len(span), len(span))
     found = sketch_hessians(run, state, mixes, None)

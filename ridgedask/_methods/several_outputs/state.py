@@ -39,7 +39,7 @@ def check(settings: Settings) -> None:
         raise UsageError(
             f"f has several outputs, and a gradient is for one. {advice}, or leave it out."
         )
-    if settings.method != "subspace":
+    if settings.method in ("pencil", "dantzig"):
         raise UsageError(
             f'f has several outputs, and method="{settings.method}" takes one. {advice}, or leave '
             "the method out."

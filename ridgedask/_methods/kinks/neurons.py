@@ -1,0 +1,106 @@
+"""The kinks found so far, and what they leave of f."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import scipy.fft
+
+from ridgedask._linalg import Array, rms
+from ridgedask._targets.target import Target
+
+# A neuron is settled once its error leaves no more than this many times the noise.
+_SETTLED = 30.0
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """Σ gainsᵢ·|normalsᵢ·z + shiftsᵢ|/2, which is a ReLU layer up to an affine term."""
+
+    normals: Array  # (m, d) unit rows
+    shifts: Array  # (m,)
+    gains: Array  # (m, p) the jumps of the slope across the hyperplanes
+    anchors: Array  # (m, d) a point near each hyperplane, at which f is not saturated
+    errors: Array  # (m,) standard errors of the normals
+    offsets: Array  # (m,) RMS distances from the true hyperplanes, within the domain
+    gain_errors: Array  # (m,) of one entry
+
+    @classmethod
+    def none(cls, dim: int, n_outputs: int) -> Self:
+        rows, flat = np.empty((0, dim)), np.empty(0)
+        return cls(rows, flat, np.empty((0, n_outputs)), rows, flat, flat, flat)
+
+    def __len__(self) -> int:
+        return len(self.shifts)
+
+    def __getitem__(self, index: Array) -> Self:
+        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def joined(self, more: Self) -> Self:
+        pairs = ([getattr(side, field.name) for side in (self, more)] for field in fields(self))
+        return type(self)(*map(np.concatenate, pairs))
+
+    def replaced(self, index: Array, others: Self) -> Self:
+        order = np.arange(len(self))
+        order[index] = len(self) + np.arange(len(others))
+        return self.joined(others)[order]
+
+    def distances(self, z: Array) -> Array:
+        """(n, d) -> (n, m), with signs."""
+        return z @ self.normals.T + self.shifts
+
+    def __call__(self, z: Array) -> Array:
+        """(n, d) -> (n, p)"""
+        return np.abs(self.distances(z)) @ self.gains / 2
+
+    @property
+    def sizes(self) -> Array:
+        """(m,) the lengths of the gains."""
+        return np.linalg.norm(self.gains, axis=1)
+
+    @property
+    def steps(self) -> Array:
+        """(m,) A hyperplane that is a little off leaves a step of this size in each output."""
+        return rms(self.gains, axis=1) * self.offsets
+
+    def unsettled(self, noise: float) -> Array:
+        return self.steps > _SETTLED * noise
+
+    def blur(self, spread: float) -> float:
+        """The RMS that the errors leave of one output, where a coordinate has this ``spread``."""
+        return float(np.linalg.norm([self.steps, spread * self.gain_errors])) / 2
+
+
+@dataclass(frozen=True)
+class Residual:
+    """f less the neurons. Its kinks are those that are yet to be found."""
+
+    target: Target
+    neurons: Neurons
+    noise: float  # of one output
+    size: float  # of f, beyond which its noise grows with it
+
+    @property
+    def inputs(self) -> tuple[Array | float, ...]:
+        """What stored steps depend on, beside f."""
+        known = self.neurons
+        return known.normals, known.shifts, known.gains, self.noise, *self.target.inputs
+
+    def noise_of(self, values: Array) -> Array:
+        """(n, p) -> (n,)"""
+        rounding = self.noise * np.maximum(1, rms(values, axis=1) / self.size)
+        return np.hypot(rounding, self.target.blur(values))
+
+    def __call__(self, z: Array) -> Array:
+        """(n, d) -> (n, p + 1), with each point's noise in the last column."""
+        values = self.target.values(z).reshape(len(z), -1)
+        return np.column_stack([values - self.neurons(z), self.noise_of(values)])
+
+
+@lru_cache(maxsize=4)
+def axes(dim: int, start: int, stop: int) -> Array:
+    """Those rows of an orthogonal matrix whose entries are all small: cosines, with their columns'
+    signs scrambled. Sparse weights thus meet steps along them as dense ones do."""
+    signs = np.random.default_rng(dim).choice([-1.0, 1.0], dim)
+    return scipy.fft.idct(np.eye(stop - start, dim, start), norm="ortho") * signs

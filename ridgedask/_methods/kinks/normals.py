@@ -1,0 +1,148 @@
+"""From the kinks that the lines met to neurons: cluster them, and lift one of each cluster.
+
+The gradients of neighbouring pieces differ by gain ⊗ normal, and a gradient serves both kinks of
+its piece.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import distance_up_to_sign
+from ridgedask._methods.kinks.lines import N_STEPS, Lines, Pieces
+from ridgedask._methods.kinks.neurons import Neurons, Residual, axes
+from ridgedask._runtime.job import Job
+from ridgedask._runtime.run import Run
+from ridgedask._targets.target import batch_size
+
+# A gradient's steps are this much shorter than the few that met no kink, since they are many more.
+_SHORTER = 5.0
+# A normal with a larger error could not be told from noise, or refined.
+_ROUGHEST = 0.2
+_DEVIATIONS = 4.0
+# A sighting serves if its error is within this factor of its cluster's best.
+_NEARLY_BEST = 4.0
+# A gradient that misses its fingerprint by this many times its noise has crossed a kink.
+_CROSSED = 30.0
+
+
+@dataclass(frozen=True)
+class Sightings:
+    left: Array  # (n,) the piece before each kink; the next one is after it
+    jumps: Array  # (n, N_STEPS·p) of the fingerprints
+    noise: Array  # (n,) of an entry of those
+    errors: Array  # (n,) to expect of the normals
+
+    @classmethod
+    def of(cls, pieces: Pieces, dim: int) -> "Sightings":
+        """Those that are clear enough to be lifted."""
+        left = np.flatnonzero(pieces.kink)
+        left = left[(pieces.clearance[left] > 0) & (pieces.clearance[left + 1] > 0)]
+        both = np.array([left, left + 1])
+        jumps = np.subtract(*pieces.slopes[both[::-1]]).reshape(len(left), pieces.slopes[:1].size)
+        noise = rms(pieces.noise[both] / pieces.clearance[both], axis=0)
+        sizes = np.linalg.norm(jumps, axis=1) * (dim / N_STEPS) ** 0.5 + 1e-300
+        errors = 2 * _SHORTER * noise * dim**0.5 / sizes
+        clear = errors < _ROUGHEST
+        return cls(left[clear], jumps[clear], noise[clear], errors[clear])
+
+    def clusters(self) -> Array:
+        """(n,) for each, the best sighting with its fingerprint."""
+        leaders = np.full(len(self.left), -1)
+        for i in np.argsort(self.errors, kind="stable"):
+            if leaders[i] < 0:
+                doubt = _DEVIATIONS * (self.noise + self.noise[i]) * self.jumps.shape[1] ** 0.5
+                doubt = np.maximum(doubt, 1e-6 * np.linalg.norm(self.jumps[i]))
+                leaders[
+                    (leaders < 0) & (distance_up_to_sign(self.jumps, self.jumps[i]) < doubt)
+                ] = i
+        return leaders
+
+    def chosen(self, leaders: Array) -> Array:
+        """One of each cluster, from the earliest line that is good, so that many share a piece."""
+        good = np.flatnonzero(self.errors <= _NEARLY_BEST * self.errors[leaders])
+        return np.sort(good[np.unique(leaders[good], return_index=True)[1]])
+
+
+def _gradients_job(name: str, residual: Residual, centers: Array, lengths: Array) -> Job:
+    """A row for each point: the residual there, and then its gradient (d, p)."""
+    (n, dim), p = centers.shape, residual.target.width
+    batch = batch_size(dim)
+
+    def one(center: Array, length: float) -> Array:
+        gradient, here = np.zeros((dim, p)), np.empty(p)
+        for start in range(0, dim, batch):
+            basis = axes(dim, start, min(dim, start + batch))
+            points = np.zeros((len(basis) + (not start), dim))
+            np.multiply(basis, length, out=points[: len(basis)])
+            points += center
+            values = residual(points)[:, :-1]
+            here = here if start else values[-1]
+            gradient += basis.T @ (values[: len(basis)] - here)
+        return np.r_[here, gradient.ravel() / length]
+
+    def kernel(rows: slice, _: slice) -> Array:
+        return one(centers[rows.start], lengths[rows.start])[None]
+
+    inputs, width = (centers, lengths, *residual.inputs), (dim + 1) * p
+    return Job(name, inputs, (n, width), (1, width), kernel, n * (dim + 1))
+
+
+def lift(
+    run: Run, name: str, lines: Lines, pieces: Pieces, seen: Sightings, some: Array
+) -> Neurons:
+    """The neurons of those sightings, without any whose gradients crossed another kink."""
+    target, dim = lines.residual.target, lines.residual.target.domain.dim
+    if not len(some):
+        return Neurons.none(dim, target.width)
+    left = seen.left[some]
+    needed, where = np.unique([left, left + 1], return_inverse=True)
+    before, after = where.reshape(2, -1)
+    centers = lines.points(pieces.line[needed], pieces.middle[needed])
+    widest = float(target.domain.norm(np.full(dim, min(1, (2 / dim) ** 0.5))))
+    room = (1 - target.domain.norm(centers)) / widest
+    lengths = np.minimum(pieces.clearance[needed] / _SHORTER, room)
+    table = run.steps.fill(_gradients_job(name, lines.residual, centers, lengths)).read()
+    values, gradients = np.hsplit(table.reshape(len(needed), dim + 1, -1), [1])
+
+    jumps, chords = gradients[after] - gradients[before], centers[after] - centers[before]
+    u, s, vt = np.linalg.svd(jumps, full_matrices=False)
+    forward = np.where(np.vecdot(u[:, :, 0], chords) < 0, -1.0, 1.0)[:, None]
+    normals, sizes = forward * u[:, :, 0], s[:, 0] + 1e-100
+    gains = forward * sizes[:, None] * vt[:, 0]
+    # Past the kink, the residual leaves the first piece's plane by gain times distance.
+    excess = (values[after] - values[before] - chords[:, None] @ gradients[before])[:, 0]
+    shifts = np.vecdot(excess, gains) / sizes**2 - np.vecdot(normals, centers[after])
+
+    noise = 2 * rms((pieces.noise[needed] / lengths)[where.reshape(2, -1)], axis=0)
+    predicted = (normals @ lines.steps.T)[:, :, None] * gains[:, None]
+    missed = rms(predicted.reshape(len(some), -1) - seen.jumps[some], axis=1)
+    errors = np.maximum(noise, missed) * dim**0.5 / sizes
+    gain_errors = sizes * errors * (2 / dim**0.5 + errors)
+    anchors = lines.points(pieces.line[left], pieces.kink[left])
+    neurons = Neurons(normals, shifts, gains, anchors, errors, errors * lines.spread, gain_errors)
+    return neurons[(missed < _CROSSED * noise) & (errors < _ROUGHEST)]
+
+
+def apart(first: Neurons, second: Neurons) -> Array:
+    """(n, m) the distances between hyperplanes, in standard errors."""
+    signs = np.where(first.normals @ second.normals.T < 0, -1.0, 1.0)
+    table = np.zeros(signs.shape)
+    for i, row in enumerate(signs):
+        turns = np.linalg.norm(first.normals[i] - row[:, None] * second.normals, axis=1)
+        gaps = second.distances(first.anchors[i]) * row - first[np.array([i])].distances(
+            first.anchors[i]
+        )
+        table[i] = np.maximum(
+            turns / (first.errors[i] + second.errors),
+            np.abs(gaps) / (first.offsets[i] + second.offsets),
+        )
+    return table
+
+
+def new_ones(found: Neurons, known: Neurons) -> Neurons:
+    """Those that are not known already, and of any that were lifted twice the better."""
+    found = found[np.argsort(found.errors, kind="stable")]
+    twice = np.tril(apart(found, found) < _DEVIATIONS, -1).any(axis=1)
+    return found[~twice & ~(apart(found, known) < _DEVIATIONS).any(axis=1)]

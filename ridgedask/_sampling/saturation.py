@@ -1,0 +1,91 @@
+"""Find out how fine f's probabilities are, and a part of the domain where they do not saturate."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.stencil import values_at
+from ridgedask._targets.link import Link
+from ridgedask._targets.target import Target
+
+N_SCOUTS = 128
+# Scouts must stay this far below the limit, since later points are many more.
+_MARGIN = 10.0
+_SHRINKING, _MOST_SHRINKS, _BISECTIONS = 0.6, 20, 12
+
+
+@dataclass(frozen=True)
+class Clearing:
+    """A part of the domain, of the same shape."""
+
+    center: Array
+    factor: float
+
+    def of(self, target: Target) -> Target:
+        if self.factor == 1:
+            return target
+        return replace(target, domain=target.domain.part(self.center, self.factor))
+
+    def smaller(self) -> "Clearing":
+        return replace(self, factor=_SHRINKING * self.factor)
+
+
+def _table(run: Run, name: str, target: Target, points: Array) -> Array:
+    return values_at(run, name, target, points).reshape(len(points), -1)
+
+
+def _winners(logits: Array) -> Array:
+    return logits.argmax(axis=1) if logits.shape[1] > 1 else logits[:, 0] > 0
+
+
+def toward_ties(
+    run: Run, name: str, target: Target, points: Array, logits: Array, limit: float
+) -> tuple[Array, Array]:
+    """Points with less blur than ``limit``, and f there, from between those of different classes."""
+    winners, found = _winners(logits), [(points[:0], logits[:0])]
+    commonest = np.bincount(winners).argmax()
+    ours, others = np.flatnonzero(winners == commonest), np.flatnonzero(winners != commonest)
+    count = max(len(ours), len(others)) if len(others) else 0
+    near, far = points[np.resize(ours, count)], points[np.resize(others, count)]
+    for step in range(_BISECTIONS):
+        if not len(middle := (near + far) / 2):
+            break
+        values = _table(run, f"{name}-{step}", target, middle)
+        clear, same = target.blur(values) < limit, (_winners(values) == commonest)[:, None]
+        found.append((middle[clear], values[clear]))
+        near, far = np.where(same, middle, near)[~clear], np.where(same, far, middle)[~clear]
+    places, values = map(np.vstack, zip(*found, strict=True))
+    return places, values
+
+
+def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | None]:
+    """f's logits. The clearing is the whole domain if it can be, and None if all is saturated."""
+    domain, raw = target.domain, replace(target, size=1.0)
+    scouts = domain.sample(run.rng("scouts"), N_SCOUTS)
+    scouts[0] = 0
+    with run.stage("probe"):
+        values = _table(run, "scouts", raw, scouts)
+        target = replace(raw, link=(link := Link.of(name, values)))
+        seen, limit = target.tolerant(), link.limit / _MARGIN
+        assert seen.link is not None
+        logits = seen.link.logits(values)
+        if (blurs := seen.blur(logits)).max() < limit:
+            return target, Clearing(scouts[0], 1.0)
+        center = scouts[0]
+        if blurs[0] > limit / _MARGIN:
+            inner = 0.8 * scouts
+            logits = _table(run, "scouts-inner", seen, inner)
+            ties = toward_ties(run, "scouts-ties", seen, inner[:16], logits[:16], limit / _MARGIN)
+            places, blurs = np.vstack([inner, ties[0]]), seen.blur(np.vstack([logits, ties[1]]))
+            if blurs.min() > limit:
+                return target, None
+            center = places[blurs.argmin()]
+        clearing = Clearing(center, 1 - float(domain.norm(center))).smaller()
+        for step in range(_MOST_SHRINKS):
+            values = _table(run, f"scouts-{step}", clearing.of(seen), scouts[: N_SCOUTS // 4])
+            if seen.blur(values).max() < limit:
+                return target, clearing
+            clearing = clearing.smaller()
+    return target, None

@@ -1,0 +1,104 @@
+"""From f's probabilities back to their logits, and how well their digits show those.
+
+A small probability may keep all its digits, as from an exponential, or only those above some grain,
+as in 1 − p. Then its logarithm is in doubt by grain/p, and at p = 0 it says nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ridgedask._errors import NotProbabilityError, SaturatedError
+from ridgedask._linalg import Array
+from ridgedask._model.links import through
+
+# Probabilities in float16, or rounded to three decimals, miss the sum of 1 by this much each.
+_SLACK = 1e-3
+# A class with bits this far below the rounding of 1 keeps the digits of its small probabilities.
+_FINER = 2.0**-6
+_MOST_DECIMALS = 12
+# A stage that weighs each value by its blur leaves out those with this many times f's noise.
+USABLE = 100.0
+
+
+def are_probabilities(link: str, values: Array) -> bool:
+    """Whether ``link`` can have given ``values`` (n, p)."""
+    if values.min() < -_SLACK or values.max() > 1 + _SLACK:
+        return False
+    misses = np.abs(values.sum(axis=1) - 1)
+    return link == "logistic" or bool(
+        values.shape[1] > 1 and misses.max() < _SLACK * values.shape[1]
+    )
+
+
+def _classes(link: str, values: Array) -> Array:
+    return values if link == "softmax" else np.hstack([values, 1 - values])
+
+
+def _lowest_bits(values: Array) -> Array:
+    mantissas, exponents = np.frexp(values)
+    digits = np.ldexp(mantissas, 53).astype(np.int64)
+    return np.ldexp((digits & -digits).astype(float), exponents - 53)
+
+
+def _decimal_grain(values: Array) -> float:
+    """The unit to which all were rounded, or 0."""
+    exact = (k for k in range(1, _MOST_DECIMALS) if np.array_equal(values.round(k), values))
+    return 10.0 ** -next(exact, np.inf)
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str  # "softmax" or "logistic"
+    grains: Array  # for each class, the absolute error of a small probability
+    floors: Array  # and the least one that is more than a bound
+    limit: float  # of the blur: a value with more is saturated
+    strict: bool = True  # and then an error
+
+    @classmethod
+    def of(cls, name: str, values: Array) -> Self:
+        """From a sample (n, p) of f's probabilities."""
+        kind = next(k for k in "efd" if np.array_equal(values.astype(k), values))
+        classes, number = _classes(name, values), np.finfo(kind)
+        grain = max(float(number.epsneg), _decimal_grain(values))
+        small = (classes > 0) & (classes < 0.5)
+        fine = np.any(small & (_lowest_bits(classes) < _FINER * grain), axis=0)
+        fine &= grain == number.epsneg
+        fine |= 2 * fine.sum() > len(fine)  # the rest were never small enough to show it
+        grains, least = np.where(fine, 16 * float(number.tiny), grain), classes.min(axis=0)
+        clipped = (np.sum(classes == least, axis=0) > 2) & (least < _SLACK)
+        return cls(name, grains, np.maximum(grains, clipped * least), grain**0.5 / 4)
+
+    def _logits(self, values: Array) -> Array:
+        logs = np.log(np.maximum(_classes(self.name, values), self.floors))
+        if self.name == "softmax":
+            return logs - logs.mean(axis=1, keepdims=True)
+        return np.subtract(*np.hsplit(logs, 2))
+
+    def logits(self, values: Array) -> Array:
+        """(n, p) -> (n, p), centred for a softmax. Saturated ones are finite, with a `blur` of 1."""
+        if not are_probabilities(self.name, values):
+            sums = ", and that each row sums to 1" * (self.name == "softmax")
+            raise NotProbabilityError(
+                f'link="{self.name}" needs values between 0 and 1{sums}. f returned some from '
+                f"{values.min():.4g} to {values.max():.4g}, with sums from "
+                f"{values.sum(axis=1).min():.4g} to {values.sum(axis=1).max():.4g}. Pass "
+                'link="identity" if they are no probabilities.'
+            )
+        logits = self._logits(values)
+        if self.strict and self.blur(logits).max() > self.limit:
+            raise SaturatedError("f's probabilities are too near 0 or 1 to show their logits.")
+        return logits
+
+    def clipped(self, logits: Array) -> Array:
+        """(n, p) as far as probabilities can show them."""
+        saturated = self.blur(logits) >= 1
+        return np.where(saturated[:, None], self._logits(through(self.name, logits)), logits)
+
+    def blur(self, logits: Array) -> Array:
+        """(n, p) -> (n,) the error of each row that comes from the probabilities' grain."""
+        both = logits if self.name == "softmax" else np.hstack([logits, -logits])
+        classes = through(self.name, both)
+        doubts = self.grains / np.maximum(classes, self.floors) / 2
+        return np.where(classes < 1.5 * self.floors, 1.0, doubts).max(axis=1)
