@@ -54,7 +54,7 @@ def search(outlook: Outlook) -> dict[str, Work]:
         driver_memory=memory(dim, m),
     )
     gradients = on_the_residual(
-        _GRADIENTS * m * (dim + 1) + m * hyperplanes.cost(dim, False), 2 * _ROUNDS
+        _GRADIENTS * m * (dim + 1) + m * hyperplanes.usual_cost(dim, False), 2 * _ROUNDS
     )
     table = 8 * _GRADIENTS * m * (dim + 1) * p
     corrected = m * rough * outlook.settings.refine
@@ -63,7 +63,7 @@ def search(outlook: Outlook) -> dict[str, Work]:
         "normals": replace(
             gradients, written=table, driver_read=table, driver_memory=int(6 * table)
         ),
-        "refine": on_the_residual(corrected * hyperplanes.cost(dim, True), _ROUNDS * rough),
+        "refine": on_the_residual(corrected * hyperplanes.usual_cost(dim, True), _ROUNDS * rough),
     }
 
 

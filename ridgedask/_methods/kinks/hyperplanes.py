@@ -1,198 +1,165 @@
-"""Confirm and refine each neuron by itself, far along its hyperplane.
+"""Confirm and correct each neuron by itself, from readings along its hyperplane.
 
-Take four points at −3t, −t, t and 3t across the estimate, where the true hyperplane is e < t away.
-The second differences about −t and t are then gain·(t + e) and gain·(t − e), whatever else is
-affine there. A few such places confirm the kink, and measure its error. One more for each axis
-gives the correction, from steps as long as the domain.
+A few readings, far apart, confirm the kink and measure its error. One for each axis corrects it.
+A rough estimate would need wide readings, which meet other kinks, so it begins with shorter steps.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.kinks import readings
 from ridgedask._methods.kinks.neurons import Neurons, Residual, axes
+from ridgedask._methods.kinks.readings import ACROSS, SHORTER, Hyperplane, Place, Readings
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.lockstep import Search, Searches, run_searches
 from ridgedask._targets.target import batch_size
 
-_ACROSS = np.array([-3.0, -1.0, 1.0, 3.0])
-_N_CHECKS = 6  # in opposite pairs. All but one must show the same kink
-_SAME_GAIN, _DEVIATIONS = 0.1, 4.0
-# t is this many times the offset to expect, but beyond that share of a coordinate's spread it
-# meets other kinks, and is only the second number of times.
-_WIDTH, _WIDE, _LEAST_WIDTH = 10.0, 0.05, 4.0
-_ABOVE_NOISE = 50.0
-_REACH = 0.8  # of the way to the domain's surface
-# Steps that end where f saturates are shortened, and a centre is sought in so many rounds.
-_LOUDER, _SHRINKING, _SHRINKS = 4.0, 3.0, 5
-_MOVES, _CANDIDATES = 3, 12
+_N_CHECKS = 6  # in opposite pairs
+# A confirmed kink has its gain to within this share, beside the noise, at all checks but one.
+_SAME_GAIN = 0.1
+# A correction begins with readings no wider than this share of a coordinate's spread. Only wider
+# ones can help a neuron whose error is already near the noise.
+_WIDEST, _WIDEST_IF_SETTLED = 0.025, 0.25
+_LEVERS = 3
+# One spoilt reading would outweigh all the others, so it is tried with each of these factors.
+_FACTORS = 1.0, -1.0, 0.55, -0.55, 0.25, -0.25, 0.1
 
 
 @dataclass(frozen=True)
-class _Readings:
-    lengths: Array  # (n,) of the steps within the hyperplane, as multiples
-    widths: Array  # (n,) t
-    noise: Array  # (n,) of one value
-    gains: Array  # (n, p)
-    skews: Array  # (n, p) gain·e
+class _Checks:
+    """The readings at which the kink showed."""
 
-    def offsets(self, gain: Array) -> tuple[Array, Array, Array]:
-        """e, its standard errors, and where the kink is the one expected."""
-        size = float(np.linalg.norm(gain)) + 1e-100
-        e, errors = self.skews @ gain / size**2, 5**0.5 * self.noise / size
-        allowed = _SAME_GAIN * size + _DEVIATIONS * len(gain) ** 0.5 * self.noise / self.widths
-        alike = np.linalg.norm(self.gains - gain, axis=1) < np.minimum(allowed, size / 2)
-        return e, errors, alike & (np.abs(e) < 0.9 * self.widths)
+    steps: Array  # (n, d) to their places
+    offsets: Array  # (n,)
+    errors: Array  # (n,) of those
+    arm: float  # by how much a turn of the normal moves such a place
+
+    @classmethod
+    def of(cls, plane: Hyperplane, ways: Array, read: Readings, gain: Array, good: Array) -> "_Checks":
+        steps, dim = (read.lengths[:, None] * plane.within(ways))[good], ways.shape[1]
+        arm = float(rms(steps)) * (dim / (dim - 1)) ** 0.5 if dim > 1 else plane.spread
+        offsets, errors = read.offsets(gain)
+        return cls(steps, offsets[good], errors[good], arm + 1e-100)
+
+    def turn(self, offsets: Array) -> float:
+        """The error of the normal that these offsets show, beyond their noise."""
+        return max(0, np.mean(offsets**2) - np.mean(self.errors**2)) ** 0.5 / self.arm
 
 
-@dataclass(frozen=True)
-class _Survey:
-    residual: Residual  # without all the neurons, those that are surveyed too
-    some: Neurons
-    ways: Array  # (_N_CHECKS / 2 + _CANDIDATES, d) points of the domain, which serve as steps
-    spread: float
-    corrects: bool
+def _gain(read: Readings, good: Array) -> tuple[Array, float]:
+    """The weighted mean, and its standard error."""
+    weights = (read.widths / read.noise)[good] ** 2
+    mean = weights @ read.gains[good] / weights.sum()
+    scatter = np.mean(weights[:, None] * (read.gains[good] - mean) ** 2)
+    return mean, (max(1, scatter) / weights.sum()) ** 0.5
 
-    @property
-    def saturates(self) -> bool:
-        return self.residual.target.link is not None
 
-    def _in_plane(self, i: int, center: Array, steps: Array) -> tuple[Array, Array]:
-        """The steps within the hyperplane, and the multiples of them that fit."""
-        normal, domain = self.some.normals[i], self.residual.target.domain
-        steps = steps - np.outer(steps @ normal, normal)
-        return steps, _REACH * np.minimum(domain.room(center, steps + 1e-100), 4 * len(normal))
+def _row(plane: Hyperplane, affine: Array, anchor: Array, error: float, gain: tuple[Array, float]) -> Array:
+    """A 1, and then the fields of `Neurons`. ``affine`` is the normal and the shift."""
+    length = np.linalg.norm(affine[:-1])
+    offset = error * plane.spread * max(1 - plane.share**2, 1e-6) ** 0.5
+    return np.r_[1, affine / length, length * gain[0], anchor, error, offset, gain[1]]
 
-    def _center(self, i: int) -> Search[tuple[Array, float]]:
-        """A point of the hyperplane, deep in the domain and not saturated, and f's noise there."""
-        domain, normal, shift = (
-            self.residual.target.domain,
-            self.some.normals[i],
-            self.some.shifts[i],
-        )
-        share = np.clip(-shift / domain.reach(normal), -1, 1)
-        foot = share * domain.extreme(normal)
-        if not self.saturates:
-            return foot, self.residual.noise
-        anchor = self.some.anchors[i] - (self.some.anchors[i] @ normal + shift) * normal
-        shares = 2.0 ** -np.arange(_CANDIDATES)[:, None]
-        candidates, noise = np.vstack([anchor, anchor + shares[:-1] * (foot - anchor)]), np.inf
-        for move in range(_MOVES):
-            candidates /= np.maximum(1, domain.norm(candidates))[:, None]
-            noises = (yield candidates)[:, -1]
-            best = np.argmin(noises / (1.001 - domain.norm(candidates)) ** 0.5)
-            anchor, noise = candidates[best], noises[best]
-            if noise < _LOUDER * self.residual.noise and domain.norm(anchor) < _REACH:
+
+def _check_steps(ways: Array) -> Array:
+    return np.vstack([ways[: _N_CHECKS // 2], -ways[: _N_CHECKS // 2]])
+
+
+def _confirm(plane: Hyperplane, ways: Array) -> Search[Array]:
+    place = yield from plane.place(1.0, ways)
+    read = yield from plane.read(place, steps := _check_steps(ways))
+    gain = np.median(read.gains, axis=0)
+    if (good := read.show(gain, _SAME_GAIN)).sum() < _N_CHECKS - 1:
+        return np.zeros(1)
+    if (clean := read.show(gain)).sum() >= _N_CHECKS // 2:
+        good = clean
+    checks = _Checks.of(plane, steps, read, gain, good)
+    error = max(plane.error, checks.turn(checks.offsets))
+    return _row(plane, np.append(plane.normal, plane.shift), plane.anchor, error, _gain(read, good))
+
+
+def _tries(n: int) -> list[int]:
+    """Of n readings, the most that are taken with each factor."""
+    return [-(-n // 2**retry) for retry in range(len(_FACTORS))]
+
+
+def _tilts(
+    plane: Hyperplane, place: Place, gain: tuple[Array, float]
+) -> Search[tuple[Array, float, tuple[Array, float]]]:
+    """Rows u and v, such that the offset's gradient is u − β·v if it is β at the centre; the
+    standard error of that; and a better gain. A spoilt reading is taken again, the other way."""
+    dim = len(place.center)
+    tilts, squares, batch = np.zeros((2, dim)), 0.0, batch_size(dim) // len(ACROSS)
+    for start in range(0, dim, batch):
+        basis = axes(dim, start, min(dim, start + batch))
+        open_ = np.ones(len(basis), bool)
+        for factor, most in zip(_FACTORS, _tries(len(basis)), strict=True):
+            if not len(some := np.flatnonzero(open_)[:most]):
                 break
-            steps, lengths = self._in_plane(i, anchor, (-1) ** move * self.ways[1 - _CANDIDATES :])
-            candidates = np.vstack([anchor, anchor + shares[1:] ** 0.6 * lengths[:, None] * steps])
-        return anchor, noise
-
-    def _read(self, i: int, center: Array, noise: float, steps: Array) -> Search[_Readings]:
-        domain, normal, gain = self.residual.target.domain, self.some.normals[i], self.some.gains[i]
-        steps, lengths = self._in_plane(i, center, steps)
-        loud = np.arange(len(steps))
-        for _ in range(_SHRINKS * self.saturates):
-            noises = (yield center + lengths[loud, None] * steps[loud])[:, -1]
-            if not len(loud := loud[noises > _LOUDER * noise]):
-                break
-            lengths[loud] /= _SHRINKING
-        places, offset = center + lengths[:, None] * steps, self.some.offsets[i]
-        width = max(_WIDTH * offset, _ABOVE_NOISE * noise / self.some.sizes[i])
-        width = min(width, max(_LEAST_WIDTH * offset, _WIDE * self.spread))
-        room = np.minimum(domain.room(places, normal), domain.room(places, -normal))
-        t = np.minimum(width, room / _ACROSS[-1])
-        points = places + np.multiply.outer(np.outer(_ACROSS, t), normal)
-        answers = (yield points.reshape(-1, domain.dim)).reshape(len(_ACROSS), len(t), -1)
-        behind, ahead = np.diff(answers[:, :, :-1], 2, axis=0)
-        gains, t = gain + (behind + ahead) / (2 * t[:, None] + 1e-100), t + 1e-100
-        return _Readings(lengths, t, answers[:, :, -1].max(axis=0), gains, (behind - ahead) / 2)
-
-    def _tilts(self, i: int, center: Array, noise: float, gain: Array) -> Search[Array]:
-        """Rows u and v, and more. If e is β at the centre, its gradient is u − β·v."""
-        dim = len(center)
-        tilts, squares, batch = np.zeros((2, dim)), 0.0, batch_size(dim) // len(_ACROSS)
-        for start in range(0, dim, batch):
-            basis = axes(dim, start, min(dim, start + batch))
-            readings = yield from self._read(i, center, noise, basis)
-            e, errors, good = readings.offsets(gain)
-            weights = good / (readings.lengths + 1e-100)
-            tilts += np.array([e * weights, weights]) @ basis
-            squares += np.sum((errors * weights) ** 2) + np.mean(~good) * len(basis) / dim * (
-                self.some.errors[i] ** 2
-            )
-        return np.r_[tilts.ravel(), squares**0.5]
-
-    def search(self, i: int) -> Search[Array]:
-        """Whether it is confirmed, and then its fields as measured."""
-        normal, shift, dim = self.some.normals[i], self.some.shifts[i], self.ways.shape[1]
-        center, noise = yield from self._center(i)
-        ways = np.vstack([self.ways[: _N_CHECKS // 2], -self.ways[: _N_CHECKS // 2]])
-        checks = yield from self._read(i, center, noise, ways)
-        gain = np.median(checks.gains, axis=0)
-        e, errors, good = checks.offsets(gain)
-        if good.sum() < _N_CHECKS - 1:
-            return np.zeros(1)
-        e, errors, gain = e[good], errors[good], np.mean(checks.gains[good], axis=0)
-        gain_error = max(rms(checks.gains[good] - gain), rms((checks.noise / checks.widths)[good]))
-        places = (checks.lengths[:, None] * self._in_plane(i, center, ways)[0])[good]
-        lever = float(rms(places)) * (dim / max(dim - 1, 1)) ** 0.5 or self.spread
-        if self.corrects:
-            u, v, (error,) = np.split(
-                (yield from self._tilts(i, center, noise, gain)), [dim, 2 * dim]
-            )
-            at_center = (e - places @ u) @ (1 - places @ v) / np.sum((1 - places @ v) ** 2)
-            tilt = u - at_center * v
-            tilt -= (tilt @ normal) * normal
-            offset = max(1.2 * error * lever, rms(errors), rms(e - at_center - places @ tilt))
-            length = np.linalg.norm(normal + tilt)
-            normal, shift = (normal + tilt) / length, (shift + at_center - tilt @ center) / length
-            gain = gain * length
-        else:
-            offset = max(rms(e), self.some.errors[i] * lever)
-        sizes = (
-            offset / lever,
-            offset * max(1, self.reach(i) / lever),
-            gain_error / good.sum() ** 0.5,
-        )
-        return np.r_[1, shift, sizes, normal, center, gain]
-
-    def reach(self, i: int) -> float:
-        """The spread of a coordinate over the hyperplane's section of the domain."""
-        share = self.some.shifts[i] / self.residual.target.domain.reach(self.some.normals[i])
-        return self.spread * max(0, 1 - share**2) ** 0.5
+            read = yield from plane.read(place, basis[some], factor)
+            if (good := read.show(gain[0])).sum() > _N_CHECKS:
+                gain = min(gain, _gain(read, good), key=lambda pair: pair[1])
+            (offsets, errors), weights = read.offsets(gain[0]), good / (read.lengths + 1e-100)
+            tilts += np.array([offsets * weights, weights]) @ basis[some]
+            squares += np.sum((errors * weights) ** 2)
+            open_[some] = ~good
+        squares += open_.sum() / dim * plane.error**2
+    return tilts, squares**0.5, gain
 
 
-def cost(dim: int, corrects: bool, saturates: bool = False) -> int:
-    """The most queries for one neuron."""
-    each = len(_ACROSS) + _SHRINKS * saturates
-    return each * (_N_CHECKS + dim * corrects) + _MOVES * _CANDIDATES * saturates
+def _correct(plane: Hyperplane, ways: Array) -> Search[Array]:
+    widest = plane.spread * (_WIDEST_IF_SETTLED if plane.settled else _WIDEST)
+    lever, steps = min(1.0, widest / (readings.WIDTH * plane.offset)), _check_steps(ways)
+    for _ in range(_LEVERS):
+        place = yield from plane.place(lever, ways)
+        read = yield from plane.read(place, steps)
+        if (good := read.show(np.median(read.gains, axis=0))).sum() >= _N_CHECKS - 2:
+            break
+        lever /= SHORTER
+    else:
+        return np.zeros(1)
+    (u, v), error, gain = yield from _tilts(plane, place, _gain(read, good))
+    checks = _Checks.of(plane, steps, read, gain[0], good)
+    pulls = 1 - checks.steps @ v
+    at_center = (checks.offsets - checks.steps @ u) @ pulls / (pulls @ pulls)
+    (tilt,) = plane.within((u - at_center * v)[None])
+    shared = rms(checks.errors) / np.linalg.norm(pulls) * np.hypot(np.linalg.norm(v), 1 / checks.arm)
+    error = max(np.hypot(error, shared), checks.turn(checks.offsets - at_center - checks.steps @ tilt))
+    affine = np.append(plane.normal + tilt, plane.shift + at_center - tilt @ place.center)
+    return _row(plane, affine, place.center, error, gain)
+
+
+def usual_cost(dim: int, corrects: bool) -> int:
+    """Queries for one neuron."""
+    return len(ACROSS) * (_N_CHECKS + dim * corrects)
+
+
+def most_cost(dim: int, corrects: bool, saturates: bool) -> int:
+    each, tries = len(ACROSS) + readings.SHRINKS * saturates, _LEVERS if corrects else 1
+    count = tries * _N_CHECKS + corrects * sum(_tries(dim))
+    return each * count + tries * readings.MOVES * readings.N_CANDIDATES * saturates
 
 
 def survey(
-    run: Run, name: str, residual: Residual, some: Neurons, spread: float, corrects: bool
+    run: Run, name: str, residual: Residual, indices: Array, spread: float, corrects: bool
 ) -> tuple[Array, Neurons]:
-    """Which of ``some`` are confirmed, and those as they are now known. They are part of what
-    ``residual`` takes from f. Without ``corrects``, their hyperplanes stay."""
-    domain, p = residual.target.domain, residual.target.width
-    ways = unit_rows(domain.sample(run.rng(name), _N_CHECKS // 2 + _CANDIDATES))
-    plan = _Survey(residual, some, ways, spread, corrects)
-    allowance = cost(domain.dim, corrects, plan.saturates)
-    usual = len(_ACROSS) * (domain.dim if corrects else _N_CHECKS)
-    searches = Searches(plan.search, len(some), 5 + 2 * domain.dim + p, allowance, usual)
-    inputs = (some.normals, some.offsets, some.anchors, *residual.inputs)
-    rows = run_searches(run, name, searches, residual, *inputs)[0]
-    confirmed = rows[:, 0] > 0
-    numbers, normals, anchors, gains = np.hsplit(rows[confirmed], np.cumsum([5, *2 * [domain.dim]]))
-    _, shifts, errors, offsets, gain_errors = numbers.T
-    before = some[confirmed]
-    agrees = rms(gains - before.gains, axis=1) < _DEVIATIONS * (gain_errors + before.gain_errors)
-    stays = agrees & (before.gain_errors < gain_errors)
-    measured = Neurons(normals, shifts, gains, anchors, errors, offsets, gain_errors)
-    return confirmed, replace(
-        measured,
-        gains=np.where(stays[:, None], before.gains, gains),
-        gain_errors=np.where(stays, before.gain_errors, gain_errors),
+    """Of these neurons of ``residual``: which showed their kink, and those as they were measured."""
+    known, domain = residual.neurons, residual.target.domain
+    ways = unit_rows(domain.sample(run.rng(name), readings.N_CANDIDATES))
+    shapes = [getattr(known, field.name).shape[1:] for field in fields(Neurons)]
+    cuts, search = np.cumsum([1, *(np.prod(shape, dtype=int) for shape in shapes)]), _correct if corrects else _confirm
+    searches = Searches(
+        lambda i: search(Hyperplane(residual, indices[i], spread), ways),
+        len(indices),
+        int(cuts[-1]),
+        most_cost(domain.dim, corrects, residual.target.link is not None),
+        usual_cost(domain.dim, corrects),
     )
+    inputs = (indices, known.offsets, known.anchors, *residual.inputs)
+    rows = run_searches(run, name, searches, residual, *inputs)[0]
+    shown = np.flatnonzero(rows[:, 0])
+    tables = zip(np.hsplit(rows[shown], cuts)[1:-1], shapes, strict=True)
+    return indices[shown], Neurons(*(table.reshape(len(shown), *shape) for table, shape in tables))

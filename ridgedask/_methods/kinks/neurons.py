@@ -1,6 +1,6 @@
 """The kinks found so far, and what they leave of f."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Self
 
@@ -12,6 +12,7 @@ from ridgedask._targets.target import Target
 
 # A neuron is settled once its error leaves no more than this many times the noise.
 _SETTLED = 30.0
+_DISAGREEING = 6.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Neurons:
     def __len__(self) -> int:
         return len(self.shifts)
 
-    def __getitem__(self, index: Array) -> Self:
+    def __getitem__(self, index: Array | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
     def joined(self, more: Self) -> Self:
@@ -45,6 +46,17 @@ class Neurons:
         order = np.arange(len(self))
         order[index] = len(self) + np.arange(len(others))
         return self.joined(others)[order]
+
+    def with_gains_of(self, others: Self, where: Array | bool = True) -> Self:
+        gains = np.where(np.reshape(where, (-1, 1)), others.gains, self.gains)
+        errors = np.where(where, others.gain_errors, self.gain_errors)
+        return replace(self, gains=gains, gain_errors=errors)
+
+    def updated(self, measured: Self) -> Self:
+        """As they were measured, but with the better gains, unless the two disagree."""
+        doubt = _DISAGREEING * (measured.gain_errors + self.gain_errors)
+        agree = rms(measured.gains - self.gains, axis=1) < doubt
+        return measured.with_gains_of(self, agree & (self.gain_errors < measured.gain_errors))
 
     def distances(self, z: Array) -> Array:
         """(n, d) -> (n, m), with signs."""
@@ -86,6 +98,16 @@ class Residual:
         """What stored steps depend on, beside f."""
         known = self.neurons
         return known.normals, known.shifts, known.gains, self.noise, *self.target.inputs
+
+    @property
+    def hum(self) -> float:
+        """The noise that the settled neurons add to a step that crosses all their hyperplanes."""
+        return float(np.linalg.norm(self.neurons.steps[~self.neurons.unsettled(self.noise)])) / 2
+
+    @property
+    def loudness(self) -> float:
+        """By how much the `hum` raises the noise of a short step, which crosses few of them."""
+        return float(np.hypot(1, self.hum / self.noise / 3))
 
     def noise_of(self, values: Array) -> Array:
         """(n, p) -> (n,)"""

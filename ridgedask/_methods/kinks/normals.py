@@ -21,8 +21,6 @@ _SHORTER = 5.0
 # A normal with a larger error could not be told from noise, or refined.
 _ROUGHEST = 0.2
 _DEVIATIONS = 4.0
-# A sighting serves if its error is within this factor of its cluster's best.
-_NEARLY_BEST = 4.0
 # A gradient that misses its fingerprint by this many times its noise has crossed a kink.
 _CROSSED = 30.0
 
@@ -47,21 +45,22 @@ class Sightings:
         clear = errors < _ROUGHEST
         return cls(left[clear], jumps[clear], noise[clear], errors[clear])
 
-    def clusters(self) -> Array:
+    def clusters(self, residual: Residual) -> Array:
         """(n,) for each, the best sighting with its fingerprint."""
         leaders = np.full(len(self.left), -1)
+        noise = self.noise * residual.loudness
         for i in np.argsort(self.errors, kind="stable"):
             if leaders[i] < 0:
-                doubt = _DEVIATIONS * (self.noise + self.noise[i]) * self.jumps.shape[1] ** 0.5
+                doubt = _DEVIATIONS * (noise + noise[i]) * self.jumps.shape[1] ** 0.5
                 doubt = np.maximum(doubt, 1e-6 * np.linalg.norm(self.jumps[i]))
                 leaders[
                     (leaders < 0) & (distance_up_to_sign(self.jumps, self.jumps[i]) < doubt)
                 ] = i
         return leaders
 
-    def chosen(self, leaders: Array) -> Array:
-        """One of each cluster, from the earliest line that is good, so that many share a piece."""
-        good = np.flatnonzero(self.errors <= _NEARLY_BEST * self.errors[leaders])
+    def chosen(self, leaders: Array, factor: float) -> Array:
+        """One of each cluster, within ``factor`` of its best. The earliest, so that many share a piece."""
+        good = np.flatnonzero(self.errors <= factor * self.errors[leaders])
         return np.sort(good[np.unique(leaders[good], return_index=True)[1]])
 
 
@@ -118,11 +117,14 @@ def lift(
     noise = 2 * rms((pieces.noise[needed] / lengths)[where.reshape(2, -1)], axis=0)
     predicted = (normals @ lines.steps.T)[:, :, None] * gains[:, None]
     missed = rms(predicted.reshape(len(some), -1) - seen.jumps[some], axis=1)
-    errors = np.maximum(noise, missed) * dim**0.5 / sizes
+    errors = np.maximum(noise, 1.3 * missed) * dim**0.5 / sizes
+    crossed = missed > _CROSSED * noise * lines.residual.loudness
     gain_errors = sizes * errors * (2 / dim**0.5 + errors)
     anchors = lines.points(pieces.line[left], pieces.kink[left])
     neurons = Neurons(normals, shifts, gains, anchors, errors, errors * lines.spread, gain_errors)
-    return neurons[(missed < _CROSSED * noise) & (errors < _ROUGHEST)]
+    sides = [np.vecdot(normals, centers[side]) + shifts for side in (before, after)]
+    parts = (sides[0] < 0) & (sides[1] > 0)
+    return neurons[parts & ~crossed & (errors < _ROUGHEST)]
 
 
 def apart(first: Neurons, second: Neurons) -> Array:

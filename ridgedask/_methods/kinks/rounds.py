@@ -19,24 +19,29 @@ from ridgedask._settings import Settings
 from ridgedask._targets.link import USABLE
 from ridgedask._targets.target import Target
 from ridgedask._verdict import by_values
-from ridgedask._verdict.fresh_queries import outer_points
+from ridgedask._verdict.fresh_queries import LEAST_NOISE, outer_points
 
 N_POOL, N_JITTERED = 600, 64
 # A step that draws rounding in float32 afresh, and hardly ever meets a kink.
 JITTER = 1e-5
-_FIRST_LINES, _MOST_LINES = 4, 128
+# Under noise it pays to choose the clearest of several sightings of each neuron.
+_FIRST_LINES, _FIRST_LINES_IF_NOISY, _MOST_LINES = 4, 12, 128
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = 300, 2000
 # Rounds in a row that may find nothing, and rounds in all.
 _PATIENCE, _MOST_ROUNDS = 3, 40
-# A neuron is refined while its error is above the goal, and this many times what the noise leaves.
-_GOAL, _WORTHWHILE, _MOST_CORRECTIONS = 1e-9, 4.0, 3
+# A neuron is corrected while its error is above the goal and shows above the noise; or while it is
+# rough, and leaves that many times the noise, which a correction lowers to about three.
+_GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 3
+# Without noise, a sighting serves if its error is within this factor of its cluster's best.
+_NEARLY_BEST = 4.0
+# One that stays this rough, far above the noise, would hide weaker ones. It is met again later.
+_TOO_ROUGH = 1e-3
 # Once so many kinks were lifted, that share must run through the whole domain.
 _ENOUGH_TRIED, _LEAST_CONFIRMED = 12, 0.3
 
 
 @dataclass
 class Tally:
-    sightings: int = 0
     lifted: int = 0
     confirmed: int = 0
 
@@ -50,12 +55,13 @@ class Rounds:
         self.run, self.target, self.domain, self.settings = run, target, target.domain, settings
         self.measured = Neurons.none(self.domain.dim, target.width)  # each by itself
         self.tally, self.count, self.notes = Tally(), 0, set[str]()
-        self.n_lines = _FIRST_LINES
-        self.allowance = int(np.clip(20 * self.domain.dim, _LEAST_ALLOWANCE, _MOST_ALLOWANCE))
+        self.allowance = int(np.clip(30 * self.domain.dim, _LEAST_ALLOWANCE, _MOST_ALLOWANCE))
         self.pool = Pool(self.measured.normals, self.measured.gains)
         with run.stage("lines"):
             self._survey_the_domain(noise)
             self._refit()
+        self.noisy = self.blank.noise > LEAST_NOISE * self.blank.size
+        self.n_lines = _FIRST_LINES_IF_NOISY if self.noisy else _FIRST_LINES
 
     def _name(self, kind: str) -> str:
         self.count += 1
@@ -112,9 +118,8 @@ class Rounds:
         self._fill_the_pool()
         self.fit = self.pool.fit(replace(self.blank, neurons=self.measured))
 
-    def _residual(self, more: Neurons | None = None) -> Residual:
-        known = self.fit.neurons
-        return replace(self.blank, neurons=known if more is None else known.joined(more))
+    def _residual(self) -> Residual:
+        return replace(self.blank, neurons=self.fit.neurons)
 
     def _lines(self) -> tuple[Lines, Pieces]:
         """From the points that are explained worst to any others."""
@@ -144,50 +149,67 @@ class Rounds:
         with self.run.stage("lines"):
             lines, pieces = self._lines()
             seen = normals.Sightings.of(pieces, self.domain.dim)
-            chosen = seen.chosen(seen.clusters())
+            chosen = seen.chosen(seen.clusters(lines.residual), 1.0 if self.noisy else _NEARLY_BEST)
         with self.run.stage("normals"):
             lifted = normals.lift(self.run, self._name("normals"), lines, pieces, seen, chosen)
-            new = normals.new_ones(lifted, self.measured)
-            found = self._surveyed(new, self._residual(new), corrects=False)[1]
-            found = normals.new_ones(found, self.measured)
-        self.tally.sightings += len(seen.left)
+            new, n_known = normals.new_ones(lifted, self.measured), len(self.measured)
         self.tally.lifted += len(new)
-        self.tally.confirmed += len(found)
-        if len(found):
-            self.measured = self.measured.joined(found)
-            self.fit = replace(self.fit, neurons=self.fit.neurons.joined(found))
-            self._refine(self.measured.errors > _GOAL)
+        if not len(new):
+            return 0
+        self._keep(self.measured.joined(new), self.fit.neurons.joined(new))
+        self._refine(np.arange(len(self.measured)) >= n_known, _GOAL)
+        with self.run.stage("normals"):
+            shown, found = self._surveyed(np.arange(n_known, len(self.measured)), corrects=False)
+            known, fitted = self.measured[:n_known], self.fit.neurons[:n_known]
+            self.tally.confirmed += len(found)
+            if self.settings.refine and not self.notes:
+                found = found[(found.errors < _TOO_ROUGH) | ~found.unsettled(self.blank.noise)]
+            found = normals.new_ones(found, known)
+            self._keep(known.joined(found), fitted.joined(found))
+            self._refit()
         return len(found)
 
-    def _surveyed(self, some: Neurons, residual: Residual, corrects: bool) -> tuple[Array, Neurons]:
-        name = self._name("corrections" if corrects else "checks")
-        return hyperplanes.survey(self.run, name, residual, some, self.spread, corrects)
+    def _keep(self, measured: Neurons, fitted: Neurons) -> None:
+        self.measured, self.fit = measured, replace(self.fit, neurons=fitted)
 
-    def _refine(self, wanted: Array) -> None:
-        """Correct those hyperplanes, as long as that gains, and fit the gains again."""
-        dim, saturates = self.domain.dim, self.target.link is not None
+    def _surveyed(self, some: Array, corrects: bool) -> tuple[Array, Neurons]:
+        """Those that showed their kink, and what is now known of them."""
+        name, residual = self._name("corrections" if corrects else "checks"), self._residual()
+        shown, found = hyperplanes.survey(self.run, name, residual, some, self.spread, corrects)
+        return shown, self.measured[shown].updated(found)
+
+    def _refine(self, wanted: Array, goal: float) -> None:
+        """Correct those hyperplanes while they are above the goal, and that gains enough."""
+        most = hyperplanes.most_cost(self.domain.dim, True, self.target.link is not None)
         with self.run.stage("refine"):
             for _ in range(_MOST_CORRECTIONS * self.settings.refine):
-                floors = 5**0.5 * self.blank.noise / self.measured.sizes
-                some = np.flatnonzero(wanted & (self.measured.offsets > _WORTHWHILE * floors))
-                cost = len(some) * hyperplanes.cost(dim, True, saturates)
+                known, noise = self.measured, self.blank.noise
+                rough = (known.errors > _ROUGH) & (
+                    known.sizes * known.offsets > _IMPROVABLE * noise
+                )
+                some = np.flatnonzero(
+                    wanted & (known.errors > goal) & (known.unsettled(noise) | rough)
+                )
+                if not len(some):
+                    break
                 paid = self.run.journal.booked(f"kinks{self.count + 1}-corrections")
-                if not (paid or self.run.limits.can_afford(cost + by_values.cost(len(wanted)))):
+                if not (
+                    paid
+                    or self.run.limits.can_afford(len(some) * most + by_values.cost(len(known)))
+                ):
                     self.notes.add(
                         "The budget ended the refinement early; a larger one resumes it."
                     )
                     break
-                if not len(some):
-                    break
-                known = self.measured
-                confirmed, better = self._surveyed(
-                    known[some], replace(self.blank, neurons=known), True
+                shown, better = self._surveyed(some, corrects=True)
+                gained = better.offsets < known.offsets[shown]
+                measured = known.replaced(shown[gained], better[gained])
+                fitted = self.fit.neurons
+                self._keep(
+                    measured,
+                    measured.with_gains_of(fitted, fitted.gain_errors < measured.gain_errors),
                 )
-                gained = better.offsets < known.offsets[some[confirmed]]
-                self.measured = known.replaced(some[confirmed][gained], better[gained])
-                wanted = wanted & (self.measured.offsets < known.offsets / _WORTHWHILE)
-                wanted &= self.measured.errors > _GOAL
-            self._refit()
+                wanted = wanted & (measured.offsets < known.offsets / 2)
 
     def look_at(self, points: Array) -> None:
         with self.run.stage("lines"):
@@ -207,4 +229,5 @@ class Rounds:
             if idle and self.stands_still and not len(self.measured):
                 return
             if idle == 1 and len(self.measured):  # a weak neuron may hide in the others' errors
-                self._refine(self.measured.unsettled(self.blank.noise))
+                self._refine(np.ones(len(self.measured), bool), 0.0)
+                self._refit()
