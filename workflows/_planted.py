@@ -87,7 +87,9 @@ def _kinks_inside(flaw: str, t: Array, rng: np.random.Generator) -> Array:
     """Biases for the arguments ``t`` (n, m). A parallel pair's kinks all but coincide."""
     shares = rng.uniform(0.05, 0.95, t.shape[1])
     shares[0] = {"parallel": shares[1], "rim": 1 - 10 ** rng.uniform(-3.5, -1)}.get(flaw, shares[0])
-    return -np.array([np.quantile(column, share) for column, share in zip(t.T, shares, strict=True)])
+    return -np.array(
+        [np.quantile(column, share) for column, share in zip(t.T, shares, strict=True)]
+    )
 
 
 def plant(draw: Row, rng: np.random.Generator, seed: int) -> tuple[Planted, Row, Array]:
@@ -95,7 +97,10 @@ def plant(draw: Row, rng: np.random.Generator, seed: int) -> tuple[Planted, Row,
     m, dim = map(int, draw["shape"].split(" in "))
     epsilon = None if draw["weights"] == "gaussian" else 0.5
     net = ridgedask.random_network(m, dim, epsilon=epsilon, seed=seed)
-    net, (domain, x) = replace(net, activation=draw["activation"]), _domain(draw["domain"], dim, rng)
+    net, (domain, x) = (
+        replace(net, activation=draw["activation"]),
+        _domain(draw["domain"], dim, rng),
+    )
     weights, outer, edge = net.weights.copy(), rng.standard_normal((m, draw["outputs"])), None
     outer *= (draw["scale"] * net.outer / np.linalg.norm(outer, axis=1))[:, None]
     if draw["flaw"] == "weak":

@@ -38,7 +38,9 @@ class Case:
 
 
 def _of(model: Any, f: Function, **more: Any) -> Case:
-    return Case(f, model.coefs_[0].T, model.intercepts_[0], model.coefs_[1], model.activation, **more)
+    return Case(
+        f, model.coefs_[0].T, model.intercepts_[0], model.coefs_[1], model.activation, **more
+    )
 
 
 def _exporter(model: Any) -> Callable[[Path], None]:
@@ -71,7 +73,9 @@ def _random(dim: int, m: int, seed: int, onnx: bool = False) -> Case:
 
 
 def _pipeline(x: Array, y: Array, seed: int) -> Case:
-    model = make_pipeline(StandardScaler(), MLPClassifier(max_iter=2000, random_state=seed)).fit(x, y)
+    model = make_pipeline(StandardScaler(), MLPClassifier(max_iter=2000, random_state=seed)).fit(
+        x, y
+    )
     scaler, net = model
     weights = net.coefs_[0].T / scaler.scale_
     biases = net.intercepts_[0] - weights @ scaler.mean_
@@ -143,7 +147,10 @@ def measure(name: str, seed: int) -> Row:
     result = _identified(case, seed, in_f)
     seconds, errors = time.perf_counter() - start, _errors(case, result)
     (m, dim), p = case.weights.shape, case.outer.shape[1]
-    x, network = dim**0.5 * sphere_points(np.random.default_rng(0), 2000, dim), result.to_network(case.activation)
+    x, network = (
+        dim**0.5 * sphere_points(np.random.default_rng(0), 2000, dim),
+        result.to_network(case.activation),
+    )
     return {
         "shape": f"{dim}-{m}-{p}",
         "method": result.method,

@@ -126,7 +126,7 @@ def measured_probe(target: Target, settings: Settings) -> tuple[str, Probe]:
             link = links_to_try(settings, identity.record(run, target, "function"))[0]
         if link != "identity":
             target, clearing = with_link(run, target, link)
-            target = (target if clearing is None else clearing.of(target)).tolerant()
+            target = target if clearing is None else clearing.of(target)
         if (method := choice_for(run, target, settings).method) != "kinks":
             return method, measure_lines(run, mixed(run, target))
         return method, replace(assumed_probe(settings), noise=climb_ladder(run, target).noise)

@@ -21,7 +21,7 @@ from ridgedask._errors import (
     Unidentifiable,
     UsageError,
 )
-from ridgedask._methods.choice import choice_for, choose_method, links_to_try
+from ridgedask._methods.choice import Choice, choice_for, choose_method, links_to_try
 from ridgedask._methods.stages import least_memory
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
@@ -36,6 +36,8 @@ from ridgedask._verdict.judge import without_ridges
 
 # A method that meets a saturated value starts again in a smaller domain, so many times at the most.
 _RETREATS = 4
+# Where neither link is verified, the second is taken if its misfit is this many times smaller.
+_BETTER = 100.0
 _SATURATED = (
     "f's probabilities are too near 0 or 1 to show their logits in any part of the domain that was "
     "tried. Choose a domain in which f is less certain, or give its logits."
@@ -48,13 +50,19 @@ class Recovery:
     verdict: Verdict
     choice: dict[str, Any]  # the method, the link, and why
 
+    @property
+    def missed(self) -> float:
+        """The misfit, as a share of how much f or its logits vary."""
+        return self.verdict.misfit / (float(np.ptp(self.verdict.observed)) or 1.0)
+
     def remarking(self, text: str) -> "Recovery":
         return replace(self, verdict=replace(self.verdict, reason=f"{self.verdict.reason} {text}"))
 
 
-def _by_stages(run: Run, target: Target, settings: Settings, whole: Domain) -> Recovery:
+def _by_stages(
+    run: Run, target: Target, settings: Settings, chosen: Choice, whole: Domain
+) -> Recovery:
     """If a stage gives up, the model is the best affine one."""
-    chosen = choice_for(run, target, settings)
     choice = vars(chosen) | {"link": "identity" if target.link is None else target.link.name}
     run.journal.note(choice=choice)
     method = choose_method(settings, target.n_outputs, chosen.method)
@@ -82,14 +90,16 @@ def _by_stages(run: Run, target: Target, settings: Settings, whole: Domain) -> R
 def _through(run: Run, target: Target, settings: Settings, link: str) -> Recovery:
     """Each link, and each domain that it is tried in, has steps of its own in the store."""
     if link == "identity":
-        return _by_stages(run, target, settings, target.domain)
+        return _by_stages(run, target, settings, choice_for(run, target, settings), target.domain)
     with run.apart(f"{link}-"):
         target, clearing = with_link(run, target, link)
-    for retreat in range(_RETREATS):
         if clearing is None:
-            break
+            raise SaturatedError(_SATURATED)
+        if (chosen := choice_for(run, clearing.of(target), settings)).method == "kinks":
+            return _by_stages(run, clearing.of(target), settings, chosen, target.domain)
+    for retreat in range(_RETREATS):
         with run.apart(f"{link}{retreat}-"), suppress(SaturatedError):
-            return _by_stages(run, clearing.of(target), settings, target.domain)
+            return _by_stages(run, clearing.evened(target), settings, chosen, target.domain)
         run.outcome.withdraw()
         clearing = clearing.smaller()
     raise SaturatedError(_SATURATED)
@@ -128,22 +138,21 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
             if (second := _through(run, target, settings, others[0])).verdict.verified:
                 return second
         raise
-    if first.verdict.verified or _is_layer_of_kinks(first):
+    # Straight pieces between kinks are no accident, but saturation alone may look like them.
+    kinks = first.choice["method"] == "kinks" and (link == "softmax" or first.model.profiles)
+    if first.verdict.verified or kinks:
         return first
-    records, remark = run.outcome.withdraw(), "it is not verified either."
+    records = run.outcome.withdraw()
     try:
         second = _through(run, target, settings, others[0])
-        if second.verdict.verified or _is_layer_of_kinks(second):
+        if second.verdict.verified or second.missed < first.missed / _BETTER:
             return second
-        remark = f"it is not verified either: {second.verdict.reason}"
-    except (NotProbabilityError, SaturatedError, RidgeCountError, ResourceError) as error:
-        remark = f"it could not be tried: {error}"
+        first = first.remarking(f'With link="{others[0]}" it is not verified either.')
+    except (RidgeCountError, ResourceError) as error:
+        first = first.remarking(f'With link="{others[0]}" the run stopped: {error}')
+    except (NotProbabilityError, SaturatedError):
+        pass
     run.outcome.withdraw()
     for name, fields in records.items():
         run.outcome.publish(name, fields)
-    return first.remarking(f'With link="{others[0]}" {remark}')
-
-
-def _is_layer_of_kinks(found: Recovery) -> bool:
-    """Straight pieces between kinks are no accident, so that link is right."""
-    return found.choice["method"] == "kinks" and len(found.model.profiles) > 0
+    return first

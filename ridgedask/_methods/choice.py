@@ -13,7 +13,7 @@ from ridgedask._methods.subspace import SUBSPACE
 from ridgedask._methods.width import WIDEST_UNASKED
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.ladder import climb_ladder
-from ridgedask._sampling.probe import mixed, shows_kinks
+from ridgedask._sampling.probe import is_piecewise_linear, mixed
 from ridgedask._settings import Settings
 from ridgedask._targets.link import are_probabilities
 from ridgedask._targets.target import Target
@@ -54,8 +54,8 @@ def _from_the_probe(run: Run, target: Target, settings: Settings) -> Choice:
         if (ladder := climb_ladder(run, target)).smooth:
             return smooth
         target = mixed(run, replace(target, units=ladder.units))
-    if shows_kinks(run, target):
-        return Choice("kinks", "f has few outputs, and the probe found kinks but no curvature")
+    if is_piecewise_linear(run, target):
+        return Choice("kinks", "the probe found f piecewise linear, and it has few outputs")
     return smooth
 
 

@@ -108,15 +108,15 @@ def mixed(run: Run, target: Target) -> Target:
     return replace(target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs)))
 
 
-def shows_kinks(run: Run, target: Target) -> bool:
-    """Whether f bends, and not smoothly. It asks f nothing that `measure_lines` would not."""
+def is_piecewise_linear(run: Run, target: Target) -> bool:
+    """Whether f bends but not smoothly, or stands still. It asks f nothing that `measure_lines` would not."""
     with run.stage("probe"):
         tables = [_measure(run, _Lines(run, target).job("probe"))]
         noise = tables[0].noise()
         if tables[0].derivative_sizes(noise) is None and (aimed := _along_gradient(run, target)):
             tables.append(aimed[0])
     if all(fits.derivative_sizes(noise) is None for fits in tables):
-        return any(fits.is_bent(noise).any() for fits in tables)
+        return tables[0].stands_still or any(fits.is_bent(noise).any() for fits in tables)
     return sum(fits.roughness(noise) for fits in tables) > 0
 
 

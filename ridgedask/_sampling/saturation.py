@@ -11,8 +11,7 @@ from ridgedask._targets.link import Link
 from ridgedask._targets.target import Target
 
 N_SCOUTS = 128
-# Scouts must stay this far below the limit, since later points are many more.
-_MARGIN = 10.0
+_CALM = 10.0  # a clearing's centre has this many times less blur than it may have elsewhere
 _SHRINKING, _MOST_SHRINKS, _BISECTIONS = 0.6, 20, 12
 
 
@@ -22,11 +21,17 @@ class Clearing:
 
     center: Array
     factor: float
+    blur: float  # the most that was seen in it
 
     def of(self, target: Target) -> Target:
         if self.factor == 1:
             return target
         return replace(target, domain=target.domain.part(self.center, self.factor))
+
+    def evened(self, target: Target) -> Target:
+        """For a method that takes all values to have the same noise."""
+        assert target.link is not None
+        return replace(self.of(target), link=target.link.evened(self.blur))
 
     def smaller(self) -> "Clearing":
         return replace(self, factor=_SHRINKING * self.factor)
@@ -68,24 +73,20 @@ def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | N
     with run.stage("probe"):
         values = _table(run, "scouts", raw, scouts)
         target = replace(raw, link=(link := Link.of(name, values)))
-        seen, limit = target.tolerant(), link.limit / _MARGIN
-        assert seen.link is not None
-        logits = seen.link.logits(values)
-        if (blurs := seen.blur(logits)).max() < limit:
-            return target, Clearing(scouts[0], 1.0)
-        center = scouts[0]
-        if blurs[0] > limit / _MARGIN:
-            inner = 0.8 * scouts
-            logits = _table(run, "scouts-inner", seen, inner)
-            ties = toward_ties(run, "scouts-ties", seen, inner[:16], logits[:16], limit / _MARGIN)
-            places, blurs = np.vstack([inner, ties[0]]), seen.blur(np.vstack([logits, ties[1]]))
-            if blurs.min() > limit:
+        if (blurs := target.blur(link.logits(values))).max() < link.limit:
+            return target, Clearing(scouts[0], 1.0, float(blurs.max()))
+        center, calm = scouts[0], link.limit / _CALM
+        if blurs[0] > calm:
+            logits = _table(run, "scouts-inner", target, inner := 0.8 * scouts)
+            ties = toward_ties(run, "scouts-ties", target, inner, logits, calm)
+            places, blurs = np.vstack([inner, ties[0]]), target.blur(np.vstack([logits, ties[1]]))
+            if blurs.min() > link.limit:
                 return target, None
             center = places[blurs.argmin()]
-        clearing = Clearing(center, 1 - float(domain.norm(center))).smaller()
+        clearing = Clearing(center, 1 - float(domain.norm(center)), 1.0)
         for step in range(_MOST_SHRINKS):
-            values = _table(run, f"scouts-{step}", clearing.of(seen), scouts[: N_SCOUTS // 4])
-            if seen.blur(values).max() < limit:
-                return target, clearing
             clearing = clearing.smaller()
+            values = _table(run, f"scouts-{step}", clearing.of(target), scouts[: N_SCOUTS // 2])
+            if (blur := float(target.blur(values).max())) < link.limit:
+                return target, replace(clearing, blur=blur)
     return target, None

@@ -4,7 +4,7 @@ A small probability may keep all its digits, as from an exponential, or only tho
 as in 1 − p. Then its logarithm is in doubt by grain/p, and at p = 0 it says nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,8 @@ _SLACK = 1e-3
 # A class with bits this far below the rounding of 1 keeps the digits of its small probabilities.
 _FINER = 2.0**-6
 _MOST_DECIMALS = 12
+# A step is this many times a sample's blur. Up to so many roundings, blur is like any other noise.
+_COARSER, _HARMLESS = 8.0, 16.0
 # A stage that weighs each value by its blur leaves out those with this many times f's noise.
 USABLE = 100.0
 
@@ -53,8 +55,10 @@ class Link:
     name: str  # "softmax" or "logistic"
     grains: Array  # for each class, the absolute error of a small probability
     floors: Array  # and the least one that is more than a bound
-    limit: float  # of the blur: a value with more is saturated
-    strict: bool = True  # and then an error
+    rounding: float  # of a probability near 1
+    # For a method that needs the same noise everywhere: logits are rounded to this step, and one
+    # with more blur is an error. Without a step, its user looks at the blur.
+    step: float | None = None
 
     @classmethod
     def of(cls, name: str, values: Array) -> Self:
@@ -68,7 +72,7 @@ class Link:
         fine |= 2 * fine.sum() > len(fine)  # the rest were never small enough to show it
         grains, least = np.where(fine, 16 * float(number.tiny), grain), classes.min(axis=0)
         clipped = (np.sum(classes == least, axis=0) > 2) & (least < _SLACK)
-        return cls(name, grains, np.maximum(grains, clipped * least), grain**0.5 / 4)
+        return cls(name, grains, np.maximum(grains, clipped * least), grain)
 
     def _logits(self, values: Array) -> Array:
         logs = np.log(np.maximum(_classes(self.name, values), self.floors))
@@ -87,9 +91,20 @@ class Link:
                 'link="identity" if they are no probabilities.'
             )
         logits = self._logits(values)
-        if self.strict and self.blur(logits).max() > self.limit:
+        if self.step is None:
+            return logits
+        if self.blur(logits).max() > max(self.step, _HARMLESS * self.rounding):
             raise SaturatedError("f's probabilities are too near 0 or 1 to show their logits.")
-        return logits
+        return np.round(logits / self.step) * self.step if self.step else logits
+
+    @property
+    def limit(self) -> float:
+        """The blur that leaves the logits a little over half of the probabilities' digits."""
+        return self.rounding**0.5 / 40
+
+    def evened(self, blur: float) -> Self:
+        """With the step for a domain in which a sample had up to this blur."""
+        return replace(self, step=_COARSER * blur * (_COARSER * blur > _HARMLESS * self.rounding))
 
     def clipped(self, logits: Array) -> Array:
         """(n, p) as far as probabilities can show them."""

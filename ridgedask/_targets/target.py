@@ -1,8 +1,8 @@
 """The user's function, called in batches and checked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,10 +76,6 @@ class Target:
             return values
         units = 1 if self.units is None else self.units
         return self.link.clipped(values * units) / units
-
-    def tolerant(self) -> Self:
-        """For a stage that looks at the `blur` itself: saturated values are no error."""
-        return self if self.link is None else replace(self, link=replace(self.link, strict=False))
 
     def first_values(self, z: Array) -> Array:
         """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""

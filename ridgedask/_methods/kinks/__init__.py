@@ -22,7 +22,7 @@ def _probe(run: Run, state: KinksState) -> None:
 
 
 def _search(run: Run, state: KinksState) -> None:
-    target = replace(state.target.tolerant(), domain=state.whole, units=state.ladder.units)
+    target = replace(state.target, domain=state.whole, units=state.ladder.units)
     state.rounds = Rounds(run, target, state.settings, state.ladder.noise)
     state.rounds.go_on()
 

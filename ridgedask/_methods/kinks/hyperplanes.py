@@ -38,7 +38,9 @@ class _Checks:
     arm: float  # by how much a turn of the normal moves such a place
 
     @classmethod
-    def of(cls, plane: Hyperplane, ways: Array, read: Readings, gain: Array, good: Array) -> "_Checks":
+    def of(
+        cls, plane: Hyperplane, ways: Array, read: Readings, gain: Array, good: Array
+    ) -> "_Checks":
         steps, dim = (read.lengths[:, None] * plane.within(ways))[good], ways.shape[1]
         arm = float(rms(steps)) * (dim / (dim - 1)) ** 0.5 if dim > 1 else plane.spread
         offsets, errors = read.offsets(gain)
@@ -57,7 +59,9 @@ def _gain(read: Readings, good: Array) -> tuple[Array, float]:
     return mean, (max(1, scatter) / weights.sum()) ** 0.5
 
 
-def _row(plane: Hyperplane, affine: Array, anchor: Array, error: float, gain: tuple[Array, float]) -> Array:
+def _row(
+    plane: Hyperplane, affine: Array, anchor: Array, error: float, gain: tuple[Array, float]
+) -> Array:
     """A 1, and then the fields of `Neurons`. ``affine`` is the normal and the shift."""
     length = np.linalg.norm(affine[:-1])
     offset = error * plane.spread * max(1 - plane.share**2, 1e-6) ** 0.5
@@ -126,8 +130,12 @@ def _correct(plane: Hyperplane, ways: Array) -> Search[Array]:
     pulls = 1 - checks.steps @ v
     at_center = (checks.offsets - checks.steps @ u) @ pulls / (pulls @ pulls)
     (tilt,) = plane.within((u - at_center * v)[None])
-    shared = rms(checks.errors) / np.linalg.norm(pulls) * np.hypot(np.linalg.norm(v), 1 / checks.arm)
-    error = max(np.hypot(error, shared), checks.turn(checks.offsets - at_center - checks.steps @ tilt))
+    shared = (
+        rms(checks.errors) / np.linalg.norm(pulls) * np.hypot(np.linalg.norm(v), 1 / checks.arm)
+    )
+    error = max(
+        np.hypot(error, shared), checks.turn(checks.offsets - at_center - checks.steps @ tilt)
+    )
     affine = np.append(plane.normal + tilt, plane.shift + at_center - tilt @ place.center)
     return _row(plane, affine, place.center, error, gain)
 
@@ -150,7 +158,10 @@ def survey(
     known, domain = residual.neurons, residual.target.domain
     ways = unit_rows(domain.sample(run.rng(name), readings.N_CANDIDATES))
     shapes = [getattr(known, field.name).shape[1:] for field in fields(Neurons)]
-    cuts, search = np.cumsum([1, *(np.prod(shape, dtype=int) for shape in shapes)]), _correct if corrects else _confirm
+    cuts, search = (
+        np.cumsum([1, *(np.prod(shape, dtype=int) for shape in shapes)]),
+        _correct if corrects else _confirm,
+    )
     searches = Searches(
         lambda i: search(Hyperplane(residual, indices[i], spread), ways),
         len(indices),

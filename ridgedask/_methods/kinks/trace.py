@@ -42,7 +42,9 @@ class Trace:
         share = (t[middle] - t[left]) / (t[right] - t[left])
         chord = values[left] + share[:, None] * (values[right] - values[left])
         ends = np.hypot((1 - share) * noise[left], share * noise[right])
-        errors = np.hypot(np.hypot(noise[middle], ends), self.drift * (1 - share) * (t[middle] - t[left]))
+        errors = np.hypot(
+            np.hypot(noise[middle], ends), self.drift * (1 - share) * (t[middle] - t[left])
+        )
         misses = rms(values[middle] - chord, axis=1)
         return misses, misses > _DEVIATIONS * errors
 
@@ -61,7 +63,9 @@ class Trace:
         slopes = np.diff(self.values, axis=0) / widths[:, None]
         before, after = np.maximum(open_ - 1, 0), np.minimum(open_ + 1, len(widths) - 1)
         jumps = slopes[after] - slopes[before]
-        shares = np.vecdot(slopes[after] - slopes[open_], jumps) / (np.vecdot(jumps, jumps) + 1e-300)
+        shares = np.vecdot(slopes[after] - slopes[open_], jumps) / (
+            np.vecdot(jumps, jumps) + 1e-300
+        )
         meet = covered[before] & covered[after] & (np.abs(shares - 0.5) < 0.499)
         cuts = t[open_] + np.where(meet, shares, 0.5) * widths[open_]
         at = np.flatnonzero(np.isin(t, guesses))
