@@ -52,7 +52,7 @@ def broken(x):
 """
 # With their defaults. Those after "*" are keywords, whose order is free.
 SIGNATURES = {
-    "identify": "f dim n_ridges=None gradient=None radius=1.0 bounds=None method='subspace' "
+    "identify": "f dim n_ridges=None gradient=None radius=1.0 bounds=None method='auto' "
     "store=None client=None seed=0 * vectorized=True refine=True svd='tsqr' starts='auto' "
     "gamma=None storage='float64' curvature_bound=None output=None input_names=None "
     "max_queries=None threads=None memory_limit=None chunk_size=None progress=False",

@@ -49,9 +49,12 @@ class Planted:
         return self.hidden(x) @ self.outer
 
     def nonlinear_part(self, neuron: int, x: Array) -> Array:
-        """(n,) the size of what a neuron adds to the best affine function of its input."""
+        """(n,) the size of what a neuron adds to an affine function of its input."""
         y, t = self.hidden(x)[:, neuron], x @ self.network.directions[neuron]
-        if neuron or self.edge is None:
+        if self.network.activation == "relu":  # it is affine on the larger side of its kink
+            u = x @ self.network.weights[neuron] + self.network.biases[neuron]
+            y = np.maximum(-np.sign(np.median(u)) * u, 0)
+        elif neuron or self.edge is None:
             y = y - np.polynomial.Polynomial.fit(t, y, 1)(t)
         return np.abs(y) * np.linalg.norm(self.outer[neuron])
 

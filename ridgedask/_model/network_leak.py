@@ -1,7 +1,7 @@
 """The slope of a leaky ReLU, from the linear term that plain ones leave.
 
-With the slope α, a neuron is (|u| + κ·u)·gain/2, where κ = (1 + α)/(1 − α). Its kink shows the gain.
-What the |u| leave is then Σ ±κ times known terms, with each neuron's sign.
+With the slope α, a neuron is (|u| + κ·u)·gain/2, where κ = (1 + α)/(1 − α). The kink shows the
+gain. What the |u| leave is then Σ ±κ times known terms, with each neuron's sign.
 """
 
 import numpy as np

@@ -157,7 +157,8 @@ def subtitle(snapshot: Snapshot) -> str:
     source = "values and gradients" if settings.get("gradient") else "values"
     method, link, why = (snapshot.choice[name] for name in ("method", "link", "why"))
     subject = "f" if link in ("auto", "identity") else f"the logits of f ({link})"
-    return f"Method “{method}”{f', since {why}' if why else ''}, from {source} of {subject} in {domain}"
+    text = f"Method “{method}”, from {source} of {subject} in {domain}"
+    return f"{text}. It was chosen since {why}." if why else text
 
 
 def settings_rows(snapshot: Snapshot) -> dict[str, str]:

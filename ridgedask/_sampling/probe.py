@@ -12,7 +12,7 @@ from ridgedask._runtime.run import Run
 from ridgedask._sampling import identity
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits
-from ridgedask._sampling.stencil import axis_job
+from ridgedask._sampling.stencil import axis_job, values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 
@@ -24,6 +24,7 @@ N_QUERIES = _TABLE[0] * _TABLE[1]
 # Differentiating the fit of a segment multiplies its residual by about this, over its length;
 # the rest is margin.
 _SLOPE_AMPLIFICATION = 100.0
+_N_CHORDS, _PLAINLY_BENT = 64, 100.0  # times the noise
 
 
 class _Lines:
@@ -109,15 +110,24 @@ def mixed(run: Run, target: Target) -> Target:
 
 
 def is_piecewise_linear(run: Run, target: Target) -> bool:
-    """Whether f bends but not smoothly, or stands still. It asks f nothing that `measure_lines` would not."""
+    """Whether f bends but not smoothly, or stands still.
+
+    A smoothly curved f is asked no more than by `measure_lines`."""
     with run.stage("probe"):
         tables = [_measure(run, _Lines(run, target).job("probe"))]
         noise = tables[0].noise()
         if tables[0].derivative_sizes(noise) is None and (aimed := _along_gradient(run, target)):
             tables.append(aimed[0])
-    if all(fits.derivative_sizes(noise) is None for fits in tables):
-        return tables[0].stands_still or any(fits.is_bent(noise).any() for fits in tables)
-    return sum(fits.roughness(noise) for fits in tables) > 0
+        if any(fits.derivative_sizes(noise) is not None for fits in tables):
+            return sum(fits.roughness(noise) for fits in tables) > 0
+        if tables[0].stands_still or any(fits.is_bent(noise).any() for fits in tables):
+            return True
+        # Those lines stay near the centre, and may have missed a few kinks further out.
+        ends = target.domain.sample(run.rng("chords"), 2 * _N_CHORDS).reshape(2, _N_CHORDS, -1)
+        values = values_at(run, "probe-chords", target, np.vstack([*ends, ends.mean(axis=0)]))
+    first, last, middle = values.reshape(3, -1)
+    least = max(noise, np.finfo(float).eps * np.abs(values).max())
+    return bool(np.abs(first + last - 2 * middle).max() > _PLAINLY_BENT * least)
 
 
 def measure_lines(run: Run, target: Target) -> Probe:

@@ -48,7 +48,7 @@ def _winners(logits: Array) -> Array:
 def toward_ties(
     run: Run, name: str, target: Target, points: Array, logits: Array, limit: float
 ) -> tuple[Array, Array]:
-    """Points with less blur than ``limit``, and f there, from between those of different classes."""
+    """Points with a blur below ``limit``, and f there, between those of different classes."""
     winners, found = _winners(logits), [(points[:0], logits[:0])]
     commonest = np.bincount(winners).argmax()
     ours, others = np.flatnonzero(winners == commonest), np.flatnonzero(winners != commonest)

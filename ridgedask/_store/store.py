@@ -148,7 +148,8 @@ class Store:
         stored = self.settings()
         changed = [name for name in stored if name in settings and stored[name] != settings[name]]
         status = self.read_status()
-        if changed == ["n_ridges"] and status.get("cause") == RidgeCountError.__name__:
+        refused = status.get("cause") in (RidgeCountError.__name__, UsageError.__name__)
+        if changed == ["n_ridges"] and refused:
             return
         if changed and not self._is_unused():
             differences = "; ".join(

@@ -81,7 +81,7 @@ class Link:
         return np.subtract(*np.hsplit(logs, 2))
 
     def logits(self, values: Array) -> Array:
-        """(n, p) -> (n, p), centred for a softmax. Saturated ones are finite, with a `blur` of 1."""
+        """(n, p) -> (n, p), centred for a softmax. Saturated ones are finite, with `blur` 1."""
         if not are_probabilities(self.name, values):
             sums = ", and that each row sums to 1" * (self.name == "softmax")
             raise NotProbabilityError(

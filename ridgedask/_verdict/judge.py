@@ -12,6 +12,7 @@ from ridgedask._model.verdict import Verdict
 from ridgedask._profiles.dual_steps import TOLERANCE, Profiles
 from ridgedask._refinement.newton import Refinement
 from ridgedask._runtime.run import Run
+from ridgedask._sampling.ladder import Ladder
 from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
@@ -194,7 +195,8 @@ def without_ridges(run: Run, target: Target, model: RidgeSum, reason: str) -> Ve
         observed = values_at(run, "verdict-points", target, points)
     predicted = model.predict(points)
     misfit = float(rms(observed - predicted))
-    probe = run.steps.recall("probe", Probe)
+    probe, ladder = run.steps.recall("probe", Probe), run.steps.recall("ladder", Ladder)
     noise = probe.noise if probe and target.width == 1 else 0.0
+    noise = ladder.noise * float(rms(ladder.units)) if ladder else noise
     observed, predicted = observed.ravel()[:: target.width], predicted.ravel()[:: target.width]
     return Verdict(False, reason, np.empty(0), noise, misfit, 4 * misfit, observed, predicted)

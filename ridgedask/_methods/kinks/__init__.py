@@ -1,8 +1,8 @@
-"""The method of kinks, for piecewise linear profiles: each kink lies on a hyperplane aᵢ·x + bᵢ = 0."""
+"""The method for piecewise linear profiles, whose kinks lie on hyperplanes aᵢ·x + bᵢ = 0."""
 
 from dataclasses import dataclass, field, replace
 
-from ridgedask._methods.kinks import finish, forecast
+from ridgedask._methods.kinks import forecast, verdict
 from ridgedask._methods.kinks.rounds import Rounds
 from ridgedask._methods.method import Method, Stage, State, check_count
 from ridgedask._runtime.run import Run
@@ -17,18 +17,18 @@ class KinksState(State):
 
 def _probe(run: Run, state: KinksState) -> None:
     with run.stage("probe"):
-        run.limits.require_memory(driver=forecast.memory(state.settings.dim, 1))
+        run.limits.require_memory(driver=forecast.driver_memory(state.settings.dim, 1))
     state.ladder = climb_ladder(run, state.target)
 
 
 def _search(run: Run, state: KinksState) -> None:
     target = replace(state.target, domain=state.whole, units=state.ladder.units)
-    state.rounds = Rounds(run, target, state.settings, state.ladder.noise)
+    state.rounds = Rounds(run, target, state.ladder.noise, state.settings.refine)
     state.rounds.go_on()
 
 
 def _verdict(run: Run, state: KinksState) -> None:
-    model, state.verdict = finish.conclude(state.rounds, state.ladder.noise)
+    model, state.verdict = verdict.conclude(state.rounds, state.ladder)
     if state.verdict.verified:
         check_count(state.settings.n_ridges, len(model.profiles), "fresh queries confirm")
     state.target, state.model = state.rounds.target, model.times(state.ladder.units)
@@ -38,7 +38,7 @@ KINKS = Method(
     (
         Stage(_probe, forecast.probe),
         Stage(_search, forecast.search),
-        Stage(_verdict, forecast.verdict),
+        Stage(_verdict, forecast.judgement),
     ),
     forecast.check,
     state=KinksState,

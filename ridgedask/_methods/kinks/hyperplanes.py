@@ -154,7 +154,7 @@ def most_cost(dim: int, corrects: bool, saturates: bool) -> int:
 def survey(
     run: Run, name: str, residual: Residual, indices: Array, spread: float, corrects: bool
 ) -> tuple[Array, Neurons]:
-    """Of these neurons of ``residual``: which showed their kink, and those as they were measured."""
+    """Of these neurons of ``residual``: which showed their kink, and those as measured."""
     known, domain = residual.neurons, residual.target.domain
     ways = unit_rows(domain.sample(run.rng(name), readings.N_CANDIDATES))
     shapes = [getattr(known, field.name).shape[1:] for field in fields(Neurons)]

@@ -40,7 +40,8 @@ class Pieces:
         tables = rows[:, 1:].reshape(len(rows), -1, 4 + N_STEPS * p)
         line, index = np.nonzero(tables[:, :, 0])
         flat = tables[line, index]
-        return cls(line, *flat[:, :4].T, flat[:, 4:].reshape(len(flat), N_STEPS, p))
+        middle, clearance, noise, kink = flat[:, :4].T
+        return cls(line, middle, clearance, noise, kink, flat[:, 4:].reshape(-1, N_STEPS, p))
 
 
 def row_width(allowance: int, p: int) -> int:

@@ -1,5 +1,6 @@
 """The kinks found so far, and what they leave of f."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Self
@@ -8,11 +9,13 @@ import numpy as np
 import scipy.fft
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import distance_up_to_sign
 from ridgedask._targets.target import Target
 
 # A neuron is settled once its error leaves no more than this many times the noise.
 _SETTLED = 30.0
-_DISAGREEING = 6.0  # standard errors
+# In standard errors: two estimates of one hyperplane, and two gains of which one must be wrong.
+SAME, _DISAGREEING = 4.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,23 @@ class Neurons:
         doubt = _DISAGREEING * (measured.gain_errors + self.gain_errors)
         agree = rms(measured.gains - self.gains, axis=1) < doubt
         return measured.with_gains_of(self, agree & (self.gain_errors < measured.gain_errors))
+
+    def new_beside(self, known: Self) -> Self:
+        """Those that are not known already, and of any that are here twice the better."""
+        both = known.joined(self)
+
+        def like(i: int) -> Array:
+            turns = distance_up_to_sign(both.normals, both.normals[i])
+            distances = both.distances(both.anchors[i])
+            gaps = np.abs(np.sign(both.normals @ both.normals[i]) * distances - distances[i])
+            near = gaps < SAME * (both.offsets + both.offsets[i])
+            return near & (turns < SAME * (both.errors + both.errors[i]))
+
+        kept = np.ones(len(both), bool)
+        for i in len(known) + np.argsort(-self.errors, kind="stable"):
+            kept[i] = False
+            kept[i] = not np.any(like(i) & kept)
+        return self[kept[len(known) :]]
 
     def distances(self, z: Array) -> Array:
         """(n, d) -> (n, m), with signs."""
@@ -118,6 +138,15 @@ class Residual:
         """(n, d) -> (n, p + 1), with each point's noise in the last column."""
         values = self.target.values(z).reshape(len(z), -1)
         return np.column_stack([values - self.neurons(z), self.noise_of(values)])
+
+
+def leaders(errors: Array, like: Callable[[int], Array]) -> Array:
+    """(n,) In the order of their errors, each takes all the free ones that are like it."""
+    found = np.full(len(errors), -1)
+    for i in np.argsort(errors, kind="stable"):
+        if found[i] < 0:
+            found[like(i) & (found < 0)] = i
+    return found
 
 
 @lru_cache(maxsize=4)

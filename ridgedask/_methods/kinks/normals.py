@@ -11,7 +11,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import distance_up_to_sign
 from ridgedask._methods.kinks.lines import N_STEPS, Lines, Pieces
-from ridgedask._methods.kinks.neurons import Neurons, Residual, axes
+from ridgedask._methods.kinks.neurons import SAME, Neurons, Residual, axes, leaders
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
 from ridgedask._targets.target import batch_size
@@ -20,7 +20,6 @@ from ridgedask._targets.target import batch_size
 _SHORTER = 5.0
 # A normal with a larger error could not be told from noise, or refined.
 _ROUGHEST = 0.2
-_DEVIATIONS = 4.0
 # A gradient that misses its fingerprint by this many times its noise has crossed a kink.
 _CROSSED = 30.0
 
@@ -45,23 +44,18 @@ class Sightings:
         clear = errors < _ROUGHEST
         return cls(left[clear], jumps[clear], noise[clear], errors[clear])
 
-    def clusters(self, residual: Residual) -> Array:
-        """(n,) for each, the best sighting with its fingerprint."""
-        leaders = np.full(len(self.left), -1)
-        noise = self.noise * residual.loudness
-        for i in np.argsort(self.errors, kind="stable"):
-            if leaders[i] < 0:
-                doubt = _DEVIATIONS * (noise + noise[i]) * self.jumps.shape[1] ** 0.5
-                doubt = np.maximum(doubt, 1e-6 * np.linalg.norm(self.jumps[i]))
-                leaders[
-                    (leaders < 0) & (distance_up_to_sign(self.jumps, self.jumps[i]) < doubt)
-                ] = i
-        return leaders
+    def chosen(self, residual: Residual, factor: float) -> Array:
+        """One of each cluster of like fingerprints: the earliest within ``factor`` of its best, so
+        that many share a piece."""
+        noise = self.noise * residual.loudness * self.jumps.shape[1] ** 0.5
 
-    def chosen(self, leaders: Array, factor: float) -> Array:
-        """One of each cluster, within ``factor`` of its best. The earliest, so that many share a piece."""
-        good = np.flatnonzero(self.errors <= factor * self.errors[leaders])
-        return np.sort(good[np.unique(leaders[good], return_index=True)[1]])
+        def like(i: int) -> Array:
+            doubt = np.maximum(SAME * (noise + noise[i]), 1e-6 * np.linalg.norm(self.jumps[i]))
+            return distance_up_to_sign(self.jumps, self.jumps[i]) < doubt
+
+        best = leaders(self.errors, like)
+        good = np.flatnonzero(self.errors <= factor * self.errors[best])
+        return np.sort(good[np.unique(best[good], return_index=True)[1]])
 
 
 def _gradients_job(name: str, residual: Residual, centers: Array, lengths: Array) -> Job:
@@ -125,26 +119,3 @@ def lift(
     sides = [np.vecdot(normals, centers[side]) + shifts for side in (before, after)]
     parts = (sides[0] < 0) & (sides[1] > 0)
     return neurons[parts & ~crossed & (errors < _ROUGHEST)]
-
-
-def apart(first: Neurons, second: Neurons) -> Array:
-    """(n, m) the distances between hyperplanes, in standard errors."""
-    signs = np.where(first.normals @ second.normals.T < 0, -1.0, 1.0)
-    table = np.zeros(signs.shape)
-    for i, row in enumerate(signs):
-        turns = np.linalg.norm(first.normals[i] - row[:, None] * second.normals, axis=1)
-        gaps = second.distances(first.anchors[i]) * row - first[np.array([i])].distances(
-            first.anchors[i]
-        )
-        table[i] = np.maximum(
-            turns / (first.errors[i] + second.errors),
-            np.abs(gaps) / (first.offsets[i] + second.offsets),
-        )
-    return table
-
-
-def new_ones(found: Neurons, known: Neurons) -> Neurons:
-    """Those that are not known already, and of any that were lifted twice the better."""
-    found = found[np.argsort(found.errors, kind="stable")]
-    twice = np.tril(apart(found, found) < _DEVIATIONS, -1).any(axis=1)
-    return found[~twice & ~(apart(found, known) < _DEVIATIONS).any(axis=1)]

@@ -1,63 +1,111 @@
-"""Values of f all over the domain. They give the gains and the affine term by least squares, and
-show where a neuron is still missing."""
+"""Values of f all over the domain. They give its noise, and show where a neuron is missing."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
+from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.kinks.gains import Fit, fit_gains
 from ridgedask._methods.kinks.neurons import Neurons, Residual
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.saturation import toward_ties
+from ridgedask._sampling.stencil import values_at
 from ridgedask._targets.link import USABLE
+from ridgedask._targets.target import Target
+from ridgedask._verdict.fresh_queries import LEAST_NOISE
 
-# Neither the RMS nor any one point may pass these multiples of what the errors explain.
-_RMS, _PEAK = 2.0, 6.0
+N_FIRST, N_SPARE, N_JITTERED = 600, 200, 64
+# A step that draws rounding in float32 afresh, and hardly ever meets a kink.
+JITTER = 1e-5
+_MOST_DRAWS = 3  # to replace saturated points
 
 
-@dataclass(frozen=True)
-class Fit:
-    neurons: Neurons  # with the gains that the pool and their own measurements give together
-    affine: Array  # (d + 1, p)
-    misses: Array  # (n,) of each point, over what the errors explain there
+def memory(n: int, dim: int, m: int) -> int:
+    """The driver's bytes: the points, the table of least squares, and its copies."""
+    return 8 * 5 * n * (dim + m)
+
+
+class Pool:
+    """It holds no point at which f is saturated."""
+
+    def __init__(self, run: Run, target: Target, noise: float) -> None:
+        """``noise`` is that near the centre."""
+        self._run, self._target, self._draws = run, target, 0
+        none = Neurons.none(target.domain.dim, target.width)
+        self.points, self.values = none.normals, none.gains
+        values = self._ask(points := self._draw(N_FIRST))
+        size, self.spread = float(rms(values)) or 1.0, float(rms(points[1::2]))
+        self._blank = Residual(target, none, max(noise, 2**-51 * size), size)
+        self._add_or_replace(points, values)
+        self._fill(0)
+        self._measure_noise()
 
     @property
-    def explains(self) -> bool:
-        return bool(rms(self.misses) < _RMS and self.misses.max() < _PEAK)
+    def noise(self) -> float:
+        return self._blank.noise
 
+    @property
+    def noisy(self) -> bool:
+        return self.noise > LEAST_NOISE * self._blank.size
 
-@dataclass(frozen=True)
-class Pool:
-    points: Array  # (n, d), at none of which f is saturated
-    values: Array  # (n, p)
+    def residual(self, neurons: Neurons) -> Residual:
+        return replace(self._blank, neurons=neurons)
 
-    def __len__(self) -> int:
-        return len(self.points)
+    def _ask(self, points: Array) -> Array:
+        self._draws += 1
+        values = values_at(self._run, f"pool-{self._draws}", self._target, points)
+        return values.reshape(len(points), -1)
 
-    def joined(self, points: Array, values: Array, residual: Residual) -> Self:
-        usable = residual.noise_of(values) <= USABLE * residual.noise
-        points, values = points[usable], values[usable]
-        return type(self)(np.vstack([self.points, points]), np.vstack([self.values, values]))
+    def _draw(self, n: int) -> Array:
+        """Uniform points, every other one moved out toward the rim, where a rare neuron shows."""
+        domain = self._target.domain
+        points = domain.sample(self._run.rng("pool", self._draws), n)
+        points[::2] = 0.9 * domain.extreme(unit_rows(points[::2])) + 0.1 * points[::2]
+        return points
 
-    def fit(self, residual: Residual) -> Fit:
-        """A missing neuron counts as noise, so the gains stay as measured until none is missing."""
-        known, n = residual.neurons, len(self)
-        scales = np.hypot(residual.noise_of(self.values), np.linalg.norm(known.steps) / 2)[:, None]
-        kinks = np.abs(known.distances(self.points)) / 2
-        table = np.column_stack([self.points, np.ones(n), kinks, self.values - kinks @ known.gains])
-        k, m = self.points.shape[1] + 1, len(known)
-        r = scipy.linalg.qr(table / scales, mode="raw", check_finite=False)[1]
-        left = np.linalg.norm(r[k + m :, k + m :]) / ((n - k - m) * self.values.shape[1]) ** 0.5
-        rows = r[k : k + m, k:] / max(1.0, float(left))
-        prior = np.pad(np.diag(1 / known.gain_errors), ((0, 0), (0, self.values.shape[1])))
-        both = np.linalg.qr(np.vstack([rows, prior]), mode="r")[:m]
-        inverse = np.linalg.inv(both[:, :m])
-        change = inverse @ both[:, m:]
-        affine = scipy.linalg.solve_triangular(
-            r[:k, :k], r[:k, k + m :] - r[:k, k : k + m] @ change
-        )
-        fitted = replace(
-            known, gains=known.gains + change, gain_errors=np.linalg.norm(inverse, axis=1)
-        )
-        misses = rms(table[:, k + m :] - table[:, :k] @ affine - kinks @ change, axis=1)
-        return Fit(fitted, affine, misses / scales[:, 0])
+    def _measure_noise(self) -> None:
+        """Again, since rounding grows with the inputs."""
+        some = np.argsort(self._target.blur(self.values), kind="stable")[:N_JITTERED]
+        steps = JITTER * self._target.domain.sample(self._run.rng("jitter"), len(some))
+        centers = (1 - JITTER) * self.points[some]
+        table = self._ask(np.vstack([centers - steps, centers, centers + steps]))
+        behind, middle, ahead = np.vsplit(table, 3)
+        self.stands_still = bool(np.mean(behind == ahead) > 0.9)
+        # Four in five of a normal distribution are within 1.28 deviations.
+        noise = float(np.quantile(rms(behind - 2 * middle + ahead, axis=1), 0.8)) / 1.28 / 6**0.5
+        self._blank = replace(self._blank, noise=max(self.noise, noise))
+
+    def _add(self, points: Array, values: Array) -> int:
+        usable = self._blank.noise_of(values) <= USABLE * self.noise
+        self.points = np.vstack([self.points, points[usable]])
+        self.values = np.vstack([self.values, values[usable]])
+        return int(usable.sum())
+
+    def _add_or_replace(self, points: Array, values: Array) -> None:
+        """With points on the borders between the classes, if f is saturated at most of these."""
+        if 2 * self._add(points, values) < len(points):
+            name, limit = f"pool-{self._draws}-ties", USABLE * self.noise / 2
+            self._add(*toward_ties(self._run, name, self._target, points, values, limit))
+
+    def _fill(self, m: int) -> None:
+        dim = self._target.domain.dim
+        self._run.limits.require_memory(driver=memory(2 * (dim + m) + N_SPARE, dim, m))
+        for _ in range(_MOST_DRAWS):
+            if (lacking := 2 * (dim + m) + N_JITTERED - len(self.points)) <= 0:
+                return
+            points = self._draw(lacking + N_SPARE)
+            self._add_or_replace(points, self._ask(points))
+        if len(self.points) < dim + m + N_JITTERED:
+            raise Unidentifiable(
+                "Saturated: f's probabilities are too near 0 or 1 to show their logits at nearly "
+                "all points. Choose a domain in which f is less certain, or give its logits."
+            )
+
+    def extend(self, points: Array) -> None:
+        self._add(points, self._ask(points))
+
+    def fit(self, neurons: Neurons) -> Fit:
+        self._fill(len(neurons))
+        return fit_gains(self.residual(neurons), self.points, self.values)

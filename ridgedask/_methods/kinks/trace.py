@@ -74,7 +74,7 @@ class Trace:
         return np.union1d(cuts, beside), np.append(np.setdiff1d(t[at], t[hit]), cuts[meet])
 
     def corners(self) -> Array:
-        """Both ends, and the kinks: the point furthest from a chord is one (Douglas and Peucker)."""
+        """The ends and the kinks. The point furthest from a chord is one (Douglas, Peucker)."""
         corners, chords = [0, len(self.t) - 1], [(0, len(self.t) - 1)]
         while chords:
             left, right = chords.pop()
