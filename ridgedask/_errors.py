@@ -63,3 +63,7 @@ class KilledWorkersError(ClusterError):
 
 class Unidentifiable(Exception):
     """Ends a method early. Never reaches the user: it becomes an unverified result's reason."""
+
+
+class TooFewOutputs(Unidentifiable):
+    """f has kinks, and more of them than its Jacobians can tell apart."""

@@ -11,7 +11,7 @@ from ridgedask._errors import UsageError
 from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 
 CHOICES = {
-    "method": ("auto", "subspace", "kinks", "pencil", "dantzig"),
+    "method": ("auto", "subspace", "pencil", "dantzig", "kinks"),
     "link": ("auto", "identity", "softmax", "logistic"),
     "svd": ("tsqr", "compressed"),
     "starts": ("auto", "deflated", "random"),

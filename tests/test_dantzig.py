@@ -113,7 +113,7 @@ def test_refuses_without_a_query(dim, options, cause):
 
 def test_keeps_the_budget_and_resumes_to_the_same_answer(tmp_path, monkeypatch):
     # This budget would be refused at the start. Here the method's own stages must keep it.
-    monkeypatch.setattr("ridgedask._api.identify.require_budget", lambda *_: None)
+    monkeypatch.setattr("ridgedask._api.recovery.require_budget", lambda *_: None)
     whole = identify(Ridge(30), 30)
     f, short = Ridge(30), whole.stages["probe"]["queries"] + PILOT_QUERIES + 100
     with pytest.raises(RidgeDaskError, match="max_queries"):

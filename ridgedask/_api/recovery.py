@@ -18,10 +18,11 @@ from ridgedask._errors import (
     ResourceError,
     RidgeCountError,
     SaturatedError,
+    TooFewOutputs,
     Unidentifiable,
     UsageError,
 )
-from ridgedask._methods.choice import Choice, choice_for, choose_method, links_to_try
+from ridgedask._methods.choice import Choice, choice_for, choose_method, links_to_try, second_choice
 from ridgedask._methods.stages import least_memory
 from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
@@ -62,7 +63,7 @@ class Recovery:
 def _by_stages(
     run: Run, target: Target, settings: Settings, chosen: Choice, whole: Domain
 ) -> Recovery:
-    """If a stage gives up, the model is the best affine one."""
+    """If a stage gives up, and no other method is left, the model is the best affine one."""
     choice = vars(chosen) | {"link": "identity" if target.link is None else target.link.name}
     run.journal.note(choice=choice)
     method = choose_method(settings, target.n_outputs, chosen.method)
@@ -74,6 +75,9 @@ def _by_stages(
                 require_room_as_forecast(run, method, settings, 1)
         model, verdict, domain = state.model, state.verdict, state.target.domain
     except Unidentifiable as reason:
+        if isinstance(reason, TooFewOutputs) and (other := second_choice(run, target, settings)):
+            run.outcome.withdraw()
+            return _by_stages(run, target, settings, other, whole)
         model, domain = affine_model(run, target), target.domain
         verdict = without_ridges(run, target, model, str(reason))
     model, verdict = restored(model, verdict, target.size)

@@ -85,7 +85,7 @@ method_options = _together(
     click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
     _choice(
         "--method",
-        *("auto", "subspace", "kinks", "pencil", "dantzig"),
+        *("auto", "subspace", "pencil", "dantzig", "kinks"),
         help="How to find the directions.",
     ),
     _choice("--link", "auto", "identity", "softmax", "logistic", help="How f makes probabilities."),

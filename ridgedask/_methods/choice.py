@@ -18,8 +18,9 @@ from ridgedask._settings import Settings
 from ridgedask._targets.link import are_probabilities
 from ridgedask._targets.target import Target
 
-# From this many outputs on, Jacobians have room for the widest network that is looked for.
-_MANY_OUTPUTS = ROOM * WIDEST_UNASKED
+# Jacobians have room for p·d/ROOM ridges. They are tried on a block, which has no fewer outputs
+# than inputs, unless it is tiny; and wherever that is room for the widest network looked for.
+_TINY, _MANY_OUTPUTS = 8, ROOM * WIDEST_UNASKED
 _METHODS = {"subspace": SUBSPACE, "kinks": KINKS, "pencil": PENCIL, "dantzig": DANTZIG}
 
 
@@ -47,8 +48,8 @@ def _asks_for_matrices(settings: Settings) -> bool:
 def _from_the_probe(run: Run, target: Target, settings: Settings) -> Choice:
     if _asks_for_matrices(settings):
         return Choice("subspace", "the other options ask for it")
-    if target.n_outputs >= _MANY_OUTPUTS:
-        return Choice("subspace", "f has enough outputs for its Jacobians to show the ridges")
+    if target.n_outputs >= min(max(_TINY, settings.dim), _MANY_OUTPUTS):
+        return Choice("subspace", "f has many outputs")
     smooth = Choice("subspace", "the probe found no kinks")
     if target.n_outputs > 1:
         if (ladder := climb_ladder(run, target)).smooth:
@@ -57,6 +58,17 @@ def _from_the_probe(run: Run, target: Target, settings: Settings) -> Choice:
     if is_piecewise_linear(run, target):
         return Choice("kinks", "the probe found f piecewise linear, and it has few outputs")
     return smooth
+
+
+def second_choice(run: Run, target: Target, settings: Settings) -> Choice | None:
+    """After the Jacobians have turned out to lack room."""
+    if settings.method != "auto" or _asks_for_matrices(settings):
+        return None
+    if not is_piecewise_linear(
+        run, mixed(run, replace(target, units=climb_ladder(run, target).units))
+    ):
+        return None
+    return Choice("kinks", "f is piecewise linear, with more neurons than its Jacobians can show")
 
 
 def choice_for(run: Run, target: Target, settings: Settings) -> Choice:
@@ -70,7 +82,11 @@ def links_to_try(settings: Settings, values: Array) -> list[str]:
     """In their order, from some of f's values (n, p). σ(a·x + b) is a ridge as it stands."""
     if settings.link != "auto":
         return [settings.link]
-    if settings.gradient or not are_probabilities("logistic", values):
+    if (
+        settings.gradient
+        or settings.method == "dantzig"
+        or not are_probabilities("logistic", values)
+    ):
         return ["identity"]
     if are_probabilities("softmax", values):
         return ["softmax", "identity"]

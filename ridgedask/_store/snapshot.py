@@ -78,10 +78,12 @@ class Snapshot:
     @property
     def choice(self) -> Fields:
         """The method and the link, and `why` if the run chose the method itself."""
-        asked = {"method": self.settings["method"], "link": self.settings.get("link", "identity")}
-        return (
-            asked | {"why": None} | (self.outcome.get("choice") or self.status.get("choice") or {})
-        )
+        asked = {
+            "method": self.settings.get("method"),
+            "link": self.settings.get("link", "identity"),
+        }
+        made = self.outcome.get("choice") or self.status.get("choice") or {}
+        return asked | {"why": None} | made
 
     @property
     def input_names(self) -> list[str]:

@@ -133,7 +133,7 @@ class Store:
         if self._is_unused():
             return settings
         stored, chosen = self.settings(), self.read_status().get("choice") or {}
-        if stored["method"] in ("fit", "approximate"):
+        if stored.get("method") in ("fit", "approximate"):  # which `identify` cannot go on with
             return settings
         same = (n for n in CHOSEN if n in settings and settings[n] in ("auto", chosen.get(n)))
         return settings | {name: stored[name] for name in same}

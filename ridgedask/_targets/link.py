@@ -18,6 +18,7 @@ _SLACK = 1e-3
 # A class with bits this far below the rounding of 1 keeps the digits of its small probabilities.
 _FINER = 2.0**-6
 _MOST_DECIMALS = 12
+_DOUBLE = float(np.finfo(float).epsneg)
 # A step is this many times a sample's blur. Up to so many roundings, blur is like any other noise.
 _COARSER, _HARMLESS = 8.0, 16.0
 # A stage that weighs each value by its blur leaves out those with this many times f's noise.
@@ -71,6 +72,8 @@ class Link:
         fine &= grain == number.epsneg
         fine |= 2 * fine.sum() > len(fine)  # the rest were never small enough to show it
         grains, least = np.where(fine, 16 * float(number.tiny), grain), classes.min(axis=0)
+        if grain > _DOUBLE and (name == "logistic" or len(fine) == 2):
+            grains = np.maximum(grains, _DOUBLE)  # 1 − p may have been rounded afterwards
         clipped = (np.sum(classes == least, axis=0) > 2) & (least < _SLACK)
         return cls(name, grains, np.maximum(grains, clipped * least), grain)
 

@@ -22,7 +22,8 @@ def _probe(run: Run, state: KinksState) -> None:
 
 
 def _search(run: Run, state: KinksState) -> None:
-    target = replace(state.target, domain=state.whole, units=state.ladder.units)
+    link = state.target.link and replace(state.target.link, step=None)  # each value has its weight
+    target = replace(state.target, domain=state.whole, units=state.ladder.units, link=link)
     state.rounds = Rounds(run, target, state.ladder.noise, state.settings.refine)
     state.rounds.go_on()
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgedask._decomposition.terms import Terms, find_terms
 from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
-from ridgedask._errors import Unidentifiable
+from ridgedask._errors import TooFewOutputs, Unidentifiable
 from ridgedask._linalg import Array, rms
 from ridgedask._methods.forecast import Outlook, Work
 from ridgedask._methods.hessian_sketch import sketch_hessians
@@ -183,7 +183,7 @@ def _from_jacobians(run: Run, state: OutputsState) -> Ridges | None:
 def from_hessians(run: Run, state: OutputsState) -> Ridges:
     """Each set of queries gives a Hessian for every output. A ridge's are multiples of its w."""
     if not state.curved:
-        raise Unidentifiable(
+        raise TooFewOutputs(
             "The outputs are too few for the Jacobians to tell this many ridges apart, and f bends "
             "only at kinks, as a ReLU network does, so its Hessians do not show them either. "
             'Pass method="kinks".'
