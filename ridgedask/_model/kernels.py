@@ -22,6 +22,7 @@ _Expanded = tuple[Array, Callable[[], Contraction]]
 JITTER = 1e-13
 # Further out a warp would overflow, and the process has long gone back to its mean.
 _FARTHEST = 8.0
+_DEGREES = {"": 1, "squared": 2}
 
 
 def _smooth(squares: Array) -> tuple[Array, Callable[[], Array]]:
@@ -138,9 +139,9 @@ def _ridge(shape: str, theta: Array, left: Array, right: Array) -> _Expanded:
     return size * values, prepare
 
 
-def _linear(_: str, theta: Array, left: Array, right: Array) -> _Expanded:
-    """v (1 + z·z′). θ is log v."""
-    values = np.exp(theta[0]) * (1 + left @ right.T)
+def _linear(shape: str, theta: Array, left: Array, right: Array) -> _Expanded:
+    """v (1 + z·z′), or with that squared for a quadratic response surface. θ is log v."""
+    values = np.exp(theta[0]) * (1 + left @ right.T) ** _DEGREES[shape]
     return values, lambda: lambda m: np.vecdot(m, values)[:, None]
 
 
@@ -158,8 +159,8 @@ class Term:
         return _KINDS[self.kind](self.shape, self.theta, left, right)
 
     def variances(self, z: Array) -> Array:
-        spread = 1 + np.vecdot(z, z) if self.kind == "linear" else np.ones(len(z))
-        return np.exp(self.theta[0]) * spread
+        degree = _DEGREES[self.shape] if self.kind == "linear" else 0
+        return np.exp(self.theta[0]) * (1 + np.vecdot(z, z)) ** degree
 
 
 def covariance(terms: Sequence[Term], left: Array, right: Array) -> Array:

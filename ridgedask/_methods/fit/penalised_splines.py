@@ -61,10 +61,7 @@ class SplineBasis:
 
     def __call__(self, t: Array) -> Array:
         """(n,) -> (n, size), continued by tangents as the finished model is."""
-        inside = self._inside(t)
-        # Allowing extrapolation only skips SciPy's slow check of the range.
-        pieces = BSpline.design_matrix(inside, self.functions.t, _DEGREE, extrapolate=True)
-        values = pieces @ self.functions.c
+        values = self.functions(inside := self._inside(t))
         if (beyond := inside != t).any():
             values[beyond] += self.functions(inside[beyond], nu=1) * (t - inside)[beyond, None]
         return values

@@ -88,9 +88,11 @@ class _Builder:
         parts = {recipe: [tested(held, outcome)] for recipe, outcome in first.items()}
         errors = {recipe: typical_error(self.errors(part)) for recipe, (part,) in parts.items()}
         best = sorted(recipes, key=errors.__getitem__)[:_FINALISTS]
-        best = [recipe for recipe in best if errors[recipe] <= _CONTENDER * errors[best[0]]]
-        if self.rows.count > MOST_CENTRES:  # only the ridges have learnt from all rows so far
-            best += [recipe for recipe in recipes if recipe.after_ridges and recipe not in best]
+        # The ridges err in other places than the kernels do, which a blend gains from. And on a
+        # long table, only they have learnt from all rows so far.
+        best += [recipe for recipe in recipes if recipe.after_ridges and recipe not in best]
+        long, limit = self.rows.count > MOST_CENTRES, _CONTENDER * errors[best[0]]
+        best = [r for r in best if errors[r] <= limit or (long and r.after_ridges)]
         splits = [
             self.split(fold) for fold in range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held))))
         ]

@@ -45,6 +45,7 @@ RECIPES = (
     Recipe((("axes", "once"),)),
     Recipe((("axes", "kinked"),)),
     Recipe((_DISTANCE, _DISTANCE)),
+    Recipe((("linear", "squared"), _DISTANCE)),
     Recipe((_DISTANCE,), "smooth"),
     Recipe((("distance", "twice"),), "twice"),
     Recipe((_DISTANCE,), "first"),
