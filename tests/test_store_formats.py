@@ -5,6 +5,7 @@ as first released. stores/format-1-unfinished.zip holds runs that the same relea
 each in a folder named for the stage at which it was interrupted. stores/format-2.zip holds
 `identify(f, dim, radius=2)` for each f of FORMAT_2. stores/format-3.zip holds
 `approximate(simulator, 3, 40, (1, 2))`, and its predictions at CORNERS as they were then.
+stores/format-4.zip holds `identify(f, 4, radius=2)` for each f of FORMAT_4.
 Never write these again: add an archive for each new format.
 """
 
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 from block_support import random_block
 from click.testing import CliRunner
+from scipy.special import expit, softmax
 from support import Spy, contents, rim_points, worst_error
 
 import ridgedask
@@ -153,3 +155,26 @@ def test_format_3_predicts_as_it_did_and_goes_on_from_its_runs(tmp_path):
     spy = Spy(simulator)
     assert len(ridgedask.approximate(spy, 3, 45, (1, 2), store=store).runs[0]) == 45
     assert spy.count == 5
+
+
+RELU = random_block("relu", 3, 4, 3)
+FORMAT_4 = {
+    "softmax": lambda x: softmax(RELU(x), axis=1),
+    "logistic": lambda x: expit(RELU(x)[:, 0]),
+}
+
+
+@pytest.mark.parametrize(("link", "f"), FORMAT_4.items())
+def test_format_4_keeps_its_method_and_its_link(tmp_path, link, f):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-4.zip", tmp_path)
+    store, x = tmp_path / link, np.random.default_rng(0).uniform(-1, 1, (50, 4))
+    before, result = contents(store), ridgedask.load(store)
+    assert (result.verified, result.method, result.link) == (True, "kinks", link)
+    for model in (result, result.to_network("relu")):
+        np.testing.assert_allclose(model.predict(x), f(x), atol=1e-9)
+    for arguments in (["status", store], ["report", store, "-o", tmp_path / "page.html"]):
+        assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
+    assert contents(store) == before
+
+    resumed = ridgedask.identify(f, 4, radius=2, store=store)
+    assert (resumed.verified, resumed.method, resumed.link) == (True, "kinks", link)

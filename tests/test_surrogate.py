@@ -33,6 +33,14 @@ def decay(x):
     return np.exp(-np.outer(x @ [1, 2, 0], np.linspace(0.1, 1, 21)))
 
 
+def test_a_quadratic_with_an_interaction_is_predicted_to_rounding():
+    def f(x):
+        return x[:, 0] - 2 * x[:, 1] * x[:, 2] + x[:, 0] * x[:, 2] + x[:, 1] ** 2
+
+    x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 40, 3))
+    assert relative_error(ridgedask.fit(x, f(x), surrogate=True), f, fresh) < 1e-7
+
+
 @pytest.mark.parametrize("surrogate", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_time_series_shares_its_direction(tmp_path, surrogate):
     x, test = np.split(np.random.default_rng(0).random((400, 3)), 2)

@@ -37,8 +37,8 @@ class Problem:
         """Runs of one kind go through the same code."""
         if self.n_outputs > 1:
             return "outputs"
-        settings = self.settings
-        return f"{settings.method} {settings.sketch} {settings.svd} {settings.starts}"
+        settings, method = self.settings, self.settings.method.replace("auto", "subspace")
+        return f"{method} {settings.sketch} {settings.svd} {settings.starts}"
 
     def __str__(self) -> str:
         sizes = f"m = {self.m:,}, d = {self.settings.dim:,}"

@@ -92,6 +92,11 @@ def _even_digits(seed: int) -> Case:
     return _pipeline(x, y % 2, seed)
 
 
+def _raw_cancer(seed: int) -> Case:
+    """The ball lies far from these data, and the probabilities saturate in most of it."""
+    return _pipeline(*datasets.load_breast_cancer(return_X_y=True), seed)
+
+
 CASES: dict[str, Callable[[int], Case]] = {
     "digits": lambda seed: _regressor(datasets.load_digits, seed),
     "digits-onnx": lambda seed: _regressor(datasets.load_digits, seed, onnx=True),
@@ -101,6 +106,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "digits-classes-tanh": lambda seed: _classifier(datasets.load_digits, "tanh", seed),
     "pipeline": _two_classes,
     "pipeline-digits": _even_digits,
+    "pipeline-cancer": _raw_cancer,
     "diabetes": lambda seed: _regressor(datasets.load_diabetes, seed),
     "wine-classes": lambda seed: _classifier(datasets.load_wine, "relu", seed),
     "cancer-classes": lambda seed: _classifier(datasets.load_breast_cancer, "relu", seed),

@@ -102,8 +102,8 @@ def approximate(
     threads : without a client, how many threads call f. Give 1 if f is not thread-safe.
     progress : show a progress bar for each stage on standard error.
     """
-    f, _, own_names = functions_of(f, None, dim, output)
-    input_names = own_names if input_names is None else input_names
+    Study.checked(dim, budget, bounds, (), (), seed, None)  # a model may take long to load
+    f, _, input_names = functions_of(f, None, dim, output, input_names)
     study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)

@@ -83,8 +83,8 @@ def execute(
     if input_names is not None:
         notes["input_names"] = checked_names(input_names, settings.dim)
     with open_run(store, settings.to_json(), resources, observer) as run:
-        stored = run.store.settings()
-        settings = replace(settings, **{name: stored[name] for name in CHOSEN})
+        stored, open_ = run.store.settings(), [n for n in CHOSEN if getattr(settings, n) == "auto"]
+        settings = replace(settings, **{name: stored[name] for name in open_})
         log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, target)
         if resources.skips_failures:
             target = skipping.Skipping(**vars(target), log=log)
@@ -174,8 +174,7 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
-    f, gradient, own_names = functions_of(f, gradient, dim, output)
-    input_names = own_names if input_names is None else input_names
+    f, gradient, input_names = functions_of(f, gradient, dim, output, input_names)
     settings = Settings(
         dim=dim,
         n_ridges=n_ridges,

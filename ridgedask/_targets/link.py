@@ -29,10 +29,8 @@ def are_probabilities(link: str, values: Array) -> bool:
     """Whether ``link`` can have given ``values`` (n, p)."""
     if values.min() < -_SLACK or values.max() > 1 + _SLACK:
         return False
-    misses = np.abs(values.sum(axis=1) - 1)
-    return link == "logistic" or bool(
-        values.shape[1] > 1 and misses.max() < _SLACK * values.shape[1]
-    )
+    slack, misses = _SLACK * min(values.shape[1], 20), np.abs(values.sum(axis=1) - 1)
+    return link == "logistic" or bool(values.shape[1] > 1 and misses.max() < slack)
 
 
 def _classes(link: str, values: Array) -> Array:
