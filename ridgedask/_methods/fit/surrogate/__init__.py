@@ -34,6 +34,7 @@ from ridgedask._sampling.rows import Rows
 _ENOUGH_HELD = 300
 # Candidates stay in the race if their error is within this factor of the best, up to so many.
 _CONTENDER, _FINALISTS = 2.0, 3
+_EXACT = 1e-9  # smaller errors differ by rounding, which says nothing about the other folds
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class _Builder:
         # The ridges err in other places than the kernels do, which a blend gains from. And on a
         # long table, only they have learnt from all rows so far.
         best += [recipe for recipe in recipes if recipe.after_ridges and recipe not in best]
-        long, limit = self.rows.count > MOST_CENTRES, _CONTENDER * errors[best[0]]
+        long, limit = self.rows.count > MOST_CENTRES, _CONTENDER * max(errors[best[0]], _EXACT)
         best = [r for r in best if errors[r] <= limit or (long and r.after_ridges)]
         splits = [
             self.split(fold) for fold in range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held))))

@@ -86,7 +86,8 @@ def attempt(recipe: Recipe, sample: Sample) -> Outcome:
     training = sample.head(min(TRIAL_ROWS, len(sample.z) - sample.n_held))
     start = recipe.start(training.z, sample.directions)
     covariance = _tuned(recipe, start, training, _TRIAL_STEPS)
-    return Outcome(covariance, *Posterior(covariance, sample.z, sample.target(recipe)).left_out())
+    posterior = Posterior(covariance, sample.z, sample.target(recipe), tunable=False)
+    return Outcome(covariance, *posterior.left_out())
 
 
 def finish(recipe: Recipe, start: Covariance, sample: Sample) -> Covariance:

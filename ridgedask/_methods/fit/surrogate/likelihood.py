@@ -73,13 +73,13 @@ def first_guess(kind: str, shape: str, dim: int, log_size: float = 0.0) -> Term:
 class Posterior:
     """For rows ``z`` (n, d) and values ``y`` (n, q), whose variances add up to about 1."""
 
-    def __init__(self, covariance: Covariance, z: Array, y: Array) -> None:
+    def __init__(self, covariance: Covariance, z: Array, y: Array, tunable: bool = True) -> None:
         self.covariance, self.z, self.y = covariance, z, y
         matrix, self._prepare = np.zeros((len(z), len(z))), []
         for term in covariance.terms:
             part, prepare = term.expand(z, z)
             matrix += part
-            self._prepare.append(prepare)
+            self._prepare += [prepare] * tunable  # which keeps several matrices alive
         self.noise = np.exp(covariance.log_noise) + JITTER * variances(covariance.terms, z)
         matrix[np.diag_indices(len(z))] += self.noise
         self.factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=True, overwrite_a=True)
