@@ -124,10 +124,12 @@ def measured_probe(target: Target, settings: Settings) -> tuple[str, Probe]:
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
         with run.stage("probe"):
             link = links_to_try(settings, identity.record(run, target, "function"))[0]
+        whole = target.domain
         if link != "identity":
             target, clearing = with_link(run, target, link)
             target = target if clearing is None else clearing.of(target)
-        if (method := choice_for(run, target, settings).method) != "kinks":
+        method = choice_for(run, target, settings, confined=target.domain is not whole).method
+        if method != "kinks":
             return method, measure_lines(run, mixed(run, target))
         return method, replace(assumed_probe(settings), noise=climb_ladder(run, target).noise)
 

@@ -39,6 +39,7 @@ from ridgedask._verdict.judge import without_ridges
 _RETREATS = 4
 # Where neither link is verified, the second is taken if its misfit is this many times smaller.
 _BETTER = 100.0
+_STRAIGHT = 1e-3  # the misfit of an affine model
 _SATURATED = (
     "f's probabilities are too near 0 or 1 to show their logits in any part of the domain that was "
     "tried. Choose a domain in which f is less certain, or give its logits."
@@ -99,7 +100,8 @@ def _through(run: Run, target: Target, settings: Settings, link: str) -> Recover
         target, clearing = with_link(run, target, link)
         if clearing is None:
             raise SaturatedError(_SATURATED)
-        if (chosen := choice_for(run, clearing.of(target), settings)).method == "kinks":
+        chosen = choice_for(run, clearing.of(target), settings, confined=clearing.factor < 1)
+        if chosen.method == "kinks":
             return _by_stages(run, clearing.of(target), settings, chosen, target.domain)
     for retreat in range(_RETREATS):
         with run.apart(f"{link}{retreat}-"), suppress(SaturatedError):
@@ -142,9 +144,10 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
             if (second := _through(run, target, settings, others[0])).verdict.verified:
                 return second
         raise
-    # Straight pieces between kinks are no accident, but saturation alone may look like them.
-    kinks = first.choice["method"] == "kinks" and (link == "softmax" or first.model.profiles)
-    if first.verdict.verified or kinks:
+    # Straight pieces between kinks are no accident. Saturation may look like them, though, and
+    # straight logits may be one ridge without the link.
+    bent = first.model.profiles or (link == "softmax" and first.missed > _STRAIGHT)
+    if first.verdict.verified or (first.choice["method"] == "kinks" and bent):
         return first
     records = run.outcome.withdraw()
     try:

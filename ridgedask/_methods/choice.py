@@ -1,6 +1,7 @@
 """The one place where a method's name becomes a method, and where "auto" is decided."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ridgedask._linalg import Array
 from ridgedask._methods.dantzig import DANTZIG
@@ -13,7 +14,7 @@ from ridgedask._methods.subspace import SUBSPACE
 from ridgedask._methods.width import WIDEST_UNASKED
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.ladder import climb_ladder
-from ridgedask._sampling.probe import is_piecewise_linear, mixed
+from ridgedask._sampling.probe import kinkedness, mixed
 from ridgedask._settings import Settings
 from ridgedask._targets.link import are_probabilities
 from ridgedask._targets.target import Target
@@ -45,37 +46,41 @@ def _asks_for_matrices(settings: Settings) -> bool:
     return settings.as_in_the_paper or settings.sketch not in ("auto", False)
 
 
-def _from_the_probe(run: Run, target: Target, settings: Settings) -> Choice:
+def _kinkedness(run: Run, target: Target) -> int:
+    if target.n_outputs == 1:
+        return kinkedness(run, target)
+    if (ladder := climb_ladder(run, target)).smooth:
+        return -1
+    return kinkedness(run, mixed(run, replace(target, units=ladder.units)))
+
+
+def _from_the_probe(run: Run, target: Target, settings: Settings, confined: bool) -> Choice:
     if _asks_for_matrices(settings):
         return Choice("subspace", "the other options ask for it")
     if target.n_outputs >= min(max(_TINY, settings.dim), _MANY_OUTPUTS):
         return Choice("subspace", "f has many outputs")
-    smooth = Choice("subspace", "the probe found no kinks")
-    if target.n_outputs > 1:
-        if (ladder := climb_ladder(run, target)).smooth:
-            return smooth
-        target = mixed(run, replace(target, units=ladder.units))
-    if is_piecewise_linear(run, target):
+    if (kinked := _kinkedness(run, target)) > 0:
         return Choice("kinks", "the probe found f piecewise linear, and it has few outputs")
-    return smooth
+    if confined and not kinked:
+        return Choice("kinks", "the probe found no curvature where f is not saturated")
+    return Choice("subspace", "the probe found no kinks")
+
+
+def choice_for(run: Run, target: Target, settings: Settings, confined: bool = False) -> Choice:
+    """A store keeps what it has chosen once. A probe that is ``confined`` to a part of the domain
+    may lie between two kinks."""
+    if settings.method != "auto":
+        return Choice(settings.method)
+    return run.steps.remember(
+        "choice", Choice, partial(_from_the_probe, run, target, settings, confined)
+    )
 
 
 def second_choice(run: Run, target: Target, settings: Settings) -> Choice | None:
     """After the Jacobians have turned out to lack room."""
-    if settings.method != "auto" or _asks_for_matrices(settings):
-        return None
-    if not is_piecewise_linear(
-        run, mixed(run, replace(target, units=climb_ladder(run, target).units))
-    ):
+    if settings.method != "auto" or _asks_for_matrices(settings) or _kinkedness(run, target) <= 0:
         return None
     return Choice("kinks", "f is piecewise linear, with more neurons than its Jacobians can show")
-
-
-def choice_for(run: Run, target: Target, settings: Settings) -> Choice:
-    """A store keeps what it has chosen once."""
-    if settings.method != "auto":
-        return Choice(settings.method)
-    return run.steps.remember("choice", Choice, lambda: _from_the_probe(run, target, settings))
 
 
 def links_to_try(settings: Settings, values: Array) -> list[str]:

@@ -109,25 +109,25 @@ def mixed(run: Run, target: Target) -> Target:
     return replace(target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs)))
 
 
-def is_piecewise_linear(run: Run, target: Target) -> bool:
-    """Whether f bends but not smoothly, or stands still.
+def kinkedness(run: Run, target: Target) -> int:
+    """1 if f bends but not smoothly, or stands still; −1 if it is curved; 0 if neither shows.
 
-    A smoothly curved f is asked no more than by `measure_lines`."""
+    A curved f is asked no more than by `measure_lines`."""
     with run.stage("probe"):
         tables = [_measure(run, _Lines(run, target).job("probe"))]
         noise = tables[0].noise()
         if tables[0].derivative_sizes(noise) is None and (aimed := _along_gradient(run, target)):
             tables.append(aimed[0])
         if any(fits.derivative_sizes(noise) is not None for fits in tables):
-            return sum(fits.roughness(noise) for fits in tables) > 0
+            return int(np.sign(sum(fits.roughness(noise) for fits in tables)))
         if tables[0].stands_still or any(fits.is_bent(noise).any() for fits in tables):
-            return True
+            return 1
         # Those lines stay near the centre, and may have missed a few kinks further out.
         ends = target.domain.sample(run.rng("chords"), 2 * _N_CHORDS).reshape(2, _N_CHORDS, -1)
         values = values_at(run, "probe-chords", target, np.vstack([*ends, ends.mean(axis=0)]))
     first, last, middle = values.reshape(3, -1)
     least = max(noise, np.finfo(float).eps * np.abs(values).max())
-    return bool(np.abs(first + last - 2 * middle).max() > _PLAINLY_BENT * least)
+    return int(np.abs(first + last - 2 * middle).max() > _PLAINLY_BENT * least)
 
 
 def measure_lines(run: Run, target: Target) -> Probe:
