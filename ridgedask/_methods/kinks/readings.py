@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._methods.kinks.neurons import Residual
 from ridgedask._sampling.lockstep import Search
 
@@ -21,9 +21,9 @@ _DEVIATIONS = 4.0
 _REACH = 0.8  # of the way to the domain's surface
 _SHARES = np.linspace(1, 0.3, 24)  # of that, to keep away from other kinks
 # Even at the anchor, the estimate may be off by this share of its usual offset.
-_AT_THE_ANCHOR = 0.03
+_AT_THE_ANCHOR = 0.01
 # Steps that end where f saturates are shortened, and a centre is sought in so many moves.
-_LOUDER, SHORTER, SHRINKS, MOVES, N_CANDIDATES = 4.0, 3.0, 4, 3, 12
+_LOUDER, SHORTER, SHRINKS, MOVES, N_CANDIDATES = 4.0, 3.0, 5, 3, 12
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,10 @@ class Hyperplane:
             if not len(loud := loud[noises > _LOUDER * place.noise]):
                 break
             lengths[loud] /= SHORTER
-        width = WIDTH * self.offset * max(place.lever * abs(factor) ** 0.5, _AT_THE_ANCHOR)
+        away = rms(place.center - self.anchor + lengths[:, None] * steps, axis=1)
+        width = WIDTH * self.error * (away + _AT_THE_ANCHOR * self.spread)
         width += _ABOVE_NOISE * place.noise * len(self.gain) ** 0.5 / np.linalg.norm(self.gain)
-        shares, crossing = self._clear(place.center, lengths[:, None] * steps, width)
+        shares, crossing = self._clear(place.center, lengths[:, None] * steps, width.mean())
         middles = place.center + (shares * lengths)[:, None] * steps
         room = np.minimum(*(self.domain.room(middles, way) for way in (self.normal, -self.normal)))
         t = np.minimum(width, room / ACROSS[-1]) + 1e-100
