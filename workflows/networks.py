@@ -55,6 +55,11 @@ def _regressor(load: Any, seed: int, onnx: bool = False) -> Case:
     return _of(model, model.predict, export=_exporter(model) if onnx else None)
 
 
+def _friedman(return_X_y: bool) -> tuple[Array, Array]:
+    """Most inputs are idle, which leaves some neurons a thousand times weaker than the rest."""
+    return datasets.make_friedman1(1500, 48, random_state=0)
+
+
 def _classifier(load: Any, activation: str, seed: int) -> Case:
     model = trained(load, 100, activation, seed, MLPClassifier)
     return _of(model, model.predict_proba)
@@ -107,6 +112,8 @@ CASES: dict[str, Callable[[int], Case]] = {
     "pipeline": _two_classes,
     "pipeline-digits": _even_digits,
     "pipeline-cancer": _raw_cancer,
+    "friedman": lambda seed: _regressor(_friedman, seed),
+    "friedman-onnx": lambda seed: _regressor(_friedman, seed, onnx=True),
     "diabetes": lambda seed: _regressor(datasets.load_diabetes, seed),
     "wine-classes": lambda seed: _classifier(datasets.load_wine, "relu", seed),
     "cancer-classes": lambda seed: _classifier(datasets.load_breast_cancer, "relu", seed),

@@ -14,7 +14,7 @@ from ridgedask._verdict import fresh_queries
 # A line meets this share of the neurons, and spends so many queries on each.
 _MET, _QUERIES_A_SIGHTING = 0.5, 28
 # For each neuron, without noise and with it: gradients, and corrections.
-_GRADIENTS, _CORRECTIONS = (1.5, 2.0), (0.05, 1.7)
+_GRADIENTS, _CORRECTIONS = (1.5, 2.0), (0.05, 1.5)
 _ROUNDS = 3
 
 

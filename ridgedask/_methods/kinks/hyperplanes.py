@@ -22,7 +22,7 @@ _N_CHECKS = 6  # in opposite pairs
 _SAME_GAIN = 0.1
 # A correction begins with readings no wider than this share of a coordinate's spread. Only wider
 # ones can help a neuron whose error is already near the noise.
-_WIDEST, _WIDEST_IF_SETTLED = 0.025, 0.25
+_WIDEST, _WIDEST_IF_SETTLED = 0.008, 0.25
 _LEVERS = 3
 # One spoilt reading would outweigh all the others, so it is tried with each of these factors.
 _FACTORS = 1.0, -1.0, 0.55, -0.55, 0.25, -0.25, 0.1

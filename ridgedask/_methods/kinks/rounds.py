@@ -27,7 +27,7 @@ _LEAST_ALLOWANCE, _MOST_ALLOWANCE, _ALLOWANCE_AN_INPUT = 300, 2000, 30
 _PATIENCE, _MOST_ROUNDS = 3, 40
 # A neuron is corrected while its error is above the goal and shows above the noise; or while it is
 # rough, and leaves that many times the noise, which a correction lowers to about three.
-_GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 3
+_GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 4
 # One that stays this rough, far above the noise, would hide weaker ones. It is met again later.
 _TOO_ROUGH = 1e-3
 # Once so many kinks were lifted, that share of them must run through the whole domain.
@@ -45,6 +45,13 @@ class Rounds:
             self.fit = self.pool.fit(self.measured)
         self._n_lines = FIRST_LINES_IF_NOISY if self.pool.noisy else FIRST_LINES
         self._allow(_ALLOWANCE_AN_INPUT * self.domain.dim)
+
+    @property
+    def deeper(self) -> bool:
+        """Whether most kinks fail to run through the domain, as with more than one layer."""
+        return (
+            self.n_lifted >= _ENOUGH_TRIED and self.n_confirmed < _LEAST_CONFIRMED * self.n_lifted
+        )
 
     def _allow(self, queries: float) -> None:
         self._allowance = int(np.clip(queries, _LEAST_ALLOWANCE, _MOST_ALLOWANCE))
@@ -147,10 +154,8 @@ class Rounds:
             if self.fit.explains and len(new := self.measured.normals[self._n_looked_along :]):
                 self._n_looked_along = len(self.measured)
                 self.look_at(outer_points(self.domain, self.run.rng("outer", self._n_jobs), new))
-            tried = self.n_lifted >= _ENOUGH_TRIED
-            deeper = tried and self.n_confirmed < _LEAST_CONFIRMED * self.n_lifted
             only_jumps = idle and self.pool.stands_still and not len(self.measured)
-            if self.fit.explains or deeper or only_jumps or idle == _PATIENCE:
+            if self.fit.explains or self.deeper or only_jumps or idle == _PATIENCE:
                 return
             idle = 0 if self._round() else idle + 1
             if idle == 1 and len(self.measured):  # a weak neuron may hide in the others' errors

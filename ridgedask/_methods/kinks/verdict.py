@@ -47,7 +47,7 @@ def _what_was_seen(rounds: Rounds) -> str:
             "No curvature and no kinks: f is constant or linear to within its noise. It shows no "
             "ridge directions."
         )
-    if n_lost > rounds.n_confirmed:
+    if rounds.deeper or n_lost > 2 * rounds.n_confirmed:
         return (
             f"Not a sum of ridges: of {rounds.n_lifted:,} kinks that were followed, {n_lost:,} "
             "change or vanish further along their hyperplanes, as in a ReLU network with more than "
