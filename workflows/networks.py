@@ -117,7 +117,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "diabetes": lambda seed: _regressor(datasets.load_diabetes, seed),
     "wine-classes": lambda seed: _classifier(datasets.load_wine, "relu", seed),
     "cancer-classes": lambda seed: _classifier(datasets.load_breast_cancer, "relu", seed),
-    "small": lambda seed: _random(6, 9, seed),
+    "small": lambda seed: _random(12, 9, seed),
 }
 
 
@@ -187,7 +187,7 @@ def main(quick: bool, out: Path, cases: list[str] | None, seeds: int) -> None:
     """Errors, verdicts, queries and time. The summary has the worst of each over the seeds."""
     table = Table(out, "networks", quick, ["case", "seed"])
     for seed in range(1 if quick else seeds):
-        for name in cases or (["small"] if quick else CASES):
+        for name in cases or (["small"] if quick else list(CASES)[:-1]):
             if not table.has(case=name, seed=seed):
                 table.add({"case": name, "seed": seed} | measure(name, seed))
     worst = dict.fromkeys(["worst", "queries_a_parameter", "network_misses", "seconds"], "max")

@@ -20,9 +20,9 @@ from ridgedask._targets.target import batch_size
 _N_CHECKS = 6  # in opposite pairs
 # A confirmed kink has its gain to within this share, beside the noise, at all checks but one.
 _SAME_GAIN = 0.1
-# A correction begins with readings no wider than this share of a coordinate's spread. Only wider
-# ones can help a neuron whose error is already near the noise.
-_WIDEST, _WIDEST_IF_SETTLED = 0.008, 0.25
+# A correction begins with readings no wider than this share of a coordinate's spread, divided by
+# the number of rough neurons, whose kinks they may meet. A crowd counts as so many.
+_WIDEST, _CROWD = 0.5, 60
 _LEVERS = 3
 # One spoilt reading would outweigh all the others, so it is tried with each of these factors.
 _FACTORS = 1.0, -1.0, 0.55, -0.55, 0.25, -0.25, 0.1
@@ -115,7 +115,7 @@ def _tilts(
 
 
 def _correct(plane: Hyperplane, ways: Array) -> Search[Array]:
-    widest = plane.spread * (_WIDEST_IF_SETTLED if plane.settled else _WIDEST)
+    widest = plane.spread * _WIDEST / min(1 + plane.n_rough, _CROWD)
     lever, steps = min(1.0, widest / (readings.WIDTH * plane.offset)), _check_steps(ways)
     for _ in range(_LEVERS):
         place = yield from plane.place(lever, ways)

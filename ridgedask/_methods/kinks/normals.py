@@ -18,6 +18,8 @@ from ridgedask._targets.target import batch_size
 
 # A gradient's steps are this much shorter than the few that met no kink, since they are many more.
 _SHORTER = 5.0
+# For a normal with this error, they are twice as long: a few slight crossings then do less harm.
+_FAINT = 0.01
 # A normal with a larger error could not be told from noise, or refined.
 _ROUGHEST = 0.2
 # A gradient that misses its fingerprint by this many times its noise has crossed a kink.
@@ -95,7 +97,8 @@ def lift(
     centers = lines.points(pieces.line[needed], pieces.middle[needed])
     widest = float(target.domain.norm(np.full(dim, min(1, (2 / dim) ** 0.5))))
     room = (1 - target.domain.norm(centers)) / widest
-    lengths = np.minimum(pieces.clearance[needed] / _SHORTER, room)
+    faint = np.isin(needed, left[seen.errors[some] > _FAINT, None] + [0, 1])
+    lengths = np.minimum(pieces.clearance[needed] / _SHORTER * (1 + faint), room)
     table = run.steps.fill(_gradients_job(name, lines.residual, centers, lengths)).read()
     values, gradients = np.hsplit(table.reshape(len(needed), dim + 1, -1), [1])
 

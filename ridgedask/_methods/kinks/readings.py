@@ -18,6 +18,7 @@ ACROSS = np.array([-3.0, -1.0, 1.0, 3.0])
 # t is this many times the offset to expect, and lifts the gain that far above the noise.
 WIDTH, _ABOVE_NOISE = 4.5, 16.0
 _DEVIATIONS = 4.0
+_ROUGH = 100.0  # times the noise: the step that such a neuron's error leaves
 _REACH = 0.8  # of the way to the domain's surface
 _SHARES = np.linspace(1, 0.3, 24)  # of that, to keep away from other kinks
 # Even at the anchor, the estimate may be off by this share of its usual offset.
@@ -64,7 +65,7 @@ class Hyperplane:
         self.noise, self.saturates = residual.noise, residual.target.link is not None
         self.normal, self.shift, self.gain = known.normals[i], known.shifts[i], known.gains[i]
         self.anchor, self.error, self.offset = known.anchors[i], known.errors[i], known.offsets[i]
-        self.settled = not known.unsettled(self.noise)[i]
+        self.n_rough = int(np.sum(known.steps > _ROUGH * self.noise))
         # How far out it lies: 1 at the domain's surface.
         self.share = float(np.clip(-self.shift / self.domain.reach(self.normal), -1, 1))
         self._others = known[np.arange(len(known)) != i]

@@ -27,7 +27,7 @@ _LEAST_ALLOWANCE, _MOST_ALLOWANCE, _ALLOWANCE_AN_INPUT = 300, 2000, 30
 _PATIENCE, _MOST_ROUNDS = 3, 40
 # A neuron is corrected while its error is above the goal and shows above the noise; or while it is
 # rough, and leaves that many times the noise, which a correction lowers to about three.
-_GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 4
+_GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 5
 # One that stays this rough, far above the noise, would hide weaker ones. It is met again later.
 _TOO_ROUGH = 1e-3
 # Once so many kinks were lifted, that share of them must run through the whole domain.
@@ -113,7 +113,7 @@ class Rounds:
             gained = better.offsets < known.offsets[shown]
             now = known.replaced(shown[gained], better[gained])
             self._keep(now, now.with_gains_of(fitted, fitted.gain_errors < now.gain_errors))
-            wanted = wanted & (now.offsets < known.offsets / 2)
+            wanted = wanted & (now.offsets < 0.7 * known.offsets)
 
     def _round(self) -> int:
         """Returns the number of neurons that it adds."""
