@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from block_support import random_block
 from cli_support import invoke
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,7 +24,7 @@ from ridgedask._methods.kinks.trace import Trace
 from ridgedask._settings import Resources, Settings
 from ridgedask._targets.target import Target
 from workflows._targets import with_noise
-from workflows.networks import measure
+from workflows.networks import main, measure
 from workflows.sweep import WRONG, run_trial
 
 DIM, RADIUS = 8, 8**0.5
@@ -275,6 +276,7 @@ def test_a_budget_is_kept_and_a_larger_one_goes_on(result, tmp_path):
     assert_array_equal(resumed.directions, result.directions)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("workers")
 def test_workers_give_the_same_answer():
     weights, biases, outer = NET.weights, NET.biases, NET.outer
@@ -290,6 +292,7 @@ def test_workers_give_the_same_answer():
     assert spread.n_queries == alone.n_queries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_the_plan_knows_the_method_and_the_queries(dtype):
     net, settings = network(30, 20), Settings(20, 30, radius=20**0.5)
@@ -311,6 +314,11 @@ def test_the_summary_and_the_report_say_what_was_chosen(tmp_path):
     page = invoke("report", tmp_path / "run", "-o", "-").stdout
     assert "“kinks”" in page
     assert "piecewise linear" in page
+
+
+def test_the_benchmark_at_its_quick_size(tmp_path):
+    printed = CliRunner().invoke(main, ["--quick", "--out", tmp_path], catch_exceptions=False)
+    assert "| small | 12-9-1 | kinks | 1 | 1 |" in printed.stdout
 
 
 @pytest.mark.slow

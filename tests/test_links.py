@@ -145,6 +145,12 @@ def test_kinks_are_found_between_the_saturated_parts(dtype, gain, within):
     assert_allclose(result.predict(POINTS), f(POINTS), atol=within)
 
 
+def test_a_logistic_regression_that_saturates_is_one_ridge_too():
+    result = identify(lambda x: two_classes(20 * x @ RELU.weights[0]), DIM, radius=RADIUS)
+    assert result.link == "identity"
+    assert error(result, RELU.weights[:1]) < 1e-6
+
+
 def test_a_smooth_network_retreats_from_saturation():
     def f(x):
         return expit(80 * (TANH(x)[:, 0] - TANH(np.full((1, DIM), 0.5))[0, 0]))
