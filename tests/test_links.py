@@ -103,6 +103,14 @@ def test_a_logistic_regression_stays_one_ridge(make):
     assert error(result, RELU.weights[:1]) < 1e-9
 
 
+def test_a_small_function_of_both_signs_is_no_probability():
+    def f(x):
+        return 1e-6 * np.sin(3 * x[:, 0] * x[:, 1])
+
+    auto, plain = (identify(f, 2, link=link) for link in ("auto", "identity"))
+    assert (auto.verified, auto.n_queries) == (False, plain.n_queries)
+
+
 def test_the_link_can_be_named():
     def f(x):
         return expit(RELU(x)[:, 0])

@@ -137,6 +137,7 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     try:
         first = _through(run, target, settings, link)
     except (NotProbabilityError, SaturatedError):
+        run.outcome.withdraw()
         return _through(run, target, settings, others[0])
     except RidgeCountError:
         run.outcome.withdraw()

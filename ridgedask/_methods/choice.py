@@ -22,6 +22,7 @@ from ridgedask._targets.target import Target
 # Jacobians have room for p·d/ROOM ridges. They are tried on a block, which has no fewer outputs
 # than inputs, unless it is tiny; and wherever that is room for the widest network looked for.
 _TINY, _MANY_OUTPUTS = 8, ROOM * WIDEST_UNASKED
+_ROUNDING = 1e-6
 _METHODS = {"subspace": SUBSPACE, "kinks": KINKS, "pencil": PENCIL, "dantzig": DANTZIG}
 
 
@@ -87,11 +88,10 @@ def links_to_try(settings: Settings, values: Array) -> list[str]:
     """In their order, from some of f's values (n, p). σ(a·x + b) is a ridge as it stands."""
     if settings.link != "auto":
         return [settings.link]
-    if (
-        settings.gradient
-        or settings.method == "dantzig"
-        or not are_probabilities("logistic", values)
-    ):
+    if settings.gradient or settings.method == "dantzig":
+        return ["identity"]
+    # A small f is within rounding of 0 as a probability, whatever its signs.
+    if values.min() < -_ROUNDING * values.max() or not are_probabilities("logistic", values):
         return ["identity"]
     if are_probabilities("softmax", values):
         return ["softmax", "identity"]
