@@ -309,11 +309,12 @@ def test_the_summary_and_the_report_say_what_was_chosen(tmp_path):
     (tmp_path / "model.py").write_text("def f(x):\n    return abs(x[:, 0] + x[:, 1] - 0.1)\n")
     command = ["identify", f"{tmp_path}/model.py:f", "--dim", 3, "--store", tmp_path / "run"]
     assert "kinks, since the probe found f piecewise linear" in invoke(*command).stdout
-    summary = json.loads(invoke(*command, "--method", "kinks", "--json").stdout)
-    assert (summary["method"], summary["link"], summary["n_ridges"]) == ("kinks", "identity", 1)
     page = invoke("report", tmp_path / "run", "-o", "-").stdout
     assert "“kinks”" in page
     assert "piecewise linear" in page
+    summary = json.loads(invoke(*command, "--method", "kinks", "--json").stdout)
+    assert (summary["method"], summary["method_reason"]) == ("kinks", None)
+    assert (summary["link"], summary["n_ridges"]) == ("identity", 1)
 
 
 def test_the_benchmark_at_its_quick_size(tmp_path):
