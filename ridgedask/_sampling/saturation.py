@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.stencil import values_at
+from ridgedask._sampling.stencil import table_at
 from ridgedask._targets.link import Link
 from ridgedask._targets.target import Target
 
@@ -37,10 +37,6 @@ class Clearing:
         return replace(self, factor=_SHRINKING * self.factor)
 
 
-def _table(run: Run, name: str, target: Target, points: Array) -> Array:
-    return values_at(run, name, target, points).reshape(len(points), -1)
-
-
 def _winners(logits: Array) -> Array:
     return logits.argmax(axis=1) if logits.shape[1] > 1 else logits[:, 0] > 0
 
@@ -57,7 +53,7 @@ def toward_ties(
     for step in range(_BISECTIONS):
         if not len(middle := (near + far) / 2):
             break
-        values = _table(run, f"{name}-{step}", target, middle)
+        values = table_at(run, f"{name}-{step}", target, middle)
         clear, same = target.blur(values) < limit, (_winners(values) == commonest)[:, None]
         found.append((middle[clear], values[clear]))
         near, far = np.where(same, middle, near)[~clear], np.where(same, far, middle)[~clear]
@@ -71,13 +67,13 @@ def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | N
     scouts = domain.sample(run.rng("scouts"), N_SCOUTS)
     scouts[0] = 0
     with run.stage("probe"):
-        values = _table(run, "scouts", raw, scouts)
+        values = table_at(run, "scouts", raw, scouts)
         target = replace(raw, link=(link := Link.of(name, values)))
         if (blurs := target.blur(link.logits(values))).max() < link.limit:
             return target, Clearing(scouts[0], 1.0, float(blurs.max()))
         center, calm = scouts[0], link.limit / _CALM
         if blurs[0] > calm:
-            logits = _table(run, "scouts-inner", target, inner := 0.8 * scouts)
+            logits = table_at(run, "scouts-inner", target, inner := 0.8 * scouts)
             ties = toward_ties(run, "scouts-ties", target, inner, logits, calm)
             places, blurs = np.vstack([inner, ties[0]]), target.blur(np.vstack([logits, ties[1]]))
             if blurs.min() > link.limit:
@@ -86,7 +82,7 @@ def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | N
         clearing = Clearing(center, 1 - float(domain.norm(center)), 1.0)
         for step in range(_MOST_SHRINKS):
             clearing = clearing.smaller()
-            values = _table(run, f"scouts-{step}", clearing.of(target), scouts[: N_SCOUTS // 2])
+            values = table_at(run, f"scouts-{step}", clearing.of(target), scouts[: N_SCOUTS // 2])
             if (blur := float(target.blur(values).max())) < link.limit:
                 return target, replace(clearing, blur=blur)
     return target, None

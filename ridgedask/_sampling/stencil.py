@@ -61,7 +61,12 @@ def gradients_job(name: str, target: Target, points: Array) -> Job:
     return Job(name, (points,), (n, dim), tile, lambda i, _: target.gradients(points[i]), 0, n)
 
 
+def table_at(run: Run, name: str, target: Target, points: Array) -> Array:
+    """(n, p), also for one output."""
+    return run.steps.fill(points_job(name, target, points)).read()
+
+
 def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
     """(n,), or (n, p) for several outputs."""
-    table = run.steps.fill(points_job(name, target, points)).read()
+    table = table_at(run, name, target, points)
     return table if target.width > 1 else table[:, 0]

@@ -9,7 +9,7 @@ from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.stencil import values_at
+from ridgedask._sampling.stencil import table_at
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.link import USABLE
 from ridgedask._targets.target import Target
@@ -88,18 +88,17 @@ def judge_at(
     """At `fresh_points`. The verdict's sizes are in f's own units, or in those of its logits."""
     model, domain = claim.model, target.domain
     with run.stage("verdict"):
-        observed = values_at(run, f"verdict-{digest(points)}", target, points)
-        observed = observed.reshape(len(points), -1)
+        observed = table_at(run, f"verdict-{digest(points)}", target, points)
         predicted = target.as_seen(model.predict(points).reshape(observed.shape))
         bends = limits.Bends.of(model, points[:_N_UNIFORM])
     # Where f saturates, all that can be asked is that the model does too.
     blur = np.minimum(target.blur(observed), target.blur(predicted)) / max(claim.noise, 1e-300)
     residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE
     inner = np.flatnonzero(clear[:_N_UNIFORM])
-    doubts, n_saturated = list(claim.doubts), _N_UNIFORM - len(inner)
+    causes, n_saturated = list(claim.doubts), _N_UNIFORM - len(inner)
     saturated = f"f's probabilities are saturated in {n_saturated / _N_UNIFORM:.1%} of the domain"
     if len(inner) < _FEWEST_CLEAR:
-        doubts.append(f"{saturated}, and too few fresh points are left to test the model.")
+        causes.append(f"{saturated}, and too few fresh points are left to test the model.")
         inner, clear[:_N_UNIFORM] = np.arange(_N_UNIFORM), True
     measured = float(rms(np.subtract(*np.split(residual[-2 * _N_NOISE :], 2)))) / 2**0.5
     noise = float(np.clip(measured, claim.noise, 4 * claim.noise))
@@ -119,7 +118,7 @@ def judge_at(
     if model.outer is not None:
         stretch = np.maximum(1, rms(shares) / np.linalg.norm(model.outer * shares, axis=1))
         errors = np.maximum(errors, np.minimum(cautious * stretch, limits.WORST_ERROR))
-    causes, n_near = doubts, len(points) - n_outer(len(errors)) - 2 * _N_NOISE
+    n_near = len(points) - n_outer(len(errors)) - 2 * _N_NOISE
     strays = count_strays(rows, size, n_near, allowed, domain.dim)
     if not causes and (strays or misfit > min(allowed, LARGEST_MISFIT * nonlinear + 2 * noise)):
         causes.append(_unexplained(rows, inner, allowed, noise, nonlinear))

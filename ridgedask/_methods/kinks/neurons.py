@@ -38,7 +38,7 @@ class Neurons:
     def __len__(self) -> int:
         return len(self.shifts)
 
-    def __getitem__(self, index: Array | slice) -> Self:
+    def __getitem__(self, index: Array) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
     def joined(self, more: Self) -> Self:
@@ -50,8 +50,8 @@ class Neurons:
         order[index] = len(self) + np.arange(len(others))
         return self.joined(others)[order]
 
-    def with_gains_of(self, others: Self, where: Array | bool = True) -> Self:
-        gains = np.where(np.reshape(where, (-1, 1)), others.gains, self.gains)
+    def with_gains_of(self, others: Self, where: Array) -> Self:
+        gains = np.where(where[:, None], others.gains, self.gains)
         errors = np.where(where, others.gain_errors, self.gain_errors)
         return replace(self, gains=gains, gain_errors=errors)
 

@@ -11,7 +11,7 @@ from ridgedask._methods.kinks.gains import Fit, fit_gains
 from ridgedask._methods.kinks.neurons import Neurons, Residual
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.saturation import toward_ties
-from ridgedask._sampling.stencil import values_at
+from ridgedask._sampling.stencil import table_at
 from ridgedask._targets.link import USABLE
 from ridgedask._targets.target import Target
 from ridgedask._verdict.fresh_queries import LEAST_NOISE
@@ -55,8 +55,7 @@ class Pool:
 
     def _ask(self, points: Array) -> Array:
         self._draws += 1
-        values = values_at(self._run, f"pool-{self._draws}", self._target, points)
-        return values.reshape(len(points), -1)
+        return table_at(self._run, f"pool-{self._draws}", self._target, points)
 
     def _draw(self, n: int) -> Array:
         """Uniform points, every other one moved out toward the rim, where a rare neuron shows."""
