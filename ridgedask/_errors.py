@@ -62,8 +62,12 @@ class KilledWorkersError(ClusterError):
 
 
 class Unidentifiable(Exception):
-    """Ends a method early. Never reaches the user: it becomes an unverified result's reason."""
+    """Ends an attempt early. Never reaches the user: it becomes an unverified result's reason."""
 
 
 class TooFewOutputs(Unidentifiable):
-    """f has kinks, and more of them than its Jacobians can tell apart."""
+    """f has more ridges than its Jacobians can tell apart."""
+
+
+class TooWide(Unidentifiable):
+    """f has more ridges than the attempt was to look for, if it is a sum of ridges at all."""

@@ -12,7 +12,7 @@ from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 
 CHOICES = {
     "method": ("auto", "subspace", "pencil", "dantzig", "kinks"),
-    "link": ("auto", "identity", "softmax", "logistic"),
+    "link": ("auto", "identity", "softmax", "log_softmax", "logistic"),
     "svd": ("tsqr", "compressed"),
     "starts": ("auto", "deflated", "random"),
     "storage": ("float64", "float32"),

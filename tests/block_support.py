@@ -22,7 +22,7 @@ class Block:
     multiplier_biases: np.ndarray | None = None
 
     def __call__(self, x):
-        hidden = ACTIVATIONS[self.activation][0](x @ self.weights.T + self.biases)
+        hidden = ACTIVATIONS[self.activation](x @ self.weights.T + self.biases)
         if self.multipliers is not None:
             hidden *= x @ self.multipliers.T + self.multiplier_biases
         return hidden @ self.outer + x @ self.linear.T + self.offset

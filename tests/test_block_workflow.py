@@ -64,7 +64,7 @@ def test_a_checkpoints_block_as_a_function_and_as_onnx(
 ):
     dtype = ml_dtypes.bfloat16 if kind == "llama" else np.float32
     inner, outer, *gate = checkpoint(tmp_path, setting | {"model_type": kind}, stem, parts, dtype)
-    hidden = ACTIVATIONS[activation][0](X @ inner[0].T + inner[1])
+    hidden = ACTIVATIONS[activation](X @ inner[0].T + inner[1])
     for matrix, biases in gate:
         hidden *= X @ matrix.T + biases
     expected, block = hidden @ outer[0].T + outer[1] + X, read_block(str(tmp_path), 1, skip=True)
@@ -157,7 +157,7 @@ def test_a_planted_block_switches_on_its_domain_and_travels_without_its_matrices
     assert ((t.min(axis=0) < 0) & (t.max(axis=0) > 0)).all()
     payload = cloudpickle.dumps(block.function(tmp_path))
     assert len(payload) < block.weights.nbytes / 2
-    expected = ACTIVATIONS["gelu"][0](X @ block.weights.T + block.biases) @ block.outer
+    expected = ACTIVATIONS["gelu"](X @ block.weights.T + block.biases) @ block.outer
     assert_allclose(cloudpickle.loads(payload)(X), expected + block.offset, atol=1e-12)
 
 

@@ -32,7 +32,7 @@ def test_activations_follow_their_formulas_in_both_precisions(name):
         narrow = curve(t.astype(np.float32))
         assert narrow.dtype == np.float32
         assert_allclose(narrow, expected, atol=1e-5)
-    assert_allclose(ACTIVATIONS[name][0](t), formula(t), rtol=0, atol=1e-14)
+    assert_allclose(ACTIVATIONS[name](t), formula(t), rtol=0, atol=1e-14)
 
 
 def test_an_arc_is_exact_beyond_its_support():

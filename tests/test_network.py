@@ -33,7 +33,7 @@ def planted(network, ends=(-3, 3), error=0.0, skip=0.0, g=None):
     """What `identify` would find for network + skip·x + 0.5: directions of either sign, and
     profiles with an arbitrary slope and a smooth error."""
     rng, (m, _) = np.random.default_rng(1), network.weights.shape
-    g = g or ACTIVATIONS[network.activation][0]
+    g = g or ACTIVATIONS[network.activation]
     lengths = np.linalg.norm(network.weights, axis=1) * rng.choice([-1, 1], m)
     directions, slopes = network.weights / lengths[:, None], rng.standard_normal(m)
     t = np.linspace(*ends, 40 + int(20 * np.ptp(ends)))

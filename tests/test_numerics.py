@@ -31,7 +31,7 @@ from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._profiles.increments import crowd_ends, fit_increments
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits
+from ridgedask._probe.line_fits import HALF_LENGTHS, NODES, LineFits
 from ridgedask._targets.domain import Ball, Box
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)

@@ -86,7 +86,7 @@ class Block:
         """The black box, (n, d) -> (n, p) in float64. Given a ``folder`` that workers see, it
         keeps its matrices there and maps them for each call, so that no graph carries them."""
         g, m, gated = (
-            ACTIVATIONS[self.activation][0],
+            ACTIVATIONS[self.activation],
             len(self.biases),
             self.multipliers is not None,
         )

@@ -40,7 +40,7 @@ class Planted:
 
     def hidden(self, x: Array) -> Array:
         net = self.network
-        values = ACTIVATIONS[net.activation][0](x @ net.weights.T + net.biases)
+        values = ACTIVATIONS[net.activation](x @ net.weights.T + net.biases)
         if self.edge is not None:
             values[:, 0] = np.maximum(x @ self.network.directions[0] - self.edge, 0) ** 4
         return values

@@ -12,7 +12,7 @@ from ridgedask._decomposition.pca import principal_components
 from ridgedask._runtime.run import open_run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.hessians import Hessians
-from ridgedask._sampling.probe import measure_lines
+from ridgedask._probe.lines import measure_lines
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.target import Target

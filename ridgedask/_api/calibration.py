@@ -7,23 +7,18 @@ import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import cloudpickle
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ridgedask._linalg import Array
-from ridgedask._methods.choice import choice_for, links_to_try
+from ridgedask._methods.attempts import Attempt, list_attempts
+from ridgedask._probe import identity
 from ridgedask._runtime.process import PeakMemory
 from ridgedask._runtime.run import open_run, random_stream
-from ridgedask._sampling import identity
-from ridgedask._sampling.ladder import climb_ladder
-from ridgedask._sampling.probe import measure_lines, mixed
-from ridgedask._sampling.saturation import with_link
-from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.blocks import Blocks
 from ridgedask._targets.domain import Domain
@@ -53,7 +48,6 @@ class Rates:
     """Seconds on one core."""
 
     flop: float  # of DGEMM
-    entry: float  # of an elementwise operation into a new array
     written: float  # a byte into the store
     read: float
     crowding: float  # how many times slower a core is while the others work too
@@ -119,26 +113,12 @@ def pickled_size(target: Target) -> int:
     return 0
 
 
-def measured_probe(target: Target, settings: Settings) -> tuple[str, Probe]:
-    """The run's own first stage, in a store that is thrown away: its method, and f's noise."""
+def first_attempt(target: Target, settings: Settings) -> Attempt:
+    """By the run's own probe, in a store that is thrown away."""
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
         with run.stage("probe"):
-            link = links_to_try(settings, identity.record(run, target, "function"))[0]
-        whole = target.domain
-        if link != "identity":
-            target, clearing = with_link(run, target, link)
-            target = target if clearing is None else clearing.of(target)
-        method = choice_for(run, target, settings, confined=target.domain is not whole).method
-        if method != "kinks":
-            return method, measure_lines(run, mixed(run, target))
-        return method, replace(assumed_probe(settings), noise=climb_ladder(run, target).noise)
-
-
-def assumed_probe(settings: Settings) -> Probe:
-    """A smooth f, exact in float64, whose ridges bend once across the domain."""
-    rounding, scale = float(np.finfo(float).eps), math.sqrt(settings.dim)
-    gradient_noise = rounding if settings.gradient else None
-    return Probe(rounding, gradient_noise, 1.0, 1.0, 1 / scale, 1 / scale**2, 1.0)
+            given = identity.record(run, target, "function")
+        return list_attempts(run, target, settings, given)[0]
 
 
 def machine_rates(cores: int, folder: Path | None) -> Rates:
@@ -154,7 +134,6 @@ def machine_rates(cores: int, folder: Path | None) -> Rates:
         written, read = _fastest(lambda: blocks.write((0, 0), a)), _fastest(blocks.read)
     return Rates(
         flop=alone / (2 * _SIDE**3),
-        entry=_fastest(lambda: (a + 1) * a) / (2 * a.size),
         written=written / a.nbytes,
         read=read / a.nbytes,
         crowding=max(1.0, together / alone),

@@ -3,20 +3,23 @@
 workflows/projection.py checks this model against recorded runs, stage by stage.
 """
 
+import math
 from dataclasses import dataclass
 
 from dask.system import CPU_COUNT
 
 from ridgedask._api.calibration import QueryCost, Rates
-from ridgedask._methods.forecast import Outlook, Work
+from ridgedask._api.forecast import Outlook, Work
+from ridgedask._decomposition.search import batch_length
 from ridgedask._runtime.job import MIN_TILES
+from ridgedask._runtime.resident import place_for
 from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
 from ridgedask._targets.target import batch_size
 
-# Bookkeeping of a stage in the driver; the round trip of a graph on threads and on workers.
-_STAGE_SECONDS, _GRAPH_SECONDS, _DISTRIBUTED_GRAPH_SECONDS = 0.08, 0.02, 0.05
-# Elementwise passes over a point's coordinates to build it.
-_POINT_PASSES = 3
+# The round trip of a graph with its bookkeeping, on threads and on workers.
+_GRAPH_SECONDS, _DISTRIBUTED_GRAPH_SECONDS = 0.03, 0.06
+# Flops that take as long as building one coordinate of a point.
+_COORDINATE = 60
 # Beside its arrays a process holds Dask's worker or scheduler with the dashboard, and each thread
 # holds freed memory that the allocator keeps.
 DISTRIBUTED_MEMORY, _RETAINED_MEMORY = 100 * 2**20, 64 * 2**20
@@ -43,7 +46,7 @@ class Team:
     def cores(self) -> int:
         return min(self.slots, CPU_COUNT) if self.local else self.slots
 
-    def capacity(self, driver_memory: int, chunk_size: int | None = None) -> Capacity:
+    def capacity(self, driver_memory: int = 0, chunk_size: int | None = None) -> Capacity:
         task_memory = (self.memory - BASE_MEMORY) // self.threads
         return Capacity(self.slots, task_memory, driver_memory, chunk_size, max(1, self.workers))
 
@@ -53,55 +56,45 @@ class Cost:
     """Of a stage. The critical path is its time on unboundedly many workers, with its tasks cut as
     they are for this team and a network that costs nothing."""
 
-    task_seconds: float
-    path_tasks: float
-    path_driver: float
+    task_seconds: float  # that the workers share
+    serial_seconds: float
+    path_seconds: float
     bytes_read: float
     bytes_sent: float
-    waiting: float  # seconds of scheduling and sending
 
     def seconds(self, cores: float) -> float:
-        tasks = max(self.path_tasks, self.task_seconds / cores)
-        return self.path_driver + self.waiting + tasks
+        return max(self.path_seconds, self.serial_seconds + self.task_seconds / cores)
 
 
 def seconds_in_f(work: Work, costs: Costs) -> float:
     return work.values * costs[0].seconds + work.gradients * costs[1].seconds
 
 
-def stage_cost(work: Work, costs: Costs, rates: Rates, team: Team, dim: int) -> Cost:
-    entries = work.entries + _POINT_PASSES * dim * (work.values + work.gradients)
-    shared = seconds_in_f(work, costs) + work.flops * rates.flop + entries * rates.entry
-    shared += work.written * rates.written + work.read * rates.read
-    pieces, lone = max(MIN_TILES, 4 * team.slots), work.lone_flops * rates.flop
-    driver = work.driver_flops * rates.flop + work.driver_entries * rates.entry
-    driver += work.driver_written * rates.written + work.driver_read * rates.read
-    # The scheduler, in the driver's process, passes on what the driver sends and gathers. Each
-    # graph that queries f carries it.
-    broadcast = work.broadcast + work.graphs * costs[0].size * bool(work.values + work.gradients)
-    relayed = 2 * (work.gathered + broadcast) + (1 + team.slots) * work.carried
-    exchanged = (work.exchanged / max(1, team.workers) + broadcast) * (team.workers - 1)
-    relayed, exchanged = (relayed, exchanged) if team.workers else (0.0, 0.0)
-    waiting = work.graphs * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
-    return Cost(
-        task_seconds=shared + lone,
-        path_tasks=shared / pieces + lone,
-        path_driver=driver + _STAGE_SECONDS,
-        bytes_read=work.read + work.driver_read + work.mapped,
-        bytes_sent=relayed + exchanged,
-        waiting=waiting + (relayed + exchanged / max(1, team.workers)) * rates.written,
-    )
+def stage_cost(outlook: Outlook, work: Work, costs: Costs, rates: Rates, team: Team) -> Cost:
+    queries, place = work.values + work.gradients, place_for(work.basis, team.capacity())
+    batches = math.ceil(outlook.m / batch_length(outlook.m, team.slots, place))
+    read = work.read + work.basis * (max(1, work.passes * batches) if place == "store" else 1)
+    copied = work.basis * (place == "whole") * (team.workers - 1) / max(1, team.workers)
+    # Each graph that queries f carries it.
+    sent = team.workers * (copied + work.broadcast + work.graphs * costs[0].size * bool(queries))
+    shared = seconds_in_f(work, costs) + (work.written + sent) * rates.written
+    shared += (work.flops + _COORDINATE * outlook.settings.dim * queries) * rates.flop
+    shared += (work.read + work.basis) * rates.read  # further passes go through a mapping
+    serial = work.serial * rates.flop
+    serial += work.graphs * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
+    return Cost(shared, serial, serial + shared / max(MIN_TILES, team.slots), read, sent)
 
 
 def peak_memory(
     outlook: Outlook, work: Work, costs: Costs, team: Team, base: int
 ) -> tuple[int, int]:
     """Upper bounds for a worker, if any, and the driver. Each holds ``base`` before any data."""
-    dim = outlook.settings.dim
+    dim, capacity = outlook.settings.dim, team.capacity()
     batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, outlook.m)
     task = work.task_memory + max(batch, *(cost.memory for cost in costs)) + _RETAINED_MEMORY
-    task += _TEMPORARIES * min(outlook.capacity.largest_block or 0, int(work.written))
-    tasks = team.threads * task + work.copied + work.held // max(1, team.workers)
+    task += _TEMPORARIES * min(capacity.chunk_bytes, int(work.written))
+    share = {"whole": 1.5, "parts": 1.5 / capacity.workers, "store": 0}
+    tasks = team.threads * task + int(work.basis * share[place_for(work.basis, capacity)])
     if team.workers:
         return base + tasks, base + work.driver_memory + _RETAINED_MEMORY
     return 0, base + work.driver_memory + tasks

@@ -5,20 +5,25 @@ import math
 import numpy as np
 from dask.utils import format_bytes
 
-from ridgedask._api.calibration import assumed_probe
+from ridgedask._api.forecast import Outlook, assumed_probe
 from ridgedask._errors import ResourceError
-from ridgedask._methods.choice import choose_method
-from ridgedask._methods.forecast import Outlook
-from ridgedask._methods.method import Method
+from ridgedask._probe.facts import Facts
 from ridgedask._refinement import values
 from ridgedask._report.words import count
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
+from ridgedask._verdict.judge import N_UNIFORM
 
 # The leanest PCA holds 11 arrays of n × n in one task, for n ≥ 1.1 m matrices: this many of m × m.
 _PCA_SQUARES = 13
 _UNAVOIDABLE = ("probe", "verdict")
+
+
+def least_memory(dim: int) -> tuple[int, int]:
+    """Bytes for a task and for the driver in any run. Both hold the verdict's points, and the
+    driver copies them as it draws, tags and sends them."""
+    points = 8 * N_UNIFORM * dim
+    return points, 4 * points
 
 
 def least_task_memory(settings: Settings) -> int:
@@ -36,8 +41,8 @@ def require_budget(run: Run, settings: Settings) -> None:
     """Before the first query: what the leanest run would spend, if it had nothing to refine."""
     if run.limits.max_queries is None or run.journal.spent:
         return
-    m, method = settings.n_ridges or 1, choose_method(settings)
-    stages = method.forecast(Outlook(settings, m, assumed_probe(settings)))
+    m = settings.n_ridges or 1
+    stages = Outlook(settings, m, assumed_probe(settings)).forecast(settings.method)
     needed = sum(w.values + w.gradients for name, w in stages.items() if name in _UNAVOIDABLE)
     if not run.limits.can_afford(needed):
         raise ResourceError(
@@ -52,6 +57,7 @@ def _room(run: Run) -> int:
 
 
 def require_room(run: Run, settings: Settings) -> None:
+    run.limits.require_memory(*least_memory(settings.dim))
     run.limits.require_memory(task=least_task_memory(settings))
     if (needed := least_disk(settings)) > (room := _room(run)):
         raise ResourceError(
@@ -61,22 +67,24 @@ def require_room(run: Run, settings: Settings) -> None:
         )
 
 
-def require_room_for_outputs(run: Run, dim: int, n_outputs: int) -> None:
-    """Several outputs are refined on more points than inputs, however few the neurons are, and
-    a task of the lift holds a step along every axis."""
-    if n_outputs > 1:
-        driver = values.memory(values.n_points(1, 1, dim, 1), 1, 1, dim, n_outputs)
+def require_room_for(run: Run, settings: Settings, p: int, facts: Facts | None = None) -> None:
+    """With p outputs. The disk is that for the matrices alone, and for an exact f until its noise
+    is known. Once the gradients have shown the ridges' span, each stage checks for itself."""
+    dim = settings.dim
+    if p > 1:  # a task of the lift holds a step along every axis, and there are more values still
+        driver = values.memory(values.n_points(1, 1, dim, 1), 1, 1, dim, p)
         run.limits.require_memory(task=8 * dim * dim, driver=driver)
-
-
-def require_room_as_forecast(run: Run, method: Method, settings: Settings, n_outputs: int) -> None:
-    """Of the matrices alone, for an exact f until its noise is known. Once the gradients have
-    shown the ridges' span, each stage checks for itself."""
-    if settings.n_ridges is None or run.journal.has_result or run.steps.has("active-subspace"):
+    kinked = settings.method == "kinks" or (facts is not None and facts.probe is None)
+    if (
+        kinked
+        or not settings.n_ridges
+        or run.journal.has_result
+        or run.steps.has("active-subspace")
+    ):
         return
-    probe = run.steps.recall("probe", Probe) or assumed_probe(settings)
-    outlook = Outlook(settings, settings.n_ridges, probe, n_outputs=n_outputs)
-    entries = max(math.prod(work.y_shape) for work in method.forecast(outlook).values())
+    probe = (facts and facts.probe) or assumed_probe(settings)
+    outlook = Outlook(settings, settings.n_ridges, probe, p)
+    entries = max(math.prod(work.y_shape) for work in outlook.forecast(settings.method).values())
     if (needed := entries * np.dtype(settings.storage).itemsize) > (room := _room(run)):
         raise ResourceError(
             f"The samples of {settings.n_ridges:,} ridges in {outlook.k:,} dimensions need "

@@ -13,11 +13,12 @@ from ridgedask._api.result import Result
 from ridgedask._api.scaling import size_for
 from ridgedask._api.targets import functions_of
 from ridgedask._errors import DamagedChunkError
-from ridgedask._methods.choice import choose_method
+from ridgedask._methods.attempts import check_settings
 from ridgedask._model.verdict import Verdict
+from ridgedask._probe import identity
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
-from ridgedask._sampling import identity, skipping
+from ridgedask._sampling import skipping
 from ridgedask._sampling.format1 import samples_as_format_1
 from ridgedask._sampling.single_runs import failure_fields, outliving_workers
 from ridgedask._settings import Resources, Settings, checked_names, skips_failures
@@ -78,7 +79,7 @@ def execute(
     notes: dict[str, Any] | None = None,
 ) -> Result:
     """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
-    choose_method(settings)
+    check_settings(settings)
     notes = dict(notes or {})
     if input_names is not None:
         notes["input_names"] = checked_names(input_names, settings.dim)
@@ -98,11 +99,9 @@ def execute(
                 found = _repairing(run, target, settings)
             domain, verdict = skipping.as_cut(run, target).domain, found.verdict
             verdict = replace(verdict, reason=_remarks(run, log, settings, domain, verdict))
-            model, order = found.model.canonical()
             run.journal.note(choice=found.choice)
             run.outcome.publish("choice", found.choice)
-            run.outcome.publish("model", model.to_fields())
-            verdict = replace(verdict, direction_errors=verdict.direction_errors[order])
+            run.outcome.publish("model", found.model.to_fields())
             run.outcome.publish("verdict", vars(verdict))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 

@@ -23,12 +23,13 @@ from ridgedask._api.cost_model import (
     seconds_in_f,
     stage_cost,
 )
-from ridgedask._errors import Unidentifiable
-from ridgedask._methods.choice import choose_method
-from ridgedask._methods.forecast import Outlook, Work
+from ridgedask._api.forecast import Forecast, Outlook, Work, assumed_probe
+from ridgedask._decomposition.search import batch_length
+from ridgedask._errors import UsageError
+from ridgedask._methods.attempts import check_settings
 from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
 from ridgedask._methods.subspace.hessian_space import n_hessians
-from ridgedask._methods.width import NARROW
+from ridgedask._probe.lines import Shape
 from ridgedask._runtime.run import random_stream
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._sampling.steps import Probe
@@ -41,9 +42,8 @@ _PROBE_SECONDS = 20.0
 _FIRST_TASK_SECONDS = 1.0  # of a new worker
 # The store holds Y and a few square matrices for each later stage.
 _SQUARES_ON_DISK, _BOOKKEEPING_BYTES = 24, 4 * 2**20
-
-
-Forecast = dict[str, Work]
+# The m × m matrices of more ridges would fit no machine, and their figures no number.
+_MOST_RIDGES = 10**6
 
 
 @dataclass(frozen=True)
@@ -100,19 +100,19 @@ def _time_queries(target: Target, forecast: Forecast, budget: int | None) -> Cos
 
 
 def _stage_table(
-    forecast: Forecast, costs: Costs, rates: Rates, team: Team, target: Target
+    outlook: Outlook, forecast: Forecast, costs: Costs, rates: Rates, team: Team, target: Target
 ) -> dict[str, dict[str, Any]]:
     speedup = max(1.0, team.cores / rates.crowding)
     f_speedup = speedup if target.vectorized else max(1.0, speedup / team.threads)
     table: dict[str, dict[str, Any]] = {}
     for name, work in forecast.items():
-        cost = stage_cost(work, costs, rates, team, target.domain.dim)
+        cost = stage_cost(outlook, work, costs, rates, team)
         held_up = seconds_in_f(work, costs) * (1 / f_speedup - 1 / speedup)  # by the GIL
         table[name] = {
             "queries": work.values,
             "gradient_queries": work.gradients,
             "seconds": cost.seconds(speedup) + held_up,
-            "path_seconds": cost.path_driver + cost.path_tasks,
+            "path_seconds": cost.path_seconds,
             "bytes_read": int(cost.bytes_read),
             "bytes_sent": int(cost.bytes_sent),
         }
@@ -139,10 +139,13 @@ def _probe(
         doubt = "f has no noise, which would cost too much to measure. Noise multiplies queries."
         smooth = ["f is smooth. Give --method kinks if not."] * (assumed.settings.method == "auto")
         return method, assumed.probe, Work(), [doubt, *smooth]
-    try:
-        return *calibration.measured_probe(target, assumed.settings), work, []
-    except Unidentifiable as reason:
-        return method, assumed.probe, work, [f"f has ridges, but a run would end at once. {reason}"]
+    attempt = calibration.first_attempt(target, assumed.settings)
+    facts = attempt.view.problem.facts
+    probe = facts.probe or replace(assumed.probe, noise=facts.noise, magnitude=facts.size)
+    hopeless = ["f has ridges, although the probe finds none."] * (
+        facts.shape in (Shape.FLAT, Shape.STEPPED)
+    )
+    return attempt.method.name, probe, work, hopeless
 
 
 def _assumptions(m: int | None, dim: int, team: Team, vectorized: bool) -> Iterator[str]:
@@ -182,6 +185,10 @@ def make_plan(
     store: Path | None = None,
 ) -> Plan:
     """Without a ``team``, for threads in this process."""
+    if (settings.n_ridges or 0) > _MOST_RIDGES:
+        raise UsageError(
+            f"n_ridges = {settings.n_ridges:,} is beyond the limit of {_MOST_RIDGES:,}."
+        )
     limit = resources.memory_limit or psutil.virtual_memory().total
     team = team or Team(0, resources.threads or CPU_COUNT, limit)
     path = store or Path.cwd()
@@ -191,24 +198,23 @@ def make_plan(
     target = replace(target, n_outputs=target.first_values(first).shape[1])
     if target.gradient is not None and target.n_outputs == 1:
         target.gradients(first)
-    method, budget = choose_method(settings, target.n_outputs), resources.max_queries
-    m = (known := method.n_ridges or settings.n_ridges) or settings.dim
-    capacity = team.capacity(limit - BASE_MEMORY, resources.chunk_size)
-    outlook = Outlook(settings, m, calibration.assumed_probe(settings), capacity, target.n_outputs)
-    forecast = method.forecast(outlook)
+    check_settings(settings, target.n_outputs)
+    known, budget = 1 if settings.method == "dantzig" else settings.n_ridges, resources.max_queries
+    m, capacity = known or settings.dim, team.capacity(limit - BASE_MEMORY, resources.chunk_size)
+    outlook = Outlook(settings, m, assumed_probe(settings), target.n_outputs)
+    forecast = outlook.forecast(settings.method)
     costs = _time_queries(target, forecast, budget)
     if team.workers:
         costs = replace(costs[0], size=calibration.pickled_size(target)), costs[1]
     name, probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
-    method = choose_method(settings, target.n_outputs, name)
-    forecast = method.forecast(outlook := replace(outlook, probe=probe))
+    forecast = (outlook := replace(outlook, probe=probe)).forecast(name)
     worker_memory, driver_memory = _memory(outlook, forecast, costs, team)
     y_shape = max(work.y_shape for work in forecast.values())
     squares = 8 * (_SQUARES_ON_DISK * m * settings.dim + 2 * y_shape[1] ** 2)
     rates = calibration.machine_rates(
         team.cores if team.local else 1, folder if os.access(folder, os.W_OK) else None
     )
-    stages = _stage_table(forecast, costs, rates, team, target)
+    stages = _stage_table(outlook, forecast, costs, rates, team, target)
 
     plan = Plan(
         method=name,
@@ -218,11 +224,11 @@ def make_plan(
         n_gradient_queries=sum(stage["gradient_queries"] for stage in stages.values()),
         y_shape=y_shape,
         y_bytes=math.prod(y_shape) * np.dtype(settings.storage).itemsize,
-        disk_bytes=int(sum(work.written + work.driver_written for work in forecast.values()))
+        disk_bytes=int(sum(work.written for work in forecast.values()))
         + squares
         + _BOOKKEEPING_BYTES,
         chunk_bytes=capacity.chunk_bytes,
-        search_batch=max(work.search_batch for work in forecast.values()) or None,
+        search_batch=batch_length(m, team.slots) if "search" in forecast else None,
         workers=team.workers,
         threads=team.threads,
         worker_memory=worker_memory or None,
@@ -242,6 +248,6 @@ def make_plan(
         },
         assumptions=[*_assumptions(known, settings.dim, team, target.vectorized), *doubts],
         warnings=[],
-        hint=pencil_hint(m, stages) if outlook.width is NARROW else None,
+        hint=pencil_hint(m, stages) if m <= settings.dim and target.n_outputs == 1 else None,
     )
     return replace(plan, warnings=list(_warnings(plan, resources, team, folder)))

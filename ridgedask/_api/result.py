@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from copy import copy
-from functools import cached_property
+from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from ridgedask._api.categories import with_indicators
 from ridgedask._api.sensitivity import sensitivity
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
-from ridgedask._model.profile import evaluate
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.model import checked_points
+from ridgedask._model.norm import Norm
 from ridgedask._model.sobol import Sensitivity
 from ridgedask._model.verdict import Verdict
 from ridgedask._report.stored import StoredModel
@@ -25,6 +24,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ridgedask._model.network import RecoveredNetwork
+
+
+def _norm(end: object) -> Norm | None:
+    return deepcopy(end) if isinstance(end, Norm) else None
 
 
 class Result:
@@ -37,42 +40,63 @@ class Result:
     def __init__(self, snapshot: Snapshot) -> None:
         """Private: results come from `identify`, `fit` and `load`."""
         self._snapshot = snapshot
-        self._model = RidgeSum.from_fields(snapshot.outcome["model"])
+        self._stored, self._fields = StoredModel(snapshot), snapshot.outcome["model"]
         self._verdict = Verdict(**snapshot.outcome["verdict"])
-
-    @cached_property
-    def _stored(self) -> StoredModel:
-        return StoredModel(self._snapshot)
 
     @property
     def directions(self) -> Array:
         """(m, dim) unit rows aᵢ. The largest entry of each is positive, and sets its place."""
-        return self._model.directions.copy()
+        return self._fields["directions"].copy()
 
     @property
     def outer(self) -> Array | None:
         """(m, p) unit rows wᵢ, each with its largest entry positive; None for one output."""
-        return copy(self._model.outer)
+        return copy(self._fields.get("outer"))
 
     @property
     def multipliers(self) -> Array | None:
         """(m, dim) unit rows uᵢ of a gated block; otherwise None."""
-        return copy(self._model.multipliers)
+        return copy(self._fields.get("multipliers"))
 
     @property
     def multiplier_biases(self) -> Array | None:
         """(m,) the constants cᵢ of a gated block; otherwise None."""
-        return copy(self._model.multiplier_biases)
+        return copy(self._fields.get("multiplier_biases"))
 
     @property
     def linear(self) -> Array:
         """(dim,) or (p, dim): the part of f's linear term that the profiles do not carry."""
-        return self._model.linear.copy()
+        return self._fields["linear"].copy()
 
     @property
     def offset(self) -> Any:
         """A float, or (p,) for several outputs."""
-        return copy(self._model.offset)
+        return copy(self._fields["offset"])
+
+    @property
+    def activation(self) -> str | None:
+        """The name of the activation that was detected, or None where the profiles are splines."""
+        return self._stored.ridges.curves.name
+
+    @property
+    def norm_before(self) -> Norm | None:
+        """The norm in front of the ridges, with its ``kind`` and ``epsilon``; or None."""
+        return _norm(self._stored.model.front)
+
+    @property
+    def norm_after(self) -> Norm | None:
+        """The norm behind them, also with its ``gain`` and ``bias``; or None."""
+        return _norm(self._stored.model.back)
+
+    @property
+    def skip(self) -> int:
+        """1 if x goes round a norm in front. Any other skip connection is in `linear`."""
+        return self._stored.model.skip
+
+    @property
+    def precision(self) -> str | None:
+        """The format whose rounding f shows, such as "bfloat16". None unless `identify` found it."""
+        return self._verdict.precision
 
     @property
     def method(self) -> str:
@@ -81,7 +105,7 @@ class Result:
 
     @property
     def link(self) -> str:
-        """If the sum of ridges gives f's logits, "softmax" or "logistic". Otherwise "identity"."""
+        """What turns the sum of ridges into f's values: "identity", unless it gives logits."""
         return self._snapshot.choice["link"]
 
     @property
@@ -172,14 +196,7 @@ class Result:
             if missing := [name for name in names if name not in columns]:
                 raise UsageError(f"x has no column {', '.join(map(repr, missing))}.")
             x = x[[columns[name] for name in names]]
-        dim = self._model.directions.shape[1]
-        try:
-            points = np.asarray(x, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"x must be an array of numbers: {error}") from error
-        if points.ndim != 2 or points.shape[1] != dim:
-            raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
-        return points
+        return checked_points(x, self._stored.dim)
 
     def predict(self, x: ArrayLike, return_std: bool = False) -> Any:
         """(n, dim) -> (n,), or (n, p) for several outputs. Probabilities, if f gave those.
@@ -207,15 +224,18 @@ class Result:
     def profile(self, i: int, t: ArrayLike) -> Array:
         """gᵢ(t), where t stands for ``directions[i] @ x``."""
         t = np.asarray(t, dtype=float)
-        return evaluate(self._model.profiles[i], t.ravel()).reshape(t.shape)
+        return self._stored.ridges[np.array([i])].profiles(t.reshape(-1, 1)).reshape(t.shape)
 
-    def to_network(self, activation: str | Callable[[Array], Array]) -> "RecoveredNetwork":
-        """Weights, biases and outer weights of the network with this activation."""
-        from ridgedask._model.network import to_network
+    def to_network(
+        self, activation: str | Callable[[Array], Array] | None = None
+    ) -> "RecoveredNetwork":
+        """Weights, biases and outer weights of the network with this activation, or else with the
+        one that was detected."""
+        from ridgedask._model.to_network import to_network
 
         if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
-        return to_network(self._model, activation, self._verdict, self.link)
+        return to_network(self._stored.model, activation, self._verdict, self.link)
 
     def plot(self, name: str) -> "Figure":
         """One of the report's pictures, as a Matplotlib figure."""
@@ -229,9 +249,9 @@ class Result:
         return summary_html(self._snapshot)
 
     def __repr__(self) -> str:
-        m, dim = self._model.directions.shape
+        (m, dim), p = self._fields["directions"].shape, self._stored.ridges.n_outputs
         state = "verified" if self.verified else "not verified"
-        outputs = "" if self._model.outer is None else f" with {self._model.n_outputs} outputs"
+        outputs = f" with {p} outputs" * (p > 1)
         size = f"{m} ridges in {dim} dimensions{outputs}"
         return f"<ridgedask.Result: {size}, {state}. {self.reason}>"
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer
+from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
+from ridgedask._targets.target import Target
 
 # Binary orders of magnitude within which f is left as it is. Differences then still fit float32.
 _ORDINARY = 50
@@ -36,11 +38,12 @@ def size_of(run: Run, values: Array) -> float:
     return math.ldexp(1, run.steps.remember("size", _Size, lambda: _choose(run, values)).exponent)
 
 
-def restored(model: RidgeSum, verdict: Verdict, size: float) -> tuple[RidgeSum, Verdict]:
-    if size == 1:
-        return model, verdict
+def restored(target: Target, layer: Layer, verdict: Verdict) -> tuple[Model, Verdict]:
+    """A layer of the target and its verdict, in the user's coordinates and units."""
+    domain, size = target.domain, target.size
+    reaches = domain.reach(layer.directions) * np.linalg.norm(layer.inner[0, :, :-1], axis=1)
+    layer = replace(layer, covered=layer.inner[0, :, -1:] + np.outer(reaches, [-1, 1]))
+    layer = layer.times(size if target.units is None else size * target.units)
     names = ("noise", "misfit", "detection_floor", "observed", "predicted")
-    note = "" if verdict.verified else f" These sizes are in units of {size:.1e}."
-    scaled = {name: getattr(verdict, name) * size for name in names}
-    model = model.times(np.full(model.n_outputs, size))
-    return model, replace(verdict, reason=verdict.reason + note, **scaled)
+    verdict = replace(verdict, **{name: getattr(verdict, name) * size for name in names})
+    return Model(layer.unscaled(domain.center, domain.scale)), verdict

@@ -88,7 +88,15 @@ method_options = _together(
         *("auto", "subspace", "pencil", "dantzig", "kinks"),
         help="How to find the directions.",
     ),
-    _choice("--link", "auto", "identity", "softmax", "logistic", help="How f makes probabilities."),
+    _choice(
+        "--link",
+        "auto",
+        "identity",
+        "softmax",
+        "log_softmax",
+        "logistic",
+        help="How f makes probabilities.",
+    ),
     click.option(
         "--sketch",
         default="auto",

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import psutil
 from dask.utils import format_bytes
 
-from ridgedask._api.feasibility import least_task_memory
+from ridgedask._api.feasibility import least_memory, least_task_memory
 from ridgedask._errors import ResourceError, UsageError
-from ridgedask._methods.choice import choose_method
-from ridgedask._methods.stages import least_memory
+from ridgedask._methods.attempts import check_settings
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names, skips_failures
 from ridgedask._store.store import Store
@@ -140,7 +139,7 @@ def read_request(options: dict[str, Any]) -> Request[Settings]:
         sketch = int(word) if word.isdecimal() else word == "auto" and word
         given: dict[str, Any] = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
         settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
-        choose_method(settings)
+        check_settings(settings)
         return settings
 
     return _read(options, settings_of)

@@ -10,7 +10,7 @@ from ridgedask._linalg import Array
 # The estimate of the errors' spectral norm is trusted to within this factor.
 _SLACK = 10.0
 # Neighbours in a spectrum without a gap stay closer than this.
-CLEAR_GAP = 4.0
+CLEAR_GAP, _CERTAIN_GAP = 4.0, 10.0
 # Singular values that must follow a gap to show that it is one.
 SPARE = 3
 # A gap this wide may stand above errors that have gathered in a few components.
@@ -28,6 +28,11 @@ class Spectrum:
     @property
     def has_gap(self) -> bool:
         return self.gap >= CLEAR_GAP
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the gap is wide enough to contradict a count that the user has given."""
+        return self.gap >= _CERTAIN_GAP
 
     @property
     def error(self) -> float:

@@ -1,1 +1,1 @@
-"""One folder a method: its list of stages, their forecasts, and what only it uses."""
+"""One folder a method: its way of finding terms. What several of them share stands beside those."""

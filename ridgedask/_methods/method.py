@@ -1,80 +1,50 @@
-"""What a method of `identify` is: a list of stages, each of which can also forecast its work."""
+"""What a method of `identify` is: it gets a problem, and makes claims for the verdict to judge."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 
-from ridgedask._errors import RidgeCountError
+from ridgedask._errors import RidgeCountError, Unidentifiable
 from ridgedask._linalg import Array
-from ridgedask._methods.forecast import Outlook, Work
-from ridgedask._methods.width import NARROW, Width
-from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._model.verdict import Verdict
-from ridgedask._profiles.dual_steps import Profiles
-from ridgedask._refinement.newton import Refinement
+from ridgedask._probe.facts import Facts
+from ridgedask._probe.lines import Shape
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.gradients import ActiveSubspace
 from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Settings
-from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Target
+from ridgedask._verdict.claim import Claim
+
+# A method whose claim is not verified is sent the verdict's points, and may then make a better one.
+Claims = Generator[Claim, Array, None]
+
+# Without n_ridges, sampling gives up at this many ridges for each input.
+WIDEST_UNASKED = 8
+USE_KINKS = 'method="kinks" (--method kinks)'
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """What a method's own stages hand on to refinement, the profiles and the verdict."""
-
-    directions: Array  # (m, d) unit rows
-    error: float  # what the method expects of them
-    width: Width = NARROW
-    complete: bool = True  # believed to be all there are
-    doubts: tuple[str, ...] = ()
-
-
-@dataclass(repr=False)
-class State:
-    """What the stages so far have found, in the domain's scaled coordinates."""
-
-    target: Target
+class Problem:
+    target: Target  # for differences: where f is not saturated, and with even noise
+    whole: Target  # as it is judged: in all of the domain
     settings: Settings
-    whole: Domain  # of which the target's is a part, if f's probabilities saturate in the rest
-    probe: Probe = field(init=False)
-    active: ActiveSubspace = field(init=False)
-    found: Candidates = field(init=False)
-    refined: Refinement = field(init=False)
-    profiles: Profiles = field(init=False)
-    model: RidgeSum = field(init=False)
-    verdict: Verdict = field(init=False)
+    facts: Facts
+    widest: int = WIDEST_UNASKED
 
-
-@dataclass(frozen=True)
-class Stage:
-    run: Callable[[Run, Any], None]  # fills in the method's State
-    forecast: Callable[[Outlook], dict[str, Work]]  # by the names under which it keeps its books
-
-    @classmethod
-    def of(cls, *stages: "Stage") -> "Stage":
-        """One after another."""
-
-        def run_all(run: Run, state: Any) -> None:
-            for stage in stages:
-                stage.run(run, state)
-
-        def forecast(outlook: Outlook) -> dict[str, Work]:
-            return {name: work for s in stages for name, work in s.forecast(outlook).items()}
-
-        return cls(run_all, forecast)
+    @property
+    def probe(self) -> Probe:
+        """For a method that needs smooth profiles."""
+        if self.facts.probe is not None:
+            return self.facts.probe
+        seen = "bends too little above its noise for any derivative to be measured"
+        if self.facts.shape is Shape.KINKED:
+            seen = f"bends, but is not smoothly curved. Piecewise linear profiles need {USE_KINKS}"
+        raise Unidentifiable(f"No curvature: along the lines tried, f {seen}.")
 
 
 @dataclass(frozen=True)
 class Method:
-    stages: tuple[Stage, ...]
+    name: str  # that users know it by
+    claims: Callable[[Run, Problem], Claims]
     check: Callable[[Settings], None]  # refuses what is beyond the method's limits
-    n_ridges: int | None = None  # if it is always the same
-    state: type[State] = State
-
-    def forecast(self, outlook: Outlook) -> dict[str, Work]:
-        return Stage.of(*self.stages).forecast(outlook)
 
 
 def check_count(given: int | None, found: int, evidence: str) -> None:

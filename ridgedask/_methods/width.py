@@ -1,39 +1,23 @@
-"""Whether a network has more ridges than active inputs, and all that follows from it."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""How many ridges Hessians can tell apart, and the strategy for each width."""
 
 from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import Starts, Strategy
 from ridgedask._decomposition.warp import spread
 from ridgedask._decomposition.whitening import whiten
-from ridgedask._errors import Unidentifiable, UsageError
+from ridgedask._errors import TooWide, UsageError
+from ridgedask._methods.method import WIDEST_UNASKED
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
 
-# Without n_ridges, sampling gives up at this many ridges for each active input.
-WIDEST_UNASKED = 8
-# From this many ridges on, every digit of a wide network's profiles takes seconds. They are then
-# resolved less finely, and may be too coarse to refine the directions with.
-MANY = 500
+
+def strategy_for(run: Run, space: Space, starts: Starts) -> Strategy:
+    return (spread if space.rank > space.k else whiten)(run, space, starts)
 
 
-@dataclass(frozen=True)
-class Width:
-    strategy: Callable[[Run, Space, Starts], Strategy]
-
-
-NARROW, WIDE = Width(whiten), Width(spread)
-
-
-def width_of(m: int, k: int) -> Width:
-    return WIDE if m > k else NARROW
-
-
-def most_ridges(k: int, given: int | None = None) -> int:
+def most_ridges(k: int, given: int | None = None, widest: int = WIDEST_UNASKED) -> int:
     """The widest network in k active inputs. Beyond half of the symmetric matrices' dimension,
     the space holds so many nearly rank-1 matrices that searches rarely end at a direction."""
-    return max(k, min(k * (k + 1) // 4, max(WIDEST_UNASKED * k, given or 0)))
+    return max(k, min(k * (k + 1) // 4, max(widest * k, given or 0)))
 
 
 def check_width(settings: Settings) -> None:
@@ -46,10 +30,11 @@ def check_width(settings: Settings) -> None:
         )
 
 
-def too_wide(rank: int, k: int, given: int | None) -> Unidentifiable:
-    return Unidentifiable(
-        f"Not a sum of few enough ridges: the Hessians span at least {rank} dimensions, "
-        f"and {k} active inputs let this method identify at most {most_ridges(k, given)} ridges. "
-        "Either f is of another kind, such as a deeper network, or it is too wide. With n_ridges "
-        f"given, the limit is {most_ridges(k, k * k)}."
+def too_wide(limit: int, k: int) -> TooWide:
+    further = f" With n_ridges (--n-ridges) it goes on to {most_ridges(k, k * k):,}."
+    return TooWide(
+        f"Not a sum of few enough ridges: the Hessians span more than {limit:,} dimensions, which "
+        f"is as far as this method looks in {k:,} active inputs."
+        + further
+        * (most_ridges(k, k * k) > limit)
     )

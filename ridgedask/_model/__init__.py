@@ -1,1 +1,1 @@
-"""What is recovered: a sum of ridges, and a network."""
+"""What is recovered: a layer of ridges between a front and a back, and the verdict on it."""

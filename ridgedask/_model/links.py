@@ -1,22 +1,14 @@
-"""From a model's values to what f returns."""
+"""From logits to what a classifier returns."""
 
-import numpy as np
-from scipy.special import expit, softmax
+from collections.abc import Callable
+from functools import partial
 
-from ridgedask._errors import StoreError
+from scipy.special import expit, log_softmax, softmax
+
 from ridgedask._linalg import Array
 
-
-def through(link: str, values: Array) -> Array:
-    """(n,) or (n, p): probabilities from their logits, unless the link is the identity."""
-    match link:
-        case "identity":
-            return np.asarray(values)
-        case "softmax":
-            return softmax(values, axis=-1)
-        case "logistic":
-            return expit(values)
-    raise StoreError(
-        f"The stored model has the link {link!r}, which this release does not know. Open the store "
-        "with the release that wrote it."
-    )
+LINKS: dict[str, Callable[[Array], Array]] = {
+    "softmax": partial(softmax, axis=-1),
+    "log_softmax": partial(log_softmax, axis=-1),
+    "logistic": expit,
+}

@@ -1,41 +1,31 @@
-"""From directions and profiles to the weights of f(x) = offset + Σ outerᵢ g(wᵢ·x + bᵢ)."""
+"""The parameters of a recovered network, as users see them."""
 
 import io
 import os
-from copy import copy
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ridgedask._errors import RidgeDaskError, UsageError
 from ridgedask._linalg import Array
-from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.links import through
-from ridgedask._model.network_fit import AFFINE, NODES, Activation, rms, without
-from ridgedask._model.network_layer import Layer, fit_layer
-from ridgedask._model.network_leak import LEAKY, leak, leaky_relu
+from ridgedask._model.activations import activation_from
+from ridgedask._model.layer import Layer
+from ridgedask._model.links import LINKS
+from ridgedask._model.model import Model, checked_points
 from ridgedask._model.network_onnx import serialize
-from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._model.verdict import Verdict
-
-# Entries of the (points, m) table of hidden values that one pass of `predict` holds.
-_BATCH_ENTRIES = 2**22
-# Weights that may be off by more than this share are not called recovered.
-_DETERMINED = 0.05
-# A callable that bends less than this, against its size, is affine up to its rounding.
-_STRAIGHT = 1e-6
-_NAMES = ", ".join([*ACTIVATIONS, LEAKY])
+from ridgedask._model.norm import Norm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecoveredNetwork:
     """f(x) = offset + linear·x + outer·g(weights x + biases). Row i belongs to direction i.
 
-    In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases).
+    In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases). With
+    norms it is norm_after(skip·x + all that, taken of norm_before(x)).
     """
 
     weights: Array  # (m, dim)
@@ -43,7 +33,7 @@ class RecoveredNetwork:
     outer: Array  # (m,), or (m, p) for several outputs
     offset: Any  # a float, or (p,)
     linear: Array  # (dim,) or (p, dim): a skip connection, or else zero but for the errors
-    activation: str | Activation
+    activation: str | Callable[[Array], Array]
     misfit: Array  # (m,) RMS of profile − neuron, as a share of the profile's nonlinear part
     error_estimates: Array  # (m,) relative for weights and outer weights, absolute for biases
     verified: bool
@@ -51,26 +41,41 @@ class RecoveredNetwork:
     multipliers: Array | None = None  # (m, dim) unit rows; None unless gated
     multiplier_biases: Array | None = None  # (m,)
     slope: float | None = None  # of a leaky ReLU below 0
-    link: str = "identity"  # or "softmax" or "logistic", which turns the sum into probabilities
+    link: str = "identity"  # or the one that turns the sum into probabilities
+    norm_before: Norm | None = None
+    norm_after: Norm | None = None
+    skip: int = 0
+
+    @classmethod
+    def of(cls, model: Model, **members: Any) -> Self:
+        layer, output = model.layer, slice(None) if model.layer.n_outputs > 1 else 0
+        if layer.gated:
+            gates = layer.inner[1]
+            members |= {"multipliers": gates[:, :-1], "multiplier_biases": gates[:, -1]}
+        ends = {"norm_before": model.front, "norm_after": model.back}
+        return cls(
+            weights=layer.inner[0, :, :-1].copy(),
+            biases=layer.inner[0, :, -1].copy(),
+            outer=layer.outer[:, output].copy(),
+            offset=layer.affine[-1, output].copy(),
+            linear=layer.affine[:-1, output].T.copy(),
+            skip=model.skip,
+            **{name: end for name, end in ends.items() if isinstance(end, Norm)},
+            **members,
+        )
+
+    def to_model(self) -> Model:
+        inner = [np.column_stack([self.weights, self.biases])]
+        if self.multipliers is not None:
+            inner.append(np.column_stack([self.multipliers, np.asarray(self.multiplier_biases)]))
+        affine = np.vstack([np.atleast_2d(self.linear).T, self.offset])
+        outer = self.outer.reshape(len(self.outer), affine.shape[1])
+        layer = Layer(np.array(inner), outer, activation_from(self.activation, self.slope), affine)
+        return Model(layer, self.norm_before, self.norm_after or LINKS.get(self.link), self.skip)
 
     def predict(self, x: ArrayLike) -> Array:
         """(n, dim) -> (n,), or (n, p)"""
-        try:
-            points = np.asarray(x, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"x must be an array of numbers: {error}") from error
-        dim = self.weights.shape[1]
-        if points.ndim != 2 or points.shape[1] != dim:
-            raise UsageError(f"x must have shape (n, {dim}), not {points.shape}.")
-        g, y = _function(self.activation, self.slope), self.offset + points @ self.linear.T
-        batch = _BATCH_ENTRIES // max(1, len(self.outer))
-        for start in range(0, len(points), batch):
-            rows = slice(start, start + batch)
-            hidden = g(points[rows] @ self.weights.T + self.biases)
-            if self.multipliers is not None:
-                hidden = hidden * (points[rows] @ self.multipliers.T + self.multiplier_biases)
-            y[rows] += hidden @ self.outer
-        return through(self.link, y)
+        return self.to_model().predict(checked_points(x, self.weights.shape[1]))
 
     def save(self, path: str | os.PathLike[str], dtype: DTypeLike = "float64") -> None:
         """Write a NumPy archive or an ONNX model, as ``path`` ends in .npz or .onnx."""
@@ -85,8 +90,7 @@ class RecoveredNetwork:
             content = serialize(self, np.dtype(dtype))
         else:
             raise UsageError(
-                "ONNX cannot hold a Python function. Save as .npz, or name the activation: "
-                f"{_NAMES}."
+                "ONNX cannot hold a Python function. Save as .npz, or name the activation."
             )
         try:
             path.write_bytes(content)
@@ -114,105 +118,3 @@ class RecoveredNetwork:
         state = "verified" if self.verified else "not verified"
         outputs = f" with {len(self.linear)} outputs" if self.linear.ndim == 2 else ""
         return f"<RecoveredNetwork: {m} neurons on {dim} inputs{outputs}, {state}. {self.reason}>"
-
-
-def to_network(
-    model: RidgeSum, activation: str | Activation, verdict: Verdict, link: str = "identity"
-) -> RecoveredNetwork:
-    """The network with this activation that comes closest to ``model``."""
-    slope = leak(model) if isinstance(activation, str) and activation == LEAKY else None
-    with np.errstate(all="ignore"):  # starts stray into overflow and flat arcs, and are dropped
-        layer = fit_layer(model, _checked(activation, slope), activation, verdict)
-    doubts = _doubts(layer, verdict)
-    findings = doubts or [
-        f"Every neuron fits its profile (largest misfit {layer.misfit.max(initial=0):.1e})."
-    ]
-    if layer.skips:
-        findings.append(
-            f"A linear term {_size(layer.linear)} is left beside the neurons; it is in .linear, "
-            "and part of the predictions."
-        )
-    return RecoveredNetwork(
-        layer.weights,
-        layer.biases,
-        layer.outer,
-        layer.offset,
-        layer.linear,
-        activation,
-        layer.misfit,
-        layer.error_estimates,
-        verified=not doubts,
-        reason=" ".join(findings),
-        multipliers=copy(model.multipliers),
-        multiplier_biases=copy(model.multiplier_biases),
-        slope=slope,
-        link=link,
-    )
-
-
-def _size(linear: Array) -> str:
-    length = np.linalg.norm(linear)
-    if linear.ndim == 2 and len(linear) == linear.shape[1]:
-        factor = np.trace(linear) / len(linear)
-        if np.linalg.norm(linear - factor * np.eye(len(linear))) < _DETERMINED * length:
-            return f"of about {factor:.3g} times the identity"
-    return f"of length {length:.2g}"
-
-
-def _doubts(layer: Layer, verdict: Verdict) -> list[str]:
-    m = len(layer.outer)
-    doubts = [] if verdict.verified else [f"The ridges are not verified: {verdict.reason}"]
-    if not m:
-        return [*doubts, "There are no ridges, and so no neurons."]
-    if not layer.fits.all():
-        worst = int(np.argmax(np.where(layer.fits, 0, layer.misfit)))
-        doubts.append(
-            f"{np.sum(~layer.fits)} of {m} profiles are no arcs of this activation (neuron {worst} "
-            f"misses by {layer.misfit[worst]:.1e} of its nonlinear part). The activation may be "
-            "another, several neurons may share a direction, or noise may blur a weak ridge."
-        )
-    elif (vague := layer.error_estimates > _DETERMINED).any():
-        doubts.append(
-            f"The profiles do not determine {vague.sum()} of {m} neurons to within {_DETERMINED} "
-            f"(largest error estimate {layer.error_estimates.max():.2g}). Less noise would help, "
-            "or a larger domain, which shows more of the activation."
-        )
-    elif layer.open_signs == m:
-        doubts.append(
-            "Weights and biases are known only up to each neuron's sign: turning a neuron round "
-            "changes the linear term alone, and no choice of signs was found that cancels it."
-        )
-    if 0 < layer.open_signs < m:
-        doubts.append(
-            f"The signs of {layer.open_signs} of {m} neurons are open: turning one of them round "
-            "changes the linear term by too little to tell from its errors."
-        )
-    return doubts
-
-
-def _function(activation: str | Activation, slope: float | None) -> Activation:
-    if slope is not None:
-        return partial(leaky_relu, slope)
-    if callable(activation):
-        return partial(_elementwise, activation)
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        raise UsageError(f"activation must be a function or one of {_NAMES}, not {activation!r}.")
-    return ACTIVATIONS[activation][0]
-
-
-def _elementwise(activation: Activation, u: Array) -> Array:
-    try:
-        return np.asarray(activation(u.flatten()), dtype=float).reshape(u.shape)
-    except Exception as error:
-        raise UsageError(
-            "The activation must map a NumPy array to one of the same shape, entry by entry, but "
-            f"that raised {type(error).__name__}: {error}"
-        ) from error
-
-
-def _checked(activation: str | Activation, slope: float | None) -> Activation:
-    g = _function(activation, slope)
-    values = g(4 * NODES)
-    if not rms(without(AFFINE, values)) > _STRAIGHT * rms(values):
-        raise UsageError("The activation must be finite and nonlinear between -4 and 4.")
-    return g

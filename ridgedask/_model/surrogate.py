@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask._linalg import Array
+from ridgedask._model.layer import Layer
 from ridgedask._model.process import Process
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.transforms import Logarithms
 
 _BATCH = 256  # rows, whose covariances with the centres then stay in the cache
@@ -43,7 +43,7 @@ class Member:
 class Surrogate:
     inputs: Logarithms
     outputs: Logarithms
-    ridges: RidgeSum  # between the two
+    ridges: Layer  # between the two
     scaling: Scaling
     members: tuple[Member, ...]
     widening: Array  # (p,) of the deviations, so that intervals held on held-out rows
@@ -56,7 +56,7 @@ class Surrogate:
         for member in self.members:
             total += member.share * member.process.mean(z)
             if member.after_ridges:
-                total += member.share * self.scaling.outputs(self.ridges.predict(t))
+                total += member.share * self.scaling.outputs(self.ridges(t))
         return self.outputs.undone(self.scaling.level + self.scaling.unit * total)
 
     def _deviation(self, t: Array) -> Array:
@@ -87,7 +87,7 @@ class Surrogate:
         return fields
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any], ridges: RidgeSum) -> Self:
+    def from_fields(cls, fields: dict[str, Any], ridges: Layer) -> Self:
         def process(prefix: str) -> Process:
             own = {k.removeprefix(prefix): v for k, v in fields.items() if k.startswith(prefix)}
             return Process.from_fields(own)

@@ -19,3 +19,4 @@ class Verdict:
     r2: float | None = None  # held-out R², for `fit`
     unseen_share: float | None = None  # a feature confined to less of the domain may have escaped
     resolution_angle: float | None = None  # two like ridges that are closer may pass for one
+    precision: str | None = None  # the format whose rounding f shows, for `identify`

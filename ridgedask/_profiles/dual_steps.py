@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import dual_basis
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer
 from ridgedask._profiles.affine import N_OFFSET, with_affine_part
 from ridgedask._profiles.increments import (
     DEGREE,
@@ -39,7 +39,7 @@ _ENTRIES_A_TASK = 2**24
 
 @dataclass(frozen=True)
 class Profiles:
-    model: RidgeSum
+    layer: Layer
     errors: Array  # (m,) expected RMS error of each profile; infinite where that is not known
 
 
@@ -130,6 +130,6 @@ def find_profiles(
             ridges, tables = ridges[~(resolved | stuck)], tables[~(resolved | stuck)]
             if not ridges.size:
                 break
-        model = RidgeSum(directions, tuple(fits[i].profile for i in range(m)), np.zeros(dim), 0.0)
-        model = with_affine_part(run, target, model, settled=m)
-    return Profiles(model, np.array([fits[i].error for i in range(m)]))
+        layer = Layer.of_splines(directions, [fits[i].profile for i in range(m)])
+        layer = with_affine_part(run, target, layer, settled=True)
+    return Profiles(layer, np.array([fits[i].error for i in range(m)]))

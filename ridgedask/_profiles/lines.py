@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 from scipy.interpolate import BSpline, make_interp_spline
 
 from ridgedask._linalg import Array, rms
-from ridgedask._model.profile import Splines
+from ridgedask._model.splines import Splines
 from ridgedask._profiles.dual_steps import TOLERANCE
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate

@@ -12,7 +12,8 @@ import numpy as np
 
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.crew import Promise
-from ridgedask._refinement.layer import Data, Layer, Residual
+from ridgedask._model.layer import Layer
+from ridgedask._refinement.data import Data, Residual
 from ridgedask._refinement.preconditioner import Preconditioner, Tables
 
 
@@ -20,7 +21,7 @@ def _tables(x: Array, layer: Layer) -> Tables:
     (n, length), (size, m, _) = x.shape, layer.inner.shape
     tables = Tables(np.empty((n, length + m), "f4"), np.empty((n, size * m), "f4"), length)
     tables.x[:] = x
-    for rows in layer.passes(x):
+    for rows in layer.passes(n):
         tables.hidden[rows], tables.slopes[rows] = layer.with_slopes(tables.x[rows])
     return tables
 
@@ -128,7 +129,7 @@ class Linearisation:
         )
         layer = layer if metric is None else replace(layer, outer=layer.outer @ metric)
         self.outer = crew.send(layer.outer.astype("f4"))
-        single = crew.send(Layer(layer.inner.astype("f4"), np.empty((m, 0)), layer.curves))
+        single = crew.send(Layer.of(layer.inner.astype("f4"), np.empty((m, 0)), layer.curves))
         raw = [do(_tables, x, single) for x in data.x]
         affine = do(_affine, data.solver, crew.total([do(_moments, part) for part in raw]))
         sums = crew.total([do(_slope_sums, part) for part in raw])

@@ -28,7 +28,7 @@ _EXACT = 1e-14
 class Refinement:
     directions: Array
     floor: Array | None  # (m,) the errors that noise alone would leave; None if it was cut short
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def round_cost(m: int, dim: int, oracle: bool, rough: bool) -> int:
@@ -71,7 +71,7 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
                     f"The query budget ran out after {number} rounds of refinement; another round "
                     f"needs max_queries of at least {run.journal.spent + cost + reserve:,}."
                 )
-                return Refinement(directions, None, note)
+                return Refinement(directions, None, (note,))
             compute = partial(
                 correct, run, name, run.rng("refine", number), target, probe, directions
             )

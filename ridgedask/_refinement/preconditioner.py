@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.crew import Crew, Promise
-from ridgedask._refinement.layer import PASS_ENTRIES, Layer
+from ridgedask._model.layer import PASS_ENTRIES, Layer
 
 _PAIRED = 500  # moves toward a like neuron that are treated exactly
 # The scale of a ReLU or a gate is free. This share of a move's size keeps rounding off it.

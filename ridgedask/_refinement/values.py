@@ -7,7 +7,8 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._refinement.layer import Data, Layer, Residual
+from ridgedask._model.layer import Layer
+from ridgedask._refinement.data import Data, Residual
 from ridgedask._targets.domain import Domain
 
 # Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
@@ -39,12 +40,12 @@ def memory(n: int, m: int, size: int, dim: int, p: int) -> int:
 
 
 def rarely_bent(layer: Layer, data: Data) -> Array:
-    """The neurons whose slope differs from its usual value at too few of the points."""
+    """(m,) whether a neuron's slope differs from its usual value at too few of the points."""
     some = data.rows(data.x, np.arange(min(len(data), 2048)))
     slopes = layer.curves(some @ layer.inner[0].T, 1)
     squares = (slopes - np.median(slopes[:201], axis=0)) ** 2
     informed = squares.sum(axis=0) / (squares.max(axis=0) + 1e-300) * len(data) / len(some)
-    return np.flatnonzero(informed < _INFORMED * some.shape[1])
+    return informed < _INFORMED * some.shape[1]
 
 
 def _column_squares(table: Array) -> Array:
@@ -55,7 +56,7 @@ def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Arr
     """(m,) Which are not pinned down, and add no more than the misfit or than a stronger twin."""
     spare = np.zeros(len(errors), bool)
     if len(loose := np.flatnonzero(errors > _LOOSE)):
-        crew, few = data.crew, Layer(layer.inner[:, loose], layer.outer[loose], layer.curves)
+        crew, few = data.crew, layer[loose]
         bent = data.without_affine([crew.do(few.hidden, x) for x in data.x]).parts
         (squares,) = crew.get(crew.total([crew.do(_column_squares, part) for part in bent]))
         lengths = rms(layer.outer, axis=1)

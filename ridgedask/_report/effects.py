@@ -55,7 +55,7 @@ def sobol_table(model: StoredModel) -> SobolTable | None:
 
 def linear_rows(model: StoredModel) -> list[tuple[str, str]]:
     """The inputs that move the linear term most, and by how much. For several outputs, the RMS."""
-    effects = model.ridges.linear * model.widths
+    effects = model.snapshot.outcome["model"]["linear"] * model.widths
     effects = effects if effects.ndim == 1 else rms(effects, 0)
     observed = model.snapshot.outcome.get("verdict", {}).get("observed", ())
     least = _NEGLIGIBLE * np.ptp(observed) if len(observed) and not model.is_surrogate else 0

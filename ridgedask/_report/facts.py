@@ -99,7 +99,7 @@ def _leading_terms(direction: Array, names: list[str]) -> list[tuple[str, str]]:
 
 def ridge_rows(model: StoredModel | None) -> list[dict[str, Any]]:
     """A row for each ridge, strongest first. Of very many: the strongest and the least certain."""
-    if model is None or not model.ridges.profiles:
+    if model is None or not len(model.ridges):
         return []
     strengths, verdict = (
         Curves.of(model.ridges).strengths,

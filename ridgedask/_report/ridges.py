@@ -11,8 +11,7 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from ridgedask._linalg import Array
-from ridgedask._model.profile import support
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer
 from ridgedask._report.style import (
     BLUE,
     GREY,
@@ -44,9 +43,9 @@ class Curves:
     bends: Array  # the values without their best straight line
 
     @classmethod
-    def of(cls, model: RidgeSum) -> Self:
-        t = np.array([np.linspace(*support(g), len(_POSITIONS)) for g in model.profiles])
-        values = np.array([g(row) for g, row in zip(model.profiles, t, strict=True)])
+    def of(cls, model: Layer) -> Self:
+        t = np.linspace(*model.supports.T, len(_POSITIONS)).T
+        values = model.profiles(t.T).T
         slopes = values @ _POSITIONS / (_POSITIONS @ _POSITIONS)
         bends = values - values.mean(axis=1, keepdims=True) - np.outer(slopes, _POSITIONS)
         return cls(t, values, bends)
@@ -153,9 +152,9 @@ def _panels(parent: FigureBase, curves: Curves, titles: dict[int, str]) -> None:
         axes.locator_params(nbins=4)
 
 
-def profiles_figure(model: RidgeSum) -> Figure:
+def profiles_figure(model: Layer) -> Figure:
     """A panel for each profile. Of many: all in one panel, and a range of them by strength."""
-    curves, m = Curves.of(model), len(model.profiles)
+    curves, m = Curves.of(model), len(model)
     if m <= _PANELS:
         figure = new_figure(2.1 * math.ceil(m / _PANELS_ACROSS) + (1.0 if m < 3 else 0.3))
         _panels(figure, curves, {i: f"ridge {i + 1}" for i in range(m)})

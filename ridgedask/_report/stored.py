@@ -10,8 +10,7 @@ import numpy as np
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._model.links import through
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.model import Model
 from ridgedask._model.sobol import Sensitivity, dependent_pair, own_quantiles, sobol_indices
 from ridgedask._model.transforms import Logarithms
 from ridgedask._store.snapshot import Snapshot
@@ -31,7 +30,8 @@ _POINTS, _FEWER_POINTS, _COSTLY = 512, 128, 100_000
 class StoredModel:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.names = snapshot, snapshot.input_names
-        self.ridges = RidgeSum.from_fields(snapshot.outcome["model"])
+        self.model = Model.from_fields(snapshot.outcome["model"], snapshot.choice["link"])
+        self.ridges = self.model.layer
         self.dim = len(self.names)
         # For each column of categories, its values: the first, then one for each indicator.
         self.categories: dict[str, list[str]] = snapshot.status.get("categories") or {}
@@ -73,7 +73,7 @@ class StoredModel:
     @cached_property
     def effects(self) -> Array:
         """(m, d) the directions, with each input measured in its own range."""
-        directions = self.ridges.directions
+        directions = self.snapshot.outcome["model"]["directions"]
         return directions if self.ranges is None else unit_rows(directions * self.widths)
 
     def deviations(self, x: Array, mean: Array) -> Array:
@@ -86,7 +86,7 @@ class StoredModel:
 
     def predict(self, x: Array) -> Array:
         if not self.is_surrogate:
-            return through(self.snapshot.choice["link"], self.ridges.predict(x))
+            return self.model.predict(x)
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
             why = (
@@ -154,5 +154,5 @@ class StoredModel:
     @cached_property
     def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:
         """For summaries, which do not wait for a large model."""
-        size = len(self.ridges.profiles) * (self.dim + self.ridges.n_outputs)
+        size = len(self.ridges) * (self.dim + self.ridges.n_outputs)
         return self.sensitivity() if self.dim <= _SHOWN_INPUTS and size <= _SHOWN_WEIGHTS else None

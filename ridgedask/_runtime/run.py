@@ -69,6 +69,10 @@ class Run:
         self.steps.note_memory(max(cost.memory for _, cost in results))
         return [result for result, _ in results]
 
+    def shares(self, n: int, flops: float) -> list[slice]:
+        """Of n items that are that much work together, one for each task."""
+        return self.crew(flops).split(n, flops)
+
     def crew(self, flops: float = math.inf) -> Here:
         """For work of that size, in the present stage."""
         kind = Everywhere if flops > WORTH_SHARING else Here

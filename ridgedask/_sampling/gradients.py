@@ -158,7 +158,7 @@ def find_active_subspace(run: Run, target: Target, probe: Probe) -> ActiveSubspa
         run.outcome.publish("gradient_spectrum", vars(spectrum))
     if active.rank == 0:
         raise Unidentifiable(
-            f"Too much noise: the gradient of f varies less than its noise of {probe.noise:.1e} "
-            "lets one see. A larger domain would give a stronger signal."
+            "Too much noise: the gradient of f varies less than its noise lets one see. A larger "
+            "domain would give a stronger signal."
         )
     return active

@@ -23,7 +23,6 @@ from ridgedask._targets.target import Target, batch_size
 # Pairs of a share of the step and a weight.
 _PLAIN = ((1.0, 1.0),)
 _CENTRAL = ((1.0, 1 / 2), (-1.0, -1 / 2))
-_FOURTH_ORDER = ((0.5, 4 / 3), (-0.5, -4 / 3), (1.0, -1 / 6), (-1.0, 1 / 6))
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,6 @@ class Sketch:
     steps: Array  # (most, d): all that may ever be taken
     central: bool
     draw: Callable[[str, int], Array]  # that many points, for the piece of that name
-    extrapolated: bool = False  # central differences of the fourth order, at twice the cost
     points: tuple[Array, ...] = ()
     edges: tuple[int, ...] = (0,)  # of the bands of steps
     pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, side by side
@@ -91,7 +89,7 @@ class Sketch:
     def _job(self, name: str, points: Array, steps: Array, central: bool) -> Job:
         """Row j·q + o holds entry o of F after step j, or else of its central difference."""
         field, (n, dim) = self.field, points.shape
-        stencil = _FOURTH_ORDER if self.extrapolated else _CENTRAL if central else _PLAIN
+        stencil = _CENTRAL if central else _PLAIN
 
         def kernel(rows: slice, columns: slice) -> Array:
             here = points[columns.start // field.channels : columns.stop // field.channels]

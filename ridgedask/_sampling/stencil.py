@@ -23,10 +23,11 @@ def room_left(domain: Domain, frame: Frame, n_steps: int) -> float:
 
 
 def base_points(
-    domain: Domain, probe: Probe, rng: np.random.Generator, n: int, span: Array | None = None
+    domain: Domain, probe: Probe | None, rng: np.random.Generator, n: int, span: Array | None = None
 ) -> Array:
     """(n, d) points spread over the whole domain, which conditions the samples best."""
-    return domain.sample(rng, n, span) * probe.shrink(rng, n, domain.gain(span))
+    points = domain.sample(rng, n, span)
+    return points if probe is None else points * probe.shrink(rng, n, domain.gain(span))
 
 
 def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bool) -> Job:
@@ -70,3 +71,15 @@ def values_at(run: Run, name: str, target: Target, points: Array) -> Array:
     """(n,), or (n, p) for several outputs."""
     table = table_at(run, name, target, points)
     return table if target.width > 1 else table[:, 0]
+
+
+def n_outer(m: int) -> int:
+    return max(48, 2 * m)
+
+
+def outer_points(domain: Domain, rng: np.random.Generator, directions: Array) -> Array:
+    """Points out to both ends of every ridge."""
+    n = n_outer(len(directions))
+    outward = np.resize(domain.extreme(np.vstack([directions, -directions])), (n, domain.dim))
+    shares = np.minimum(1, rng.uniform(0.3, 1.3, (n, 1)))
+    return shares * outward + (1 - shares) * domain.sample(rng, n)

@@ -66,6 +66,10 @@ class Domain(ABC):
         """How much further along the ridges `sample` reaches with ``span`` than without."""
         return 1.0
 
+    def feet(self, normals: Array, shifts: Array) -> Array:
+        """The point of each hyperplane normal·z + shift = 0 that lies deepest inside."""
+        return np.clip(-shifts / self.reach(normals), -1, 1)[..., None] * self.extreme(normals)
+
     def reach(self, directions: Array) -> Array:
         """The largest a·z in the domain, for each unit row a."""
         return np.sum(directions * self.extreme(directions), axis=-1)

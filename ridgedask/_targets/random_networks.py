@@ -37,10 +37,10 @@ class Network:
         return t
 
     def __call__(self, x: Array) -> Array:
-        return ACTIVATIONS[self.activation][0](self._inputs(x)) @ self.outer
+        return ACTIVATIONS[self.activation](self._inputs(x)) @ self.outer
 
     def gradient(self, x: Array) -> Array:
-        slopes = ACTIVATIONS[self.activation][1](self._inputs(x))
+        slopes = ACTIVATIONS[self.activation](self._inputs(x), 1)
         slopes *= self.outer
         return slopes @ self.weights
 

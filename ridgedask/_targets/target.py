@@ -77,6 +77,19 @@ class Target:
         units = 1 if self.units is None else self.units
         return self.link.clipped(values * units) / units
 
+    def table(self, z: Array) -> Array:
+        """(n, d) -> (n, p), also for one output."""
+        return self.values(z).reshape(len(z), -1)
+
+    def residual(self, observed: Array, predicted: Array) -> Array:
+        return observed - self.as_seen(predicted)
+
+    def seen_by_layer(self, z: Array) -> Array:
+        return z
+
+    def shrinkage(self, layer: Any, z: Array) -> float:
+        return 1.0
+
     def first_values(self, z: Array) -> Array:
         """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""
         first = z if self.vectorized else z[:1]

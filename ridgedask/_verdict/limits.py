@@ -2,23 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from ridgedask._linalg import Array, rms
-from ridgedask._model.profile import evaluate
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer, with_ones
 
 WORST_ERROR = math.sqrt(2)
 # A feature in this many n-ths of the domain escapes n uniform points one time in 3,000.
 _HITS = 8
-# Points that suffice for the sizes of the profiles' bends.
-_POINTS = 160
 
 
 @dataclass(frozen=True)
 class Bends:
     """RMS sizes over some points."""
+
+    N_POINTS: ClassVar[int] = 160  # which suffice
 
     nonlinear: float  # of the model's nonlinear part
     swings: Array  # (m,) of the variation of each profile's slope
@@ -26,15 +26,14 @@ class Bends:
     spread: float  # of one coordinate
 
     @classmethod
-    def of(cls, model: RidgeSum, points: Array) -> "Bends":
-        t = model.directions @ points[:_POINTS].T
+    def of(cls, layer: Layer, points: Array, factor: float = 1.0) -> "Bends":
+        """The layer counts ``factor`` times."""
+        t = layer.directions @ points[: cls.N_POINTS].T
         h = t.std(axis=1, keepdims=True) / 4
-        steps = zip(model.profiles, t, h, strict=True)
-        table = np.array([evaluate(g, row + [[-1], [0], [1]] * step) for g, row, step in steps])
-        if model.multipliers is not None:
-            gates = points[:_POINTS] @ model.multipliers.T + model.multiplier_biases
-            table *= rms(gates, axis=0)[:, None, None]
-        behind, values, ahead = table.transpose(1, 0, 2)
+        table = factor * np.array([layer.profiles((t + side * h).T).T for side in (-1, 0, 1)])
+        if layer.gated:
+            table *= rms(with_ones(points[: cls.N_POINTS]) @ layer.multipliers.T, axis=0)[:, None]
+        behind, values, ahead = table
         swings = np.std((ahead - behind) / (2 * h), axis=1)
         twists = np.std((ahead - 2 * values + behind) / h**2, axis=1)
         t, values = (table - table.mean(axis=1, keepdims=True) for table in (t, values))

@@ -13,11 +13,9 @@ import numpy as np
 from ridgedask._errors import Unidentifiable, UsageError
 from ridgedask._linalg import Array
 from ridgedask._methods.dantzig.bernoulli import Bernoulli, unpack_signs
-from ridgedask._methods.dantzig.pilot import N_POINTS, PILOT_QUERIES, Pilot, run_pilot
+from ridgedask._methods.dantzig.pilot import N_POINTS, Pilot, run_pilot
 from ridgedask._methods.dantzig.selector import ISOMETRY, dantzig_selector, lemma_1_threshold
-from ridgedask._methods.forecast import Outlook, Work
-from ridgedask._methods.method import Candidates, State
-from ridgedask._refinement.newton import Refinement
+from ridgedask._methods.method import Problem
 from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.steps import digest
@@ -125,7 +123,7 @@ def _threshold(pilot: Pilot, step: float, noise: float, curvature: float | None)
     raise Unidentifiable(
         f"The slopes of f are lost in the errors of their differences (noise {noise:.1e}) at every "
         "point tried: too much noise, or f is flat in most of the domain. Change the domain's "
-        "size, or use the subspace method."
+        "size, or leave the method out."
     )
 
 
@@ -141,9 +139,9 @@ def _recover(phi: Bernoulli, y: Array, dim: int, threshold: float) -> Recovery:
     return Recovery(direction, selection.converged, selection.steps)
 
 
-def find(run: Run, state: State) -> None:
-    target, probe = state.target, state.probe
-    dim, curvature = state.settings.dim, state.settings.curvature_bound
+def find(run: Run, problem: Problem) -> Array:
+    target, probe = problem.target, problem.probe
+    dim, curvature = problem.settings.dim, problem.settings.curvature_bound
     if curvature is not None:
         curvature *= float(target.domain.scale.max()) ** 2
     step = _step(target, probe, curvature)
@@ -157,14 +155,4 @@ def find(run: Run, state: State) -> None:
         recovery = run.steps.remember(
             "dantzig", Recovery, lambda: _recover(phi, y, dim, threshold), y, threshold
         )
-    state.found = Candidates(recovery.direction, 0.0)
-    state.refined = Refinement(recovery.direction, None)
-
-
-def forecast(outlook: Outlook) -> dict[str, Work]:
-    dim = outlook.settings.dim
-    return {
-        "measurements": Work(PILOT_QUERIES + N_POINTS * (measurement_count(dim) + 1)),
-        # The solver's steps, times its table look-ups for each d².
-        "selector": Work(driver_entries=150 * 9 * dim * dim),
-    }
+    return recovery.direction

@@ -27,7 +27,7 @@ from ridgedask._methods.fit.weak_derivatives import (
     gradient_sums,
     hessian_sums,
 )
-from ridgedask._methods.width import width_of
+from ridgedask._methods.width import strategy_for
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.rows import Rows
@@ -147,4 +147,4 @@ def plain_directions(
     run.outcome.publish("hessian_spectrum", vars(spectrum))
     error = max(floor / pca.values[rank - 1], spectrum.error)
     space = principal_space(run, name, y, pca, rank, error)
-    return find_directions(run, width_of(rank, k).strategy(run, space, Starts()), Starts()) @ basis
+    return find_directions(run, strategy_for(run, space, Starts()), Starts()) @ basis

@@ -14,6 +14,7 @@ from scipy.interpolate import BSpline
 from scipy.linalg import cho_solve, lapack
 
 from ridgedask._linalg import Array
+from ridgedask._model.splines import continued
 
 _DEGREE = 3
 # Knots are evenly spaced within this many deviations of the mean, and thin out beyond.
@@ -56,15 +57,9 @@ class SplineBasis:
         coefficients = np.ascontiguousarray(np.column_stack([parabola, wiggles.T]))
         return cls(BSpline.construct_fast(knots, coefficients, _DEGREE), np.r_[0.0, size**2])
 
-    def _inside(self, t: Array) -> Array:
-        return np.clip(t, self.functions.t[0], self.functions.t[-1])
-
-    def __call__(self, t: Array) -> Array:
+    def __call__(self, t: Array, nu: int = 0) -> Array:
         """(n,) -> (n, size), continued by tangents as the finished model is."""
-        values = self.functions(inside := self._inside(t))
-        if (beyond := inside != t).any():
-            values[beyond] += self.functions(inside[beyond], nu=1) * (t - inside)[beyond, None]
-        return values
+        return continued(self.functions, t, nu)
 
     def profile(self, weights: Array, slope: float | Array = 0.0) -> BSpline:
         """A combination of the functions, plus slope·t."""
@@ -74,7 +69,7 @@ class SplineBasis:
         return BSpline.construct_fast(knots, coefficients, _DEGREE)
 
     def slopes(self, weights: Array, t: Array) -> Array:
-        return self.profile(weights)(self._inside(t), nu=1).T
+        return continued(self.profile(weights), t, 1).T
 
 
 def factorise(matrix: Array) -> Array:

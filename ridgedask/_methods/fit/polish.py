@@ -12,8 +12,8 @@ from ridgedask._methods.fit.penalised_splines import SplineModel, smooth
 from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
 from ridgedask._methods.fit.survey import Survey
 from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix
-from ridgedask._model.profile import support
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer
+from ridgedask._model.splines import support
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.rows import Rows
@@ -77,7 +77,7 @@ def _terms(profiles: BSpline, spreads: Array, least: float) -> list[tuple[BSplin
     return terms
 
 
-def as_ridge_sum(model: SplineModel, frame: SampleFrame, misfit: float) -> tuple[RidgeSum, Array]:
+def as_layer(model: SplineModel, frame: SampleFrame, misfit: float) -> tuple[Layer, Array]:
     """In the user's coordinates, and which of the model's directions each of its terms has.
 
     Each profile is zero at the inputs' mean, and carries its share of the linear term. Where the
@@ -101,6 +101,6 @@ def as_ridge_sum(model: SplineModel, frame: SampleFrame, misfit: float) -> tuple
         outer = np.reshape([weights for _, weights in pairs], (-1, len(beta)))
     linear = (slope - shares.T @ model.directions) @ frame.whitening.T
     directions = model.directions[owners] @ frame.whitening.T
-    level = float(offset) if outer is None else offset
-    standard = RidgeSum(directions, tuple(profiles), linear, level, outer)
+    affine = np.vstack([np.atleast_2d(linear).T, offset])
+    standard = replace(Layer.of_splines(directions, profiles, outer), affine=affine)
     return standard.unscaled(frame.center, frame.scale), owners

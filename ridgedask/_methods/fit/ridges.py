@@ -9,11 +9,11 @@ from ridgedask._linalg import Array
 from ridgedask._methods.fit import ridge_count
 from ridgedask._methods.fit.passive import choose_density, plain_directions, weak_gradients
 from ridgedask._methods.fit.penalised_splines import smooth
-from ridgedask._methods.fit.polish import as_ridge_sum, polish
+from ridgedask._methods.fit.polish import as_layer, polish
 from ridgedask._methods.fit.request import FitRequest
 from ridgedask._methods.fit.survey import N_FOLDS, Survey
 from ridgedask._methods.fit.verdict import for_plain, gather_evidence, judge, judge_axes
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._model.layer import Layer
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.rows import Rows
@@ -21,16 +21,16 @@ from ridgedask._sampling.rows import Rows
 
 @dataclass(frozen=True)
 class Ridges:
-    model: RidgeSum
+    model: Layer
     verdict: Verdict
     survey: Survey
     by_fold: Array  # (folds, m, k) directions
 
-    def without(self, fold: int) -> RidgeSum:
+    def without(self, fold: int) -> Layer:
         """The model of the working sample's other folds."""
         survey, kept = self.survey, self.survey.folds != fold
         model = smooth(survey.z[kept], survey.remainder[..., kept], self.by_fold[fold])
-        return as_ridge_sum(model, survey.frame, self.verdict.misfit)[0]
+        return as_layer(model, survey.frame, self.verdict.misfit)[0]
 
 
 def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> Ridges:
@@ -64,7 +64,7 @@ def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> Ri
             verdict = judge(survey, trials, m, evidence, plain)
 
     polished = polish(run, rows, survey, directions, turn=request.polish and trial is trials[m])
-    model, owners = as_ridge_sum(polished, survey.frame, verdict.misfit)
-    model, order = model.canonical()
+    model, owners = as_layer(polished, survey.frame, verdict.misfit)
+    order = model.canonical_order
     verdict = replace(verdict, direction_errors=verdict.direction_errors[owners][order])
-    return Ridges(model, verdict, survey, trial.directions)
+    return Ridges(model[order], verdict, survey, trial.directions)

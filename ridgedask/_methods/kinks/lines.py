@@ -109,7 +109,7 @@ class Lines:
             ahead, behind = np.hsplit(answers[:, :-1].reshape(len(some), len(steps), -1), 2)
             bends = rms(ahead + behind - 2 * here[some, None, :-1], axis=2).max(axis=1)
             slopes[some] = (ahead - behind) / (2 * lengths[some, None, None])
-            open_[some] = bends > _DEVIATIONS * 2 * np.hypot(noise[some], self.residual.hum)
+            open_[some] = bends > _DEVIATIONS * 2 * np.hypot(noise[some], self.residual.leftover)
             lengths[some] /= np.where(open_[some], _SHRINKING, 1)
             allowance -= len(answers)
         columns = middles, np.where(open_, 0, lengths), noise, pieces[:, 1] * pieces[:, 2]

@@ -120,14 +120,14 @@ class Residual:
         return known.normals, known.shifts, known.gains, self.noise, *self.target.inputs
 
     @property
-    def hum(self) -> float:
+    def leftover(self) -> float:
         """The noise that the settled neurons add to a step that crosses all their hyperplanes."""
         return float(np.linalg.norm(self.neurons.steps[~self.neurons.unsettled(self.noise)])) / 2
 
     @property
-    def loudness(self) -> float:
-        """By how much the `hum` raises the noise of a short step, which crosses few of them."""
-        return float(np.hypot(1, self.hum / self.noise / 3))
+    def noise_factor(self) -> float:
+        """By how much the `leftover` raises the noise of a short step, which crosses few of them."""
+        return float(np.hypot(1, self.leftover / self.noise / 3))
 
     def noise_of(self, values: Array) -> Array:
         """(n, p) -> (n,)"""

@@ -49,7 +49,7 @@ class Sightings:
     def chosen(self, residual: Residual, factor: float) -> Array:
         """One of each cluster of like fingerprints: the earliest within ``factor`` of its best, so
         that many share a piece."""
-        noise = self.noise * residual.loudness * self.jumps.shape[1] ** 0.5
+        noise = self.noise * residual.noise_factor * self.jumps.shape[1] ** 0.5
 
         def like(i: int) -> Array:
             doubt = np.maximum(SAME * (noise + noise[i]), 1e-6 * np.linalg.norm(self.jumps[i]))
@@ -115,7 +115,7 @@ def lift(
     predicted = (normals @ lines.steps.T)[:, :, None] * gains[:, None]
     missed = rms(predicted.reshape(len(some), -1) - seen.jumps[some], axis=1)
     errors = np.maximum(noise, 1.3 * missed) * dim**0.5 / sizes
-    crossed = missed > _CROSSED * noise * lines.residual.loudness
+    crossed = missed > _CROSSED * noise * lines.residual.noise_factor
     gain_errors = sizes * errors * (2 / dim**0.5 + errors)
     anchors = lines.points(pieces.line[left], pieces.kink[left])
     neurons = Neurons(normals, shifts, gains, anchors, errors, errors * lines.spread, gain_errors)

@@ -1,4 +1,4 @@
-"""Values of f all over the domain. They give its noise, and show where a neuron is missing."""
+"""Values of f all over the domain. They show where a neuron is missing."""
 
 from dataclasses import replace
 
@@ -9,16 +9,13 @@ from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.kinks.gains import Fit, fit_gains
 from ridgedask._methods.kinks.neurons import Neurons, Residual
+from ridgedask._probe.saturation import toward_ties
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.saturation import toward_ties
 from ridgedask._sampling.stencil import table_at
 from ridgedask._targets.link import USABLE
 from ridgedask._targets.target import Target
-from ridgedask._verdict.fresh_queries import LEAST_NOISE
 
-N_FIRST, N_SPARE, N_JITTERED = 600, 200, 64
-# A step that draws rounding in float32 afresh, and hardly ever meets a kink.
-JITTER = 1e-5
+N_FIRST, N_SPARE, _FEWEST_SPARE = 600, 200, 64
 _MOST_DRAWS = 3  # to replace saturated points
 
 
@@ -31,24 +28,15 @@ class Pool:
     """It holds no point at which f is saturated."""
 
     def __init__(self, run: Run, target: Target, noise: float) -> None:
-        """``noise`` is that near the centre."""
         self._run, self._target, self._draws = run, target, 0
         none = Neurons.none(target.domain.dim, target.width)
         self.points, self.values = none.normals, none.gains
         values = self._ask(points := self._draw(N_FIRST))
         size, self.spread = float(rms(values)) or 1.0, float(rms(points[1::2]))
-        self._blank = Residual(target, none, max(noise, 2**-51 * size), size)
+        self.noise = max(noise, 2**-51 * size)
+        self._blank = Residual(target, none, self.noise, size)
         self._add_or_replace(points, values)
         self._fill(0)
-        self._measure_noise()
-
-    @property
-    def noise(self) -> float:
-        return self._blank.noise
-
-    @property
-    def noisy(self) -> bool:
-        return self.noise > LEAST_NOISE * self._blank.size
 
     def residual(self, neurons: Neurons) -> Residual:
         return replace(self._blank, neurons=neurons)
@@ -63,18 +51,6 @@ class Pool:
         points = domain.sample(self._run.rng("pool", self._draws), n)
         points[::2] = 0.9 * domain.extreme(unit_rows(points[::2])) + 0.1 * points[::2]
         return points
-
-    def _measure_noise(self) -> None:
-        """Again, since rounding grows with the inputs."""
-        some = np.argsort(self._target.blur(self.values), kind="stable")[:N_JITTERED]
-        steps = JITTER * self._target.domain.sample(self._run.rng("jitter"), len(some))
-        centers = (1 - JITTER) * self.points[some]
-        table = self._ask(np.vstack([centers - steps, centers, centers + steps]))
-        behind, middle, ahead = np.vsplit(table, 3)
-        self.stands_still = bool(np.mean(behind == ahead) > 0.9)
-        # Four in five of a normal distribution are within 1.28 deviations.
-        noise = float(np.quantile(rms(behind - 2 * middle + ahead, axis=1), 0.8)) / 1.28 / 6**0.5
-        self._blank = replace(self._blank, noise=max(self.noise, noise))
 
     def _add(self, points: Array, values: Array) -> int:
         usable = self._blank.noise_of(values) <= USABLE * self.noise
@@ -92,11 +68,11 @@ class Pool:
         dim = self._target.domain.dim
         self._run.limits.require_memory(driver=memory(2 * (dim + m) + N_SPARE, dim, m))
         for _ in range(_MOST_DRAWS):
-            if (lacking := 2 * (dim + m) + N_JITTERED - len(self.points)) <= 0:
+            if (lacking := 2 * (dim + m) + _FEWEST_SPARE - len(self.points)) <= 0:
                 return
             points = self._draw(lacking + N_SPARE)
             self._add_or_replace(points, self._ask(points))
-        if len(self.points) < dim + m + N_JITTERED:
+        if len(self.points) < dim + m + _FEWEST_SPARE:
             raise Unidentifiable(
                 "Saturated: f's probabilities are too near 0 or 1 to show their logits at nearly "
                 "all points. Choose a domain in which f is less certain, or give its logits."

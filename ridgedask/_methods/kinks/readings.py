@@ -24,7 +24,7 @@ _SHARES = np.linspace(1, 0.3, 24)  # of that, to keep away from other kinks
 # Even at the anchor, the estimate may be off by this share of its usual offset.
 _AT_THE_ANCHOR = 0.01
 # Steps that end where f saturates are shortened, and a centre is sought in so many moves.
-_LOUDER, SHORTER, SHRINKS, MOVES, N_CANDIDATES = 4.0, 3.0, 5, 3, 12
+_NOISIER, SHORTER, SHRINKS, MOVES, N_CANDIDATES = 4.0, 3.0, 5, 3, 12
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,14 @@ class Hyperplane:
         domain = self.domain
         anchor = self.anchor - (self.anchor @ self.normal + self.shift) * self.normal
         shares = lever * np.append(0.6 ** np.arange(N_CANDIDATES - 1), 0)[:, None]
-        centers = anchor + shares * (self.share * domain.extreme(self.normal) - anchor)
+        centers = anchor + shares * (domain.feet(self.normal, self.shift) - anchor)
         centers /= np.maximum(1, domain.norm(centers))[:, None]
         center, noise = centers[0], self.noise
         for move in range(MOVES * self.saturates):
             noises = (yield centers)[:, -1]
             best = np.argmin(noises / (1.001 - domain.norm(centers)) ** 0.5)
             center, noise = centers[best], noises[best]
-            if noise < _LOUDER * self.noise:
+            if noise < _NOISIER * self.noise:
                 break
             steps = self.within((-1) ** move * np.roll(ways, move, axis=0))
             centers = center + shares * self._room(center, steps)[:, None] * steps
@@ -116,13 +116,13 @@ class Hyperplane:
 
     def read(self, place: Place, steps: Array, factor: float = 1.0) -> Search[Readings]:
         """At the ends of these steps, times ``factor``."""
-        steps, loud = np.sign(factor) * self.within(steps), np.arange(len(steps))
+        steps, noisy = np.sign(factor) * self.within(steps), np.arange(len(steps))
         lengths = abs(factor) * place.lever * self._room(place.center, steps)
         for _ in range(SHRINKS * self.saturates):
-            noises = (yield place.center + lengths[loud, None] * steps[loud])[:, -1]
-            if not len(loud := loud[noises > _LOUDER * place.noise]):
+            noises = (yield place.center + lengths[noisy, None] * steps[noisy])[:, -1]
+            if not len(noisy := noisy[noises > _NOISIER * place.noise]):
                 break
-            lengths[loud] /= SHORTER
+            lengths[noisy] /= SHORTER
         away = rms(place.center - self.anchor + lengths[:, None] * steps, axis=1)
         width = WIDTH * self.error * (away + _AT_THE_ANCHOR * self.spread)
         width += _ABOVE_NOISE * place.noise * len(self.gain) ** 0.5 / np.linalg.norm(self.gain)

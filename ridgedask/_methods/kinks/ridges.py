@@ -9,25 +9,18 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.directions import distance_up_to_sign, unit_rows
 from ridgedask._methods.kinks.gains import Fit
 from ridgedask._methods.kinks.neurons import SAME, Neurons, leaders
-from ridgedask._model.profile import Arc, evaluate
-from ridgedask._model.ridge_sum import RidgeSum
-from ridgedask._model.verdict import Verdict
+from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.layer import Layer
 from ridgedask._targets.domain import Domain
 
 
-def as_model(domain: Domain, fit: Fit) -> RidgeSum:
+def as_layer(fit: Fit) -> Layer:
     """|u|/2 is ReLU(u) − u/2."""
     found = fit.neurons
-    affine = fit.affine - np.column_stack([found.normals, found.shifts]).T @ found.gains / 2
-    several = found.gains.shape[1] > 1
-    rows = zip(found.sizes if several else found.gains[:, 0], found.shifts, strict=True)
-    arcs = tuple(
-        Arc("relu", float(gain), 1.0, float(shift), -float(reach), float(reach))
-        for (gain, shift), reach in zip(rows, domain.reach(found.normals), strict=True)
+    rows = np.column_stack([found.normals, found.shifts])
+    return Layer(
+        rows[None], found.gains, ACTIVATIONS["relu"], fit.affine - rows.T @ found.gains / 2
     )
-    if several:
-        return RidgeSum(found.normals, arcs, affine[:-1].T, affine[-1], unit_rows(found.gains))
-    return RidgeSum(found.normals, arcs, affine[:-1, 0], float(affine[-1, 0]))
 
 
 def heads(found: Neurons) -> Array:
@@ -56,16 +49,12 @@ def tied(found: Neurons, heads: Array) -> Neurons:
     )
 
 
-def gathered(model: RidgeSum, verdict: Verdict, heads: Array) -> tuple[RidgeSum, Verdict]:
+def gathered(domain: Domain, layer: Layer, heads: Array) -> Layer:
     """With one broken line for all the kinks of a ridge."""
-    outer, kept, profiles = model.outer, np.unique(heads), []
-    shares = np.ones(len(heads)) if outer is None else np.vecdot(outer, outer[heads])
-    for head in kept:
-        arcs = [(shares[i], model.profiles[i]) for i in np.flatnonzero(heads == head)]
-        ends = model.profiles[head].lower, model.profiles[head].upper
-        t = np.unique(np.clip([*ends, *(-arc.shift for _, arc in arcs)], *ends))
-        profiles.append(make_interp_spline(t, sum(s * evaluate(arc, t) for s, arc in arcs), k=1))
-    errors = np.array([verdict.direction_errors[heads == head].max() for head in kept])
-    model = replace(model, directions=model.directions[kept], profiles=tuple(profiles))
-    model = replace(model, outer=None if outer is None else outer[kept])
-    return model, replace(verdict, direction_errors=errors)
+    kept, splines = np.unique(heads), []
+    normals, outer = layer.inner[0, kept, :-1], unit_rows(layer.outer[kept])
+    for head, reach, way in zip(kept, domain.reach(normals), outer, strict=True):
+        shifts, gains = layer.inner[0, heads == head, -1], layer.outer[heads == head] @ way
+        t = np.unique(np.clip([-reach, reach, *-shifts], -reach, reach))
+        splines.append(make_interp_spline(t, layer.curves(t[:, None] + shifts) @ gains, k=1))
+    return replace(Layer.of_splines(normals, splines, outer), affine=layer.affine)

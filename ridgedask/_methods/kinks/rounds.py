@@ -11,11 +11,12 @@ from ridgedask._methods.kinks.gains import PEAK
 from ridgedask._methods.kinks.lines import N_STEPS, Lines, Pieces, row_width
 from ridgedask._methods.kinks.neurons import Neurons
 from ridgedask._methods.kinks.pool import Pool
+from ridgedask._probe.facts import Facts
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.lockstep import Searches, run_searches
+from ridgedask._sampling.stencil import outer_points
 from ridgedask._targets.target import Target
-from ridgedask._verdict import by_values
-from ridgedask._verdict.fresh_queries import outer_points
+from ridgedask._verdict import judge
 
 # Without noise a sighting serves if its error is within this factor of its cluster's best. Under
 # noise it pays to choose the best of many.
@@ -35,15 +36,15 @@ _ENOUGH_TRIED, _LEAST_CONFIRMED = 12, 0.3
 
 
 class Rounds:
-    def __init__(self, run: Run, target: Target, noise: float, refines: bool) -> None:
+    def __init__(self, run: Run, target: Target, facts: Facts, refines: bool) -> None:
         self.run, self.target, self.domain, self.refines = run, target, target.domain, refines
         self.measured = Neurons.none(self.domain.dim, target.width)  # each by itself
         self.n_lifted = self.n_confirmed = self._n_jobs = self._n_looked_along = 0
-        self.short_of_budget = False
+        self.short_of_budget, self._noisy = False, facts.noisy
         with run.stage("lines"):
-            self.pool = Pool(run, target, noise)
+            self.pool = Pool(run, target, facts.noise)
             self.fit = self.pool.fit(self.measured)
-        self._n_lines = FIRST_LINES_IF_NOISY if self.pool.noisy else FIRST_LINES
+        self._n_lines = FIRST_LINES_IF_NOISY if self._noisy else FIRST_LINES
         self._allow(_ALLOWANCE_AN_INPUT * self.domain.dim)
 
     @property
@@ -97,7 +98,7 @@ class Rounds:
     def _can_correct(self, count: int) -> bool:
         each = hyperplanes.most_cost(self.domain.dim, True, self.target.link is not None)
         paid = self.run.journal.booked(f"corrections-{self._n_jobs + 1}")
-        needed = count * each + by_values.cost(len(self.measured))
+        needed = count * each + judge.cost(len(self.measured))
         self.short_of_budget |= not (paid or self.run.limits.can_afford(needed))
         return not self.short_of_budget
 
@@ -121,7 +122,7 @@ class Rounds:
         with self.run.stage("lines"):
             lines, pieces = self._lines()
             seen = normals.Sightings.of(pieces, self.domain.dim)
-            chosen = seen.chosen(lines.residual, 1.0 if pool.noisy else _NEARLY_BEST)
+            chosen = seen.chosen(lines.residual, 1.0 if self._noisy else _NEARLY_BEST)
         with self.run.stage("normals"):
             lifted = normals.lift(self.run, self._name("normals"), lines, pieces, seen, chosen)
             if not len(new := lifted.new_beside(known)):
@@ -154,8 +155,7 @@ class Rounds:
             if self.fit.explains and len(new := self.measured.normals[self._n_looked_along :]):
                 self._n_looked_along = len(self.measured)
                 self.look_at(outer_points(self.domain, self.run.rng("outer", self._n_jobs), new))
-            only_jumps = idle and self.pool.stands_still and not len(self.measured)
-            if self.fit.explains or self.deeper or only_jumps or idle == _PATIENCE:
+            if self.fit.explains or self.deeper or idle == _PATIENCE:
                 return
             idle = 0 if self._round() else idle + 1
             if idle == 1 and len(self.measured):  # a weak neuron may hide in the others' errors

@@ -57,8 +57,8 @@ class Trace:
         straight = ~self._misses(inner - 1, inner, inner + 1)[1]
         covered = np.r_[False, straight & (_LOPSIDED * widths[:-1] >= widths[1:])]
         covered[:-1] |= straight & (_LOPSIDED * widths[1:] >= widths[:-1])
-        quiet, loud = np.sort([self.noise[:-1], self.noise[1:]], axis=0)
-        covered &= (loud < _FADING * np.hypot(quiet, self.blur)) | (quiet > usable)
+        least, most = np.sort([self.noise[:-1], self.noise[1:]], axis=0)
+        covered &= (most < _FADING * np.hypot(least, self.blur)) | (least > usable)
         open_ = np.flatnonzero(~covered & (widths > _NARROWEST))
         slopes = np.diff(self.values, axis=0) / widths[:, None]
         before, after = np.maximum(open_ - 1, 0), np.minimum(open_ + 1, len(widths) - 1)

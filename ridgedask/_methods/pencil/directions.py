@@ -3,13 +3,13 @@
 import numpy as np
 
 from ridgedask._errors import Unidentifiable, UsageError
-from ridgedask._methods.forecast import JOINT, Outlook, Work
-from ridgedask._methods.method import Candidates, State, check_count
+from ridgedask._methods.method import Problem, check_count
+from ridgedask._methods.narrow import Candidates
 from ridgedask._methods.pencil.solve import Pencil, solve_pencil
-from ridgedask._methods.stages import hessians_work, least_memory
 from ridgedask._methods.width import check_width
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
+from ridgedask._sampling.gradients import ActiveSubspace
 from ridgedask._sampling.hessians import Hessians
 from ridgedask._settings import Settings
 
@@ -33,27 +33,19 @@ def check(settings: Settings) -> None:
         )
 
 
-def _memory(k: int, dim: int, n: int) -> tuple[int, int]:
+def memory(k: int, dim: int, n: int) -> tuple[int, int]:
     """Bytes for a task and for the driver with n Hessians, beside Python's own and f's."""
-    task, driver = least_memory(dim)
-    return task + 16 * k * dim + min(2**26, 8 * 64 * k * dim), driver + 8 * k * k * (4 * n + 16)
-
-
-def forecast(outlook: Outlook) -> dict[str, Work]:
-    n = ROUGH_HESSIANS if outlook.rough else PENCIL_HESSIANS
-    task, driver = _memory(outlook.k, outlook.settings.dim, MOST_HESSIANS)
-    solving = Work(driver_flops=JOINT * outlook.k**3, task_memory=task, driver_memory=driver)
-    return {"hessians": hessians_work(outlook, n, outlook.rough), "pencil": solving}
+    return 16 * k * dim + min(2**26, 8 * 64 * k * dim), 8 * k * k * (4 * n + 16)
 
 
 def _sample_until_separated(
-    run: Run, state: State, hessians: Hessians, most: int, pencil: Pencil | None
+    run: Run, problem: Problem, hessians: Hessians, most: int, pencil: Pencil | None
 ) -> tuple[Hessians, Pencil]:
-    target, settings, probe = state.target, state.settings, state.probe
+    target, settings, probe = problem.target, problem.settings, problem.probe
     count = ROUGH_HESSIANS if hessians.central else PENCIL_HESSIANS
     while True:
         with run.stage("hessians"):
-            run.limits.require_memory(*_memory(hessians.frame.size, target.domain.dim, count))
+            run.limits.require_memory(*memory(hessians.frame.size, target.domain.dim, count))
         hessians = hessians.extended(run, target, probe, count, settings.storage)
         pencil, count = solve_pencil(run, hessians, pencil), 2 * count
         if pencil.variation < _CONSTANT and hessians.central:
@@ -65,10 +57,10 @@ def _sample_until_separated(
             return hessians, pencil
 
 
-def find(run: Run, state: State) -> Candidates:
+def find(run: Run, problem: Problem, active: ActiveSubspace) -> Candidates:
     """If a few Hessians do not separate the directions, take more; then central differences; then
     steps in a frame that whitens the directions so far (FVD Algorithm 8.1)."""
-    target, settings, probe, active = state.target, state.settings, state.probe, state.active
+    target, settings, probe = problem.target, problem.settings, problem.probe
     k, shape = active.rank, Frame(active.basis, np.ones(active.rank))
     central, most = probe.within(k, target.domain.dim).rough, 2 * ROUGH_HESSIANS
     tried: list[Pencil] = []
@@ -77,7 +69,7 @@ def find(run: Run, state: State) -> Candidates:
         hessians = Hessians.none_yet(run, f"hessians{attempt}", target, probe, shape, central)
         if tried and not run.limits.can_afford(2 * hessians.queries_left(run, target, most)):
             break
-        hessians, pencil = _sample_until_separated(run, state, hessians, most, pencil)
+        hessians, pencil = _sample_until_separated(run, problem, hessians, most, pencil)
         tried.append(pencil)
         fits = pencil.excess <= _UNEXPLAINED
         if (fits and pencil.error <= _SEPARATED) or (central and not fits):
@@ -92,7 +84,7 @@ def find(run: Run, state: State) -> Candidates:
     if not (fitting := [pencil for pencil in tried if pencil.excess <= _UNEXPLAINED]):
         raise Unidentifiable(
             f"No {k} directions diagonalise all the Hessians, so f is not a sum of {k} ridges. If "
-            'it has more ridges than active inputs, use method="subspace".'
+            'it has more ridges than active inputs, use method="subspace" (--method subspace).'
         )
     check_count(settings.n_ridges, k, "the gradients and Hessians show")
     best = min(fitting, key=lambda pencil: pencil.error)

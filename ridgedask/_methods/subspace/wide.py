@@ -1,19 +1,35 @@
-"""From a wide network's directions to its model and the verdict."""
+"""From a wide network's directions to a claim. It has no dual basis, so all ridges are fitted jointly.
+
+A small one is fitted to values, and a large one to gradients. The profiles are an activation if one
+explains f, and otherwise splines from lines through the centre.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from ridgedask._linalg import Array
-from ridgedask._methods.forecast import QR, Outlook, Work
-from ridgedask._methods.method import Stage, State
+from ridgedask._linalg import Array, rms
+from ridgedask._methods.continuation import CAUTION, continued, fitted_claims
+from ridgedask._methods.method import Claims, Problem
+from ridgedask._methods.narrow import Candidates
 from ridgedask._methods.subspace import wide_refinement
-from ridgedask._methods.width import MANY
-from ridgedask._profiles.dual_steps import N_OFFSET, TOLERANCE, expected_cost
+from ridgedask._methods.subspace.wide_refinement import Gradients
+from ridgedask._model.layer import Layer
+from ridgedask._profiles.activation import Ridges, rough_layers
+from ridgedask._profiles.affine import N_OFFSET, with_affine_part
 from ridgedask._profiles.lines import Lines
+from ridgedask._refinement import values
+from ridgedask._refinement.small_layer import is_small
+from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
-from ridgedask._verdict import by_values
+from ridgedask._sampling.gradients import ActiveSubspace
+from ridgedask._verdict import judge
+from ridgedask._verdict.claim import Claim
 
-# The profiles are resolved to this share of their size, but among MANY ridges only to TOLERANCE.
-# What is cut off comes back some hundred times larger in the slopes.
+# The profiles are resolved to this share of their size. What is cut off comes back some hundred
+# times larger in the slopes.
 _TOLERANCE = 1e-14
 # Three directions that are this close to a plane lie in it.
 _FLAT = 0.01
@@ -24,10 +40,14 @@ def _coplanar(directions: Array) -> tuple[str, ...]:
     cosines = directions @ directions.T
     for i, row in enumerate(cosines):
         sines = np.sqrt(np.maximum(1 - row**2, 0))
-        others = np.flatnonzero(sines[:i] > _FLAT)
-        turned = cosines[np.ix_(others, others)] - np.outer(row[others], row[others])
-        turned /= np.outer(sines[others], sines[others])
-        if (np.abs(np.triu(turned, 1)) > 1 - _FLAT**2 / 2).any():
+        # One of the three angles between any three lines of a plane is at most 60°.
+        near, others = (
+            np.flatnonzero((sines > _FLAT) & (row**2 > 0.24)),
+            np.flatnonzero(sines > _FLAT),
+        )
+        turned = cosines[np.ix_(near, others)] - np.outer(row[near], row[others])
+        turned *= (near[:, None] != others) / np.outer(sines[near], sines[others])
+        if (np.abs(turned[near > i]) > 1 - _FLAT**2 / 2).any():
             return (
                 "Three or more of the directions lie in one plane, where the Hessians cannot "
                 "tell them from any others of that plane.",
@@ -35,54 +55,61 @@ def _coplanar(directions: Array) -> tuple[str, ...]:
     return ()
 
 
-def _finish(run: Run, state: State) -> None:
-    target, probe, found = state.target, state.probe, state.found
-    m, dim = found.directions.shape
-    reserve, tolerance = (
-        2 * dim + N_OFFSET + by_values.cost(m),
-        _TOLERANCE if m < MANY else TOLERANCE,
-    )
-    with run.stage("profiles"):
-        lines = Lines.sample(run, target, probe.noise, found.directions, None, tolerance, reserve)
-    needed = reserve + sum(
-        wide_refinement.cost(m, state.active.rank, dim, lines.degree, state.settings.gradient)
-    )
-    doubts: tuple[str, ...] = ()
-    if run.steps.names("refine-*") or run.limits.can_afford(needed):
-        refined = wide_refinement.refine(run, state, lines)
-        if not state.settings.refine:
-            plain = wide_refinement.with_profiles(run, state, lines, found.directions)
-            points = target.domain.sample(run.rng("plain"), by_values.cost(m))
-            refined = wide_refinement.measured_against(refined, plain, points)
+def _as_neurons(
+    run: Run, problem: Problem, active: ActiveSubspace, layers: Iterable[Layer]
+) -> Claims | None:
+    """If one of these layers comes to explain f."""
+    for layer in layers:
+        if is_small(values.n_points(len(layer), 1, layer.dim, 1), layer):
+            fit = ValueFit(run, problem.target, problem.facts, layer)
+            if fit.explains(best := fit.complete(layer)):
+                return fitted_claims(fit, best)
+        elif claim := Gradients(run, problem, active, layer.directions).with_activation(layer):
+            return (claim for _ in range(1))
+    return None
+
+
+def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates) -> Claims:
+    target, settings, (m, dim) = problem.target, problem.settings, found.directions.shape
+    reserve = 2 * dim + N_OFFSET + judge.cost(m)
+
+    def affordable(degree: int) -> bool:
+        needed = sum(wide_refinement.cost(m, active.rank, dim, degree, settings.gradient))
+        return bool(run.steps.names("refine-*")) or run.limits.can_afford(reserve + needed)
+
+    @cache
+    def along_lines() -> tuple[Lines, Layer]:
+        with run.stage("profiles"):
+            noise = problem.probe.noise
+            lines = Lines.sample(run, target, noise, found.directions, None, _TOLERANCE, reserve)
+            return lines, Layer.of_splines(found.directions, lines.profiles(run, found.directions))
+
+    if settings.refine and affordable(2 * dim):
+        layers = rough_layers(run, found.ridges or Ridges.of_splines(along_lines()[1]))
+        if named := _as_neurons(run, problem, active, layers):
+            confined = target.domain is not problem.whole.domain
+            yield from continued(run, problem, next(named)) if confined else named
+            return
+    lines, plain = along_lines()
+    if affordable(lines.degree):
+        claim = wide_refinement.with_splines(run, problem, active, lines, found.directions)
+        claim = replace(claim, errors=CAUTION * claim.errors)
     else:
-        plain = wide_refinement.with_profiles(run, state, lines, found.directions)
-        refined = wide_refinement.Refined(plain, np.full(m, found.error), 0.0)
-        doubts = (
-            "The query budget ran out before the refinement, which alone can measure a wide "
-            f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}.",
+        needed = reserve + sum(
+            wide_refinement.cost(m, active.rank, dim, lines.degree, settings.gradient)
         )
-    state.model, remarks = refined.model, found.doubts
-    if m < MANY:
-        remarks += _coplanar(found.directions)
-    claim = by_values.Claim(
-        state.model, refined.errors, probe.noise, probe.jitter, refined.own, remarks, doubts
+        doubt = (
+            "The query budget ran out before the refinement, which alone can measure a wide "
+            f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}."
+        )
+        claim = Claim(plain, np.full(m, np.inf), None, (doubt,))
+    if claim.layer is plain or not settings.refine:  # with the errors that the refinement has shown
+        with run.stage("profiles"):
+            plain = with_affine_part(run, target, plain)
+        points = target.domain.sample(run.rng("plain"), judge.N_UNIFORM)
+        turns = np.linalg.norm(found.directions - claim.layer.inner[0, :, :-1], axis=1)
+        slack = claim.slack and claim.slack + float(rms(plain(points) - claim.layer(points)))
+        claim = replace(claim, layer=plain, errors=claim.errors + CAUTION * turns, slack=slack)
+    yield from continued(
+        run, problem, replace(claim, remarks=found.doubts + _coplanar(found.directions))
     )
-    state.verdict = by_values.judge_values(run, target, claim)
-
-
-def _forecast(outlook: Outlook) -> dict[str, Work]:
-    m, k, dim = outlook.m, outlook.k, outlook.settings.dim
-    lines = expected_cost(outlook.settings.domain, outlook.probe, m)
-    degree = lines // (3 * m)
-    values, gradients = wide_refinement.cost(m, k, dim, degree, outlook.settings.gradient)
-    memory = wide_refinement.memory(m, k, dim, degree)
-    points = 8 * by_values.cost(m) * dim
-    flops = QR * min(10 * (memory / 96) ** 1.5, 1e11) + 2e3 * m * m * dim
-    return {
-        "profiles": Work(lines, flops=8e7 * m),
-        "refine": Work(values, gradients, driver_flops=flops, driver_memory=memory),
-        "verdict": Work(by_values.cost(m), task_memory=4 * points, driver_memory=8 * points),
-    }
-
-
-FINISH = Stage(_finish, _forecast)

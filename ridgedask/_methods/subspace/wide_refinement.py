@@ -1,7 +1,6 @@
-"""Refine a wide network, which has no dual basis, by fitting all of its ridges jointly.
+"""Fit a wide network's directions jointly: to values with splines, or to gradients.
 
-A small one is fitted to values, profiles and all. For a large one the gradient stands in for
-several outputs: it is Σ gᵢ′(aᵢ·x) aᵢ. Its refinement alternates with the profiles' from lines.
+The gradient stands in for several outputs: it is Σ gᵢ′(aᵢ·x) aᵢ.
 """
 
 from dataclasses import dataclass, replace
@@ -10,45 +9,46 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.method import State
-from ridgedask._methods.width import MANY
-from ridgedask._model.profile import Splines, evaluate
-from ridgedask._model.ridge_sum import RidgeSum
+from ridgedask._methods.continuation import CAUTION
+from ridgedask._methods.method import Problem
+from ridgedask._model.layer import Layer, with_ones
 from ridgedask._profiles.affine import with_affine_part
 from ridgedask._profiles.lines import Lines, splines_from_series
 from ridgedask._refinement import dense, values
+from ridgedask._refinement.data import Data, step_flops
 from ridgedask._refinement.joint import refine_layer
-from ridgedask._refinement.layer import Data, Layer, step_flops
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.stencil import axis_job, base_points, gradients_job, values_at
+from ridgedask._sampling.gradients import ActiveSubspace
+from ridgedask._sampling.stencil import (
+    axis_job,
+    base_points,
+    gradients_job,
+    n_outer,
+    outer_points,
+    values_at,
+)
 from ridgedask._sampling.steps import LONGEST_STEP
 from ridgedask._targets.target import batch_size
-from ridgedask._verdict.fresh_queries import n_outer, outer_points
+from ridgedask._verdict.claim import Claim
 
 # Unknowns up to which the whole Jacobian is affordable: a few seconds and 300 MB a round.
 _DENSE = 2500
 # No ridge's coefficient is likely to be more than this many times the lines' of that degree.
 _LIKELY = 30.0
 _ALTERNATIONS = 10
+# A misfit of the gradients below this share of their variation is not worth another round.
+_GOAL = 1e-11
 # Closer neighbours than this trade turns for changes of their profiles, which a bootstrap with
 # fixed profiles does not see.
 _APART = 0.5
-# A search's standard error over the angle of the space, most of which no rank-1 matrix can follow.
-_OF_THE_SPACE = 0.1
-
-
-@dataclass(frozen=True)
-class Refined:
-    model: RidgeSum
-    errors: Array  # (m,) standard errors of the directions
-    own: float  # the misfit that noise leaves through the model's errors
 
 
 @dataclass(frozen=True)
 class _Round:
-    directions: Array
+    inner: Array
+    outer: Array
     errors: Array
     misfit: float
 
@@ -71,94 +71,124 @@ def memory(m: int, k: int, dim: int, degree: int) -> int:
     return values.memory(_n_gradients(m, k) + n_outer(m), m, 1, k, dim)
 
 
-def with_profiles(run: Run, state: State, lines: Lines, directions: Array) -> RidgeSum:
-    dim = directions.shape[1]
-    with run.stage("profiles"):
-        model = RidgeSum(directions, lines.profiles(run, directions), np.zeros(dim), 0.0)
-        return with_affine_part(run, state.target, model)
-
-
-def _from_values(run: Run, state: State, lines: Lines) -> Refined:
-    start, domain, rng = state.found.directions, state.target.domain, run.rng("wide")
+def _from_values(
+    run: Run, problem: Problem, active: ActiveSubspace, lines: Lines, start: Array
+) -> Claim:
+    domain, probe, rng = problem.target.domain, problem.probe, run.rng("wide")
     (m, dim), degree = start.shape, lines.degree
     n, each = cost(m, m, dim, degree, False)[0], 3 * degree // 2
     shares = np.tile(np.cos(np.pi * (np.arange(each) + 0.5) / each), m)[:, None]
-    points = base_points(domain, state.probe, rng, n, state.active.basis)
+    points = base_points(domain, probe, rng, n, active.basis)
     points[-100:] = domain.sample(rng, 100)
     along = shares * np.repeat(domain.extreme(start), each, axis=0)
     points[: m * each] = along + (1 - np.abs(shares)) * domain.sample(rng, m * each)
-    if state.active.basis is not None:  # the directions' errors point out of their span too
+    if active.basis is not None:  # the directions' errors point out of their span too
         points[m * each :: 2] = domain.sample(rng, len(points[m * each :: 2]))
     sizes = np.maximum.accumulate(rms(lines.series, axis=0)[:1:-1])[::-1]
     sizes = np.pad(sizes, (0, degree - 1 - len(sizes)), "edge")
-    noise = max(state.probe.noise, 1e-14 * sizes[0])
+    noise = max(probe.noise, 1e-14 * sizes[0])
     with run.stage("refine"):
-        observed = values_at(run, f"refine-{digest(points)}", state.target, points)
-        problem = dense.Problem(domain, points, observed, noise / (_LIKELY * sizes + noise))
+        observed = values_at(run, f"refine-{digest(points)}", problem.target, points)
+        task = dense.Problem(domain, points, observed, noise / (_LIKELY * sizes + noise))
         fit = run.steps.remember(
-            "refine-dense", dense.Solution, lambda: dense.refine_densely(problem, start), observed
+            "refine-dense", dense.Solution, lambda: dense.refine_densely(task, start), observed
         )
-    profiles = splines_from_series(fit.series, domain.reach(fit.directions))
-    model = RidgeSum(fit.directions, profiles, fit.affine[:-1], float(fit.affine[-1]))
-    return Refined(model, fit.errors, state.probe.noise)
+    splines = splines_from_series(fit.series, domain.reach(fit.directions))
+    layer = replace(Layer.of_splines(fit.directions, splines), affine=fit.affine[:, None])
+    return Claim(layer, fit.errors, problem.facts.noise)
 
 
-class _Gradients:
+def _gradient_layer(layer: Layer) -> Layer:
+    return Layer.of(layer.inner, layer.outer * layer.inner[0, :, :-1], layer.curves.derivative())
+
+
+class Gradients:
     """Of f at fixed points. Without an oracle they are the model's, plus long central differences
     of f − model: those have no truncation error once the model is right, and little noise."""
 
-    def __init__(self, run: Run, state: State) -> None:
-        target, probe, rng = state.target, state.probe, run.rng("wide")
-        (m, dim), self.run, self.rank = state.found.directions.shape, run, state.active.rank
-        inner = base_points(
-            target.domain, probe, rng, _n_gradients(m, self.rank), state.active.basis
-        )
-        self.points = np.vstack([inner, outer_points(target.domain, rng, state.found.directions)])
-        if probe.gradient_noise is not None:
-            self.step, self.noise = 0.0, probe.gradient_noise
-            job = gradients_job(f"refine-{digest(self.points)}", target, self.points)
-            self.table = run.steps.fill(job).read()
-        else:
-            self.step = min(LONGEST_STEP, probe.within(self.rank, dim).length_scale / 2)
-            self.points *= 1 - self.step
-            frame, self.noise = Frame(None, np.full(dim, self.step)), probe.noise / self.step
-            job = axis_job(f"refine-{digest(self.points)}", target, frame, self.points, True)
-            self.table = np.subtract(*np.hsplit(run.steps.fill(job).read(), 2)) / (2 * self.step)
+    def __init__(self, run: Run, problem: Problem, active: ActiveSubspace, start: Array) -> None:
+        target, probe, rng = problem.target, problem.probe, run.rng("wide")
+        (m, dim), self.run, self.problem, self.rank = start.shape, run, problem, active.rank
+        inner = base_points(target.domain, probe, rng, _n_gradients(m, self.rank), active.basis)
+        self.points = np.vstack([inner, outer_points(target.domain, rng, start)])
+        name = f"refine-{digest(self.points)}"
+        with run.stage("refine"):
+            run.limits.require_memory(driver=values.memory(len(self.points), m, 1, self.rank, dim))
+            if probe.gradient_noise is not None:
+                self.step, self.noise = 0.0, probe.gradient_noise
+                self.table = run.steps.fill(gradients_job(name, target, self.points)).read()
+            else:
+                self.step = min(LONGEST_STEP, probe.within(self.rank, dim).length_scale / 2)
+                self.points *= 1 - self.step
+                frame, self.noise = Frame(None, np.full(dim, self.step)), probe.noise / self.step
+                table = run.steps.fill(axis_job(name, target, frame, self.points, True)).read()
+                self.table = np.subtract(*np.hsplit(table, 2)) / (2 * self.step)
+        self.goal = _GOAL * float(rms(self.table - self.table.mean(axis=0)))
 
-    def given(self, model: RidgeSum) -> Array:
+    def _given(self, layer: Layer) -> Array:
         if not self.step:
             return self.table
-        dim = self.points.shape[1]
 
         def truncation(points: Array) -> Array:
-            t = points @ model.directions.T
-            ridges = zip(model.profiles, t.T[..., None], self.step * model.directions, strict=True)
-            changes = sum(evaluate(g, s + moves) - evaluate(g, s - moves) for g, s, moves in ridges)
-            return changes / (2 * self.step) - Splines(model.profiles)(t, 1) @ model.directions
+            t, moves = with_ones(points) @ layer.inner[0].T, self.step * layer.inner[0, :, :-1].T
+            ahead, behind = (np.vstack(t[:, None] + way) for way in (moves, -moves))
+            changes = (layer.curves(ahead) - layer.curves(behind)) @ layer.outer
+            return changes.reshape(points.shape) / (2 * self.step) - _gradient_layer(layer)(points)
 
-        shares = np.array_split(self.points, -(-len(self.points) * dim // (8 * batch_size(dim))))
-        return self.table - np.vstack(self.run.map(truncation, [s for s in shares if len(s)]))
+        height = max(1, batch_size(len(layer)) // layer.dim)
+        shares = self.run.shares(len(self.points), 1e3 * self.points.size * len(layer))
 
-    def round(self, model: RidgeSum, tolerance: float) -> _Round:
+        def truncations(points: Array) -> Array:
+            return np.vstack(
+                [truncation(points[i : i + height]) for i in range(0, len(points), height)]
+            )
+
+        return self.table - np.vstack(self.run.map(truncations, [self.points[s] for s in shares]))
+
+    def _fit(self, layer: Layer) -> _Round:
         """Each direction is found twice, as inner and as outer weights."""
-        start = model.directions
-        basis = np.linalg.svd(start, full_matrices=False)[2][: self.rank]
+        basis = np.linalg.svd(layer.directions, full_matrices=False)[2][: self.rank]
         spread = 1 / float(rms(x := self.points @ basis.T))
-        x, y = np.column_stack([spread * x, np.ones(len(x))]), self.given(model)
+        x, y, start = with_ones(spread * x), self._given(layer), _gradient_layer(layer)
         # The fit never leaves the span of these rows, and holds squares of the outputs' number.
-        few = len(start) + len(y) < y.shape[1]
-        outputs = np.linalg.qr(np.vstack([start, y]).T)[0] if few else np.eye(y.shape[1])
-        y = y @ outputs
-        flops = step_flops(len(x), len(start), 1, self.rank, y.shape[1])
-        data = Data.from_tables(self.run.crew(flops), x, y, flops)
-        inner = np.pad(start @ basis.T / spread, ((0, 0), (0, 1)))
-        layer = Layer(inner[None], start @ outputs, Splines(model.profiles, order=1))
-        goal = tolerance * float(rms(y - y.mean(axis=0)))
-        end = refine_layer(data, layer, goal, self.run.rng("bootstrap"))
-        outer, inner = unit_rows(end.layer.outer @ outputs.T), unit_rows(end.layer.inner[0, :, :-1])
-        apart = (inner - outer @ basis.T) @ basis / 2
+        few = len(layer) + len(y) < y.shape[1]
+        outputs = np.linalg.qr(np.vstack([start.outer, y]).T)[0] if few else np.eye(y.shape[1])
+        flops = step_flops(len(x), len(layer), 1, self.rank, outputs.shape[1])
+        data = Data.from_tables(self.run.crew(flops), x, y @ outputs, flops)
+        rows = np.column_stack([layer.inner[0, :, :-1] @ basis.T / spread, layer.inner[0, :, -1]])
+        start = Layer.of(rows[None], start.outer @ outputs, start.curves)
+        end = refine_layer(data, start, self.goal, self.run.rng("bootstrap"))
+        inner, outer = spread * end.layer.inner[0, :, :-1], end.layer.outer @ outputs.T
+        lengths, gains = np.linalg.norm(inner, axis=1), np.vecdot(outer @ basis.T, inner)
+        outer = unit_rows(outer) * np.sign(gains)[:, None]
+        apart = (unit_rows(inner) - outer @ basis.T) @ basis / 2
+        rows = np.column_stack(
+            [lengths[:, None] * unit_rows(outer + apart), end.layer.inner[0, :, -1]]
+        )
         errors = np.maximum(end.errors, np.linalg.norm(apart, axis=1))
-        return _Round(unit_rows(outer + apart), errors, end.misfit)
+        return _Round(rows[None], (gains / lengths**2)[:, None], errors, end.misfit)
+
+    def round(self, layer: Layer) -> _Round:
+        with self.run.stage("refine"):
+            name = f"refine-joint-{digest(layer.inner)}"
+            return self.run.steps.remember(name, _Round, lambda: self._fit(layer), self.table[-1])
+
+    def slack(self, m: int, noise: float) -> float:
+        """What errors of that size in the gradients leave in the values."""
+        length = float(rms(self.points)) * self.points.shape[1] ** 0.5
+        drift = 3 * noise * length * (m / len(self.points)) ** 0.5
+        return float(np.hypot(drift, self.problem.probe.noise * length))
+
+    def with_activation(self, layer: Layer) -> Claim | None:
+        """None unless the neurons come to explain the gradients."""
+        before, enough = np.inf, 2 * max(self.noise, self.goal, self.problem.facts.noise)
+        while enough < before and (last := self.round(layer)).misfit < before / 2:
+            layer, before = Layer.of(last.inner, last.outer, layer.curves), last.misfit
+        if before > enough:
+            return None
+        with self.run.stage("profiles"):
+            layer = with_affine_part(self.run, self.problem.target, layer)
+        return Claim(layer, CAUTION * last.errors, self.slack(len(layer), enough))
 
 
 def _crowding(directions: Array) -> Array:
@@ -166,63 +196,27 @@ def _crowding(directions: Array) -> Array:
     return np.maximum(1, _APART / np.sqrt(np.maximum(2 - 2 * cosines.max(axis=1), 1e-30)))
 
 
-def _is_beyond_refining(state: State, lines: Lines) -> bool:
-    """Sharp profiles that were cut short can be less exact than the directions already are."""
-    blur = (
-        lines.truncation * lines.degree**2 / float(np.abs(lines.series[:, 2:]).max(axis=1).mean())
-    )
-    coarse = len(state.found.directions) >= MANY and not lines.noise
-    return state.found.complete and coarse and state.found.error < blur
-
-
-def _as_found(run: Run, state: State, lines: Lines) -> Refined:
-    directions = state.found.directions
-    errors = _OF_THE_SPACE * state.found.error * _crowding(directions)
-    with run.stage("profiles"):
-        own = lines.error_of_profiles(run, directions)
-    return Refined(with_profiles(run, state, lines, directions), errors, own)
-
-
-def _from_gradients(run: Run, state: State, lines: Lines) -> Refined:
-    with run.stage("refine"):
-        gradients = _Gradients(run, state)
-    directions, before = state.found.directions, np.inf
+def with_splines(
+    run: Run, problem: Problem, active: ActiveSubspace, lines: Lines, directions: Array
+) -> Claim:
+    """Its errors are standard errors. A large network's profiles and directions are found in turn."""
     m, dim = directions.shape
+    with run.stage("refine"):
+        run.limits.require_memory(driver=memory(m, active.rank, dim, lines.degree))
+    if dense.n_unknowns(m, dim, lines.degree) <= _DENSE:
+        return _from_values(run, problem, active, lines, directions)
+    gradients, before = Gradients(run, problem, active, directions), np.inf
     for _ in range(_ALTERNATIONS):
         with run.stage("profiles"):
-            model = RidgeSum(directions, lines.profiles(run, directions), np.zeros(dim), 0.0)
-        with run.stage("refine"):
-            last = run.steps.remember(
-                f"refine-joint-{digest(directions)}",
-                _Round,
-                lambda model=model: gradients.round(model, lines.tolerance),  # type: ignore[misc]
-                gradients.table[-1],
-            )
-        moves = np.linalg.norm(last.directions - directions, axis=1)
-        if last.misfit > 0.7 * before or np.median(moves) < 10 * lines.tolerance:
+            layer = Layer.of_splines(directions, lines.profiles(run, directions))
+        last = gradients.round(layer)
+        moves = np.linalg.norm((turned := unit_rows(last.inner[0, :, :-1])) - directions, axis=1)
+        if last.misfit > 0.7 * before or np.median(moves) < 10 * _GOAL:
             break
-        directions, before = last.directions, last.misfit
+        directions, before = turned, last.misfit
     # The last round only measures the directions that the profiles belong to.
     errors = np.hypot(last.errors, moves) * _crowding(directions)
-    length = float(rms(gradients.points)) * dim**0.5
-    drift = 3 * gradients.noise * length * (m / len(gradients.points)) ** 0.5
     with run.stage("profiles"):
-        model = with_affine_part(run, state.target, model)
-        own = [drift, state.probe.noise * length, lines.error_of_profiles(run, directions)]
-    return Refined(model, errors, float(np.linalg.norm(own)))
-
-
-def refine(run: Run, state: State, lines: Lines) -> Refined:
-    m, dim = state.found.directions.shape
-    with run.stage("refine"):
-        run.limits.require_memory(driver=memory(m, state.active.rank, dim, lines.degree))
-    if dense.n_unknowns(m, dim, lines.degree) <= _DENSE:
-        return _from_values(run, state, lines)
-    return (_as_found if _is_beyond_refining(state, lines) else _from_gradients)(run, state, lines)
-
-
-def measured_against(refined: Refined, plain: RidgeSum, points: Array) -> Refined:
-    """The ``plain`` model, with the errors that its refinement has shown."""
-    errors = refined.errors + np.linalg.norm(plain.directions - refined.model.directions, axis=1)
-    own = refined.own + float(rms(plain.predict(points) - refined.model.predict(points)))
-    return replace(refined, model=plain, errors=errors, own=own)
+        layer = with_affine_part(run, problem.target, layer)
+        wrong = lines.error_of_profiles(run, layer.inner[0, :, :-1])
+    return Claim(layer, errors, float(np.hypot(gradients.slack(m, gradients.noise), wrong)))

@@ -71,7 +71,7 @@ class _Builder:
             np.flatnonzero(self.survey.folds != fold)[: MOST_CENTRES - len(held)], held
         )
         model = self.ridges.without(fold)
-        fitted = self.scaling.outputs(model.predict(self.survey.x[rows]))
+        fitted = self.scaling.outputs(model(self.survey.x[rows]))
         directions = np.unique(model.directions, axis=0) * self.scaling.width
         return held, Sample(self.z[rows], self.y[rows], fitted, directions, len(held))
 
@@ -110,9 +110,7 @@ class _Builder:
         scaling, ridges = self.scaling, self.ridges.model
 
         def target(t: Array, u: Array) -> Array:
-            return scaling.outputs(u) - (
-                scaling.outputs(ridges.predict(t)) if recipe.after_ridges else 0
-            )
+            return scaling.outputs(u) - (scaling.outputs(ridges(t)) if recipe.after_ridges else 0)
 
         regression, held = Regression.on(kernel, sample.z), np.flatnonzero(self.survey.folds == 0)
         sums = self.rows.total(
@@ -128,7 +126,7 @@ class _Builder:
             shares = blend.shares_of(np.array([self.errors(held) for _, held in raced.values()]))
             raced = {r: raced[r] for r, share in zip(raced, shares, strict=True) if share}
         rows = np.flatnonzero((self.survey.folds != 0) | (not large))[:MOST_CENTRES]
-        fitted = self.scaling.outputs(self.ridges.model.predict(self.survey.x[rows]))
+        fitted = self.scaling.outputs(self.ridges.model(self.survey.x[rows]))
         sample = Sample(self.z[rows], self.y[rows], fitted, self.z[:0])
         kernels = self.run.map(_finish, [(r, start, sample) for r, (start, _) in raced.items()])
         found = {}

@@ -9,9 +9,9 @@ import numpy as np
 
 from ridgedask._errors import OtherFunctionError, StoreError, TargetError, TargetRaisedError
 from ridgedask._linalg import Array, rms
+from ridgedask._probe.ladder import Ladder
 from ridgedask._runtime.job import Pace, slow_call
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.ladder import Ladder
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
 

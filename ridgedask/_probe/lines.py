@@ -1,17 +1,16 @@
-"""Measure f's noise and derivatives on a few lines, and check the gradient oracle against f."""
+"""The shape of f and the sizes of its derivatives, on a few lines; and a check of the oracle."""
 
-from dataclasses import replace
+from enum import Enum, auto
 
 import numpy as np
 
-from ridgedask._errors import TargetError, Unidentifiable
+from ridgedask._errors import TargetError
 from ridgedask._linalg import Array, rms
-from ridgedask._linalg.directions import unit_rows
+from ridgedask._probe import identity
+from ridgedask._probe.line_fits import HALF_LENGTHS, NODES, LineFits
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
-from ridgedask._sampling import identity
 from ridgedask._sampling.frame import Frame
-from ridgedask._sampling.noise import HALF_LENGTHS, NODES, LineFits
 from ridgedask._sampling.stencil import axis_job, values_at
 from ridgedask._sampling.steps import Probe
 from ridgedask._targets.target import Target
@@ -25,6 +24,17 @@ N_QUERIES = _TABLE[0] * _TABLE[1]
 # the rest is margin.
 _SLOPE_AMPLIFICATION = 100.0
 _N_CHORDS, _PLAINLY_BENT = 64, 100.0  # times the noise
+# f's noise near the centre is at most this many times that all over the domain. What seems more is
+# a kink.
+_NOISIEST = 4.0
+
+
+class Shape(Enum):
+    SMOOTH = auto()
+    KINKED = auto()  # it bends, but not smoothly
+    UNCLEAR = auto()  # it bends, and noise hides how
+    FLAT = auto()  # affine, to within the noise
+    STEPPED = auto()  # constant between jumps
 
 
 class _Lines:
@@ -76,19 +86,6 @@ def _check_gradient(values: LineFits, noise: float, slopes: LineFits) -> None:
         )
 
 
-def _no_curvature(fits: LineFits, noise: float) -> str:
-    if not fits.is_bent(noise).any():
-        return (
-            f"No curvature: along the lines tried, f is constant or linear to within its noise of "
-            f"{noise:.1e}. It shows no ridge directions."
-        )
-    return (
-        "No curvature: f bends only at kinks or jumps, as a ReLU network does, or faster than its "
-        f"noise of {noise:.1e} lets one see. Its Hessians do not show the directions; "
-        'method="kinks" needs none.'
-    )
-
-
 def _along_gradient(run: Run, target: Target) -> tuple[LineFits, float] | None:
     """Random lines see a ridge's curvature divided by d, which noise may hide. Lines along the
     gradient see all of it. The factor scales their lengths back to one ridge on random lines."""
@@ -102,60 +99,50 @@ def _along_gradient(run: Run, target: Target) -> tuple[LineFits, float] | None:
     return _measure(run, lines.job("probe-aimed")), seen
 
 
-def mixed(run: Run, target: Target) -> Target:
-    """With one output, a random mix of f's if it has several."""
-    if target.n_outputs == 1:
-        return target
-    return replace(target, mix=unit_rows(run.rng("mix").standard_normal(target.n_outputs)))
-
-
-def kinkedness(run: Run, target: Target) -> int:
-    """1 if f bends but not smoothly, or stands still; −1 if it is curved; 0 if neither shows.
-
-    A curved f is asked no more than by `measure_lines`."""
-    with run.stage("probe"):
-        tables = [_measure(run, _Lines(run, target).job("probe"))]
-        noise = tables[0].noise()
-        if tables[0].derivative_sizes(noise) is None and (aimed := _along_gradient(run, target)):
-            tables.append(aimed[0])
-        if any(fits.derivative_sizes(noise) is not None for fits in tables):
-            return int(np.sign(sum(fits.roughness(noise) for fits in tables)))
-        if tables[0].stands_still or any(fits.is_bent(noise).any() for fits in tables):
-            return 1
-        # Those lines stay near the centre, and may have missed a few kinks further out.
-        ends = target.domain.sample(run.rng("chords"), 2 * _N_CHORDS).reshape(2, _N_CHORDS, -1)
-        values = values_at(run, "probe-chords", target, np.vstack([*ends, ends.mean(axis=0)]))
+def _bends_further_out(run: Run, target: Target, noise: float) -> bool:
+    """The lines stay near the centre, and may have missed a few kinks."""
+    ends = target.domain.sample(run.rng("chords"), 2 * _N_CHORDS).reshape(2, _N_CHORDS, -1)
+    values = values_at(run, "probe-chords", target, np.vstack([*ends, ends.mean(axis=0)]))
     first, last, middle = values.reshape(3, -1)
-    least = max(noise, np.finfo(float).eps * np.abs(values).max())
-    return int(np.abs(first + last - 2 * middle).max() > _PLAINLY_BENT * least)
+    return bool(np.abs(first + last - 2 * middle).max() > _PLAINLY_BENT * noise)
 
 
-def measure_lines(run: Run, target: Target) -> Probe:
+def _gradient_noise(run: Run, lines: _Lines, fits: LineFits, noise: float, checked: bool) -> float:
+    job = Job("probe-gradient", lines.inputs, _TABLE, _TILE, lines.slopes, 0, N_QUERIES)
+    slopes = _measure(run, job)
+    try:
+        if checked:
+            _check_gradient(fits, noise, slopes)
+    except TargetError:
+        run.steps.discard(job.name)  # so that a mended gradient can resume
+        raise
+    identity.record(run, lines.target, "gradient")
+    return slopes.noise() / lines.spread
+
+
+def survey_lines(run: Run, target: Target, noise_anywhere: float) -> tuple[Shape, Probe | None]:
+    """Of one output. The `Probe` is there if some line is smoothly curved."""
     lines = _Lines(run, target)
+    tables = [fits := _measure(run, lines.job("probe"))]
+    noise = min(fits.noise(), _NOISIEST * noise_anywhere)
+    sizes = fits.derivative_sizes(noise)
+    if sizes is None and (aimed := _along_gradient(run, target)):
+        tables.append(aimed[0])
+        if (sizes := aimed[0].derivative_sizes(noise)) is not None:
+            sizes = sizes * aimed[1] ** np.arange(2, 5)
+    if sizes is None:
+        bent = any(table.is_bent(noise).any() for table in tables)
+        bent = bent or _bends_further_out(run, target, noise_anywhere)
+        return Shape.KINKED if bent else Shape.FLAT, None
+    roughness = sum(table.roughness(noise) for table in tables)
+    shape = Shape.KINKED if roughness > 0 else Shape.SMOOTH if roughness else Shape.UNCLEAR
+    second, third, fourth = (sizes / lines.spread ** np.arange(2, 5)).tolist()
 
     def compute() -> Probe:
-        fits = _measure(run, lines.job("probe"))
-        noise, gradient_noise = fits.noise(), None
-        sizes = fits.derivative_sizes(noise)
-        if sizes is None and (aimed := _along_gradient(run, target)):
-            sizes = aimed[0].derivative_sizes(noise)
-            sizes = None if sizes is None else sizes * aimed[1] ** np.arange(2, 5)
-        if sizes is None:
-            raise Unidentifiable(_no_curvature(fits, noise))
+        oracle_noise = None
         if target.gradient is not None:
-            job = Job("probe-gradient", lines.inputs, _TABLE, _TILE, lines.slopes, 0, N_QUERIES)
-            try:
-                _check_gradient(fits, noise, slopes := _measure(run, job))
-            except TargetError:
-                run.steps.discard(job.name)  # so that a mended gradient can resume
-                raise
-            gradient_noise = slopes.noise() / lines.spread
-            identity.record(run, target, "gradient")
-        second, third, fourth = (sizes / lines.spread ** np.arange(2, 5)).tolist()
+            oracle_noise = _gradient_noise(run, lines, fits, noise, shape is not Shape.KINKED)
         magnitude = float(rms(fits.values))
-        return Probe(noise, gradient_noise, magnitude, second, third, fourth, lines.spread)
+        return Probe(noise, oracle_noise, magnitude, second, third, fourth, lines.spread)
 
-    with run.stage("probe"):
-        probe = run.steps.remember("probe", Probe, compute)
-    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim, target.n_outputs)
-    return probe
+    return shape, run.steps.remember("probe", Probe, compute)

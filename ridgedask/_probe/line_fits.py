@@ -66,11 +66,6 @@ class LineFits:
         noise = rms(levels[level[0] : level[0] + 2]) if level.size else levels[-1]
         return max(float(noise), rounding, 1e-300)
 
-    @property
-    def stands_still(self) -> bool:
-        """On the shortest segments."""
-        return not np.ptp(self.values[:, -1], axis=-1).any()
-
     def is_bent(self, noise: float) -> Array:
         rounding = 20 * np.finfo(float).eps * np.abs(self.values).max()
         return self.bend > max(_SIGNIFICANT * noise, rounding)

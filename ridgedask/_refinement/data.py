@@ -1,52 +1,37 @@
-"""A layer of neurons, and the values that it is fitted to, in parts that stay with a crew."""
+"""The values that a layer is fitted to, in parts that stay with a crew; and what a fit gives."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.crew import Crew, Promise
+from ridgedask._model.layer import Layer
 
-# Maps arguments (n, m) to the profiles' values, or with nu = 1 to their slopes.
-Curves = Callable[[Array, int], Array]
-
-PASS_ENTRIES = 2**20  # of the tables that are held in float64
 # Each part returns sums as large as the weights, which cost as much as a few dozen of its rows.
 _FEWEST_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Layer:
-    """Neuron i is curveᵢ(inner[0, i]·x), times inner[1, i]·x if gated. The last entry of x is 1."""
+class Refined:
+    layer: Layer
+    misfit: float  # RMS of the residual
+    errors: Array  # (m,) standard errors of each neuron's worst vector
 
-    inner: Array  # (K, m, d + 1)
-    outer: Array  # (m, p)
-    curves: Curves
 
-    def passes(self, x: Array) -> Iterator[slice]:
-        height = max(256, PASS_ENTRIES // len(self.outer))
-        return (slice(top, top + height) for top in range(0, len(x), height))
-
-    def hidden(self, x: Array) -> Array:
-        values = self.curves(x @ self.inner[0].T, 0)
-        return values if len(self.inner) == 1 else values * (x @ self.inner[1].T)
-
-    def with_slopes(self, x: Array) -> tuple[Array, Array]:
-        """`hidden`, and (n, K·m) its derivatives by each of a neuron's arguments."""
-        t = x @ self.inner[0].T
-        values, slopes = self.curves(t, 0), self.curves(t, 1)
-        if len(self.inner) == 1:
-            return values, slopes
-        gates = x @ self.inner[1].T
-        return values * gates, np.hstack([slopes * gates, values])
-
-    def predict(self, x: Array) -> Array:
-        values = np.empty((len(x), self.outer.shape[1]))
-        for rows in self.passes(x):
-            values[rows] = self.hidden(x[rows]) @ self.outer
-        return values
+def turns(layer: Layer, inner: Array, outer: Array) -> Array:
+    """(m,) the largest angle by which these changes turn any of a neuron's vectors."""
+    angles = []
+    for rows, moves in zip(
+        [*layer.inner[:, :, :-1], layer.outer], [*inner[:, :, :-1], outer], strict=True
+    ):
+        squares = np.vecdot(rows, rows) + 1e-300
+        across = moves - (np.vecdot(moves, rows) / squares)[:, None] * rows
+        angles.append(np.sqrt(np.vecdot(across, across) / squares))
+    return np.max(angles, axis=0)
 
 
 def step_flops(n: int, m: int, size: int, dim: int, p: int) -> float:
@@ -62,8 +47,12 @@ def _moments(x: Array, table: Array) -> Array:
     return x.T @ table
 
 
+def _inverse(gram: Array) -> Array:
+    return np.linalg.inv(gram + 1e-13 * np.trace(gram) / len(gram) * np.eye(len(gram)))
+
+
 def _missed(x: Array, y: Array, layer: Layer) -> Array:
-    return y - layer.predict(x)
+    return y - layer(x[:, :-1])
 
 
 def _without(table: Array, x: Array, affine: Array) -> Array:
@@ -101,21 +90,21 @@ class Data:
     x: list[Promise]  # of (n, d + 1), with entries of about unit variance
     y: list[Promise]  # of (n, p)
     heights: list[int]  # of the parts
-    solver: Promise  # (d + 1, d + 1) the inverse of xᵀx
-
-    @classmethod
-    def of(cls, crew: Crew, x: list[Promise], y: list[Promise], heights: list[int]) -> Self:
-        gram = crew.total([crew.do(_moments, part, part) for part in x])
-        return cls(crew, x, y, heights, *crew.hold(crew.do(np.linalg.inv, gram)))
 
     @classmethod
     def from_tables(cls, crew: Crew, x: Array, y: Array, flops: float) -> Self:
         cuts = parts(crew, len(x), flops)
         xs, ys = (crew.deal(*(table[rows] for rows in cuts)) for table in (x, y))
-        return cls.of(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
+        return cls(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
+
+    @cached_property
+    def solver(self) -> Promise:
+        """(d + 1, d + 1) the inverse of xᵀx, on the span of the points."""
+        gram = self.crew.total([self.crew.do(_moments, part, part) for part in self.x])
+        return self.crew.hold(self.crew.do(_inverse, gram))[0]
 
     def joined(self, more: Self) -> Self:
-        return self.of(self.crew, self.x + more.x, self.y + more.y, self.heights + more.heights)
+        return type(self)(self.crew, self.x + more.x, self.y + more.y, self.heights + more.heights)
 
     def __len__(self) -> int:
         return sum(self.heights)
@@ -140,6 +129,9 @@ class Data:
     def residual(self, layer: Layer) -> Residual:
         sent, pairs = self.crew.send(layer), zip(self.x, self.y, strict=True)
         return self.without_affine([self.crew.do(_missed, x, y, sent) for x, y in pairs])
+
+    def whole(self) -> tuple[Array, Array]:
+        return np.vstack(self.crew.get(*self.x)), np.vstack(self.crew.get(*self.y))
 
     def deviation(self) -> float:
         """The RMS of y about its mean."""

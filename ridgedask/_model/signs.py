@@ -10,14 +10,15 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, linprog, minimize
 from scipy.spatial import KDTree
 
 from ridgedask._linalg import Array
-from ridgedask._model.network_fit import AFFINE, CONSTANT, NODES, Activation, rms, without
+from ridgedask._model.activations import Activation
+from ridgedask._model.layer import Layer
 
-_EXACT = 1e-6  # a symmetry holds to rounding, which may be a callable's own float32
-_PROBE_RANGE = 4.0
+# A residual within this factor of the expected error is put down to that error.
+MARGIN = 10.0
 # Recovered directions are no more exact than this, so a smaller singular value counts as zero.
 _DEPENDENT = 1e-8
 # Each half of an exhaustive search has 2^16 sums at this many neurons.
@@ -28,40 +29,19 @@ _TREE_DIMENSIONS = 6
 _SINGULAR = 1e-11
 # A term's share counts as 0 or 1 within this, and errors reach this many times their median.
 _WHOLE, _CHANCE = 0.25, 2.5
+_LEAST_RATIO = 1e-3  # of a leaky ReLU's κ: below it the profile is |u|, which has no signs
 
 
-def reflection_slope(g: Activation) -> float | None:
-    """k if g(u) − g(−u) = k·u; 0 if g is odd about g(0); None if g has neither symmetry."""
-    u = _PROBE_RANGE * NODES
-    forward, backward = g(u), g(-u)
-    tolerance = _EXACT * rms(forward)
-    if rms(without(CONSTANT, forward + backward)) <= tolerance:
-        return 0.0
-    difference = forward - backward
-    if rms(difference) <= tolerance:
-        return 0.0
-    if rms(without(AFFINE, difference)) <= tolerance:
-        return float(difference @ u / (u @ u))
-    return None
-
-
-def row_equations(vectors: Array, total: Array) -> tuple[Array, Array]:
-    """weights @ vectors = total, within the rows' span, as weights @ basis = wanted with
-    orthonormal columns in ``basis`` (m, rank)."""
-    u, s, vt = np.linalg.svd(vectors, full_matrices=False)
-    rank = int(np.sum(s > s[0] * _DEPENDENT))
-    return u[:, :rank], vt[:rank] @ total / s[:rank]
-
-
-def choose_subset(vectors: Array, total: Array) -> Array:
+def _choose_subset(vectors: Array, total: Array) -> Array:
     """The mask (m,) of the rows of ``vectors`` (m, d) that add up to ``total``, as far as found.
 
     Independent rows make this a linear system. Beyond that it is a subset-sum problem: searched in
     full when small, and otherwise relaxed to weights in [0, 1], which for rows in general position
     have no other solution up to about m = 2d (Donoho and Tanner).
     """
-    basis, wanted = row_equations(vectors, total)
-    rank = len(wanted)
+    u, s, vt = np.linalg.svd(vectors, full_matrices=False)
+    rank = int(np.sum(s > s[0] * _DEPENDENT))
+    basis, wanted = u[:, :rank], vt[:rank] @ total / s[:rank]
     if rank in (0, len(vectors)):
         return basis @ wanted > 0.5
     if len(vectors) <= _EXHAUSTIVE_NEURONS:
@@ -85,33 +65,29 @@ def _meet_in_the_middle(vectors: Array, total: Array) -> Array:
     return np.concatenate([left[partners[best]], right[best]]).astype(bool)
 
 
-class RankOneTerms:
+class _Terms:
     """The matrices wᵢaᵢᵀ of unit rows, as a means to cancel a linear term L of shape (p, d).
 
-    Σ zᵢwᵢaᵢᵀ + L = αI has pd equations, whose normal matrix is (WWᵀ)∘(AAᵀ). Where p = d > 1, α is
-    free, and is eliminated by taking the trace out of every matrix; otherwise it is 0.
+    Σ zᵢwᵢaᵢᵀ + L = αE has pd equations, whose normal matrix is (WWᵀ)∘(AAᵀ). E is what a skip
+    connection adds. α is free, and is eliminated by taking E out of every matrix.
     """
 
-    def __init__(self, left: Array, right: Array) -> None:
+    def __init__(self, left: Array, right: Array, skip: Array | None) -> None:
         self._left, self._right = left, right
-        self._shape = left.shape[1], right.shape[1]
-        self._square = self._shape[0] == self._shape[1] > 1
+        self._skip = None if skip is None else skip / np.linalg.norm(skip)
 
-    def _traceless(self, matrix: Array) -> Array:
-        matrix = matrix.reshape(self._shape)
-        if not self._square:
-            return matrix
-        return matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+    def _without_skip(self, matrix: Array) -> Array:
+        return matrix if self._skip is None else matrix - np.vdot(matrix, self._skip) * self._skip
 
     def _overlaps(self, linear: Array) -> Array:
-        return np.einsum("ij,ij->i", self._left @ self._traceless(linear), self._right)
+        return np.einsum("ij,ij->i", self._left @ self._without_skip(linear), self._right)
 
     def _gram(self) -> Array:
         gram = self._left @ self._left.T
         gram *= self._right @ self._right.T
-        if self._square:
-            traces = np.einsum("ij,ij->i", self._left, self._right)
-            gram -= np.outer(traces, traces / self._shape[0])
+        if self._skip is not None:
+            shares = np.vecdot(self._left @ self._skip, self._right)
+            gram -= np.outer(shares, shares)
         return gram
 
     @cached_property
@@ -141,12 +117,69 @@ class RankOneTerms:
         Nothing is sure if they leave more than ``tolerance``, as a Frobenius norm.
         """
         if (z := self.cancelling(linear)) is None:
-            z = sizes * choose_subset(*self.equations(sizes, linear))
+            z = sizes * _choose_subset(*self.equations(sizes, linear))
         chosen = z / sizes > 0.5
         taken = np.where(chosen, sizes, 0)
-        rest = self._traceless(linear.reshape(self._shape) + (self._left.T * taken) @ self._right)
+        rest = self._without_skip(linear + (self._left.T * taken) @ self._right)
         residual, misses = np.linalg.norm(rest), np.abs(z - taken)
         # A term as weak as the usual error would land near 0 or 1 by chance.
         usual = max(np.median(misses), residual / np.sqrt(rest.size))
         sure = np.maximum(misses, _CHANCE * usual) < _WHOLE * np.abs(sizes)
         return chosen, sure & (residual <= tolerance)
+
+
+def _changes(layer: Layer) -> tuple[Array, Array]:
+    """Turning neuron i round adds sizes[i] times the product of wᵢ and rows[i] to the linear term.
+    Behind a gate only a constant of the symmetry does so: a slope is quadratic, and has shown."""
+    assert isinstance(layer.curves, Activation)
+    symmetry, weights = layer.curves.symmetry, layer.inner[-1, :, :-1]
+    factor = 0 if symmetry is None else symmetry.constant if layer.gated else symmetry.slope
+    rows = layer.multipliers[:, :-1] if layer.gated else layer.directions
+    return factor * np.vecdot(weights, rows) * np.vecdot(layer.outer, layer.outer_directions), rows
+
+
+def oriented(layer: Layer, skip: Array | None, errors: Array, blur: float) -> tuple[Layer, int]:
+    """With the signs that cancel the linear term, and how many of them stay open. The neurons have
+    these relative ``errors``, and ``blur`` is the error of the linear term beside those."""
+    assert isinstance(layer.curves, Activation)
+    symmetry = layer.curves.symmetry
+    if symmetry is not None and not symmetry.slope:
+        layer = layer.turned(np.vecdot(layer.inner[0, :, :-1], layer.directions) < 0)
+    sizes, rows = _changes(layer)
+    if not sizes.any():
+        return layer, 0
+    unit = np.abs(sizes).max()
+    sizes = np.where(sizes, sizes / unit, 1e-100)
+    tolerance = np.hypot(np.linalg.norm(sizes * np.minimum(errors, 1)), blur / unit)
+    terms = _Terms(layer.outer_directions, rows, skip)
+    turn, settled = terms.choose(sizes, layer.affine[:-1].T / unit, MARGIN * tolerance)
+    return layer.turned(turn), int(np.sum(~settled))
+
+
+def _flattest(vectors: Array, total: Array) -> Array:
+    """The z with z @ vectors = total whose largest entry is least. Up to about twice as many
+    terms as equations, that is the one whose entries all have the same size."""
+    m, rank = vectors.shape
+    if rank == m:
+        return np.linalg.solve(vectors.T, total)
+    equations = np.column_stack([vectors.T, -total]) / np.abs(vectors).max()
+    # Find z/κ in the unit cube, with the largest 1/κ.
+    bounds = [(-1, 1)] * m + [(0, 1 / _LEAST_RATIO)]
+    end = linprog(np.r_[np.zeros(m), -1], A_eq=equations, b_eq=np.zeros(rank), bounds=bounds)
+    return end.x[:-1] / end.x[-1] if end.success and end.x[-1] else np.zeros(m)
+
+
+def leak(layer: Layer, skip: Array | None) -> float:
+    """The slope α of a leaky ReLU, from the linear term that plain ones leave; 0 if it does not show.
+
+    A neuron is (|u| + κ·u)·gain/2, where κ = (1 + α)/(1 − α). The kink shows the gain. What the |u|
+    leave is then Σ ±κ times known terms. α is between −1 and 1: a steeper one is the same as 1/α.
+    """
+    if layer.curves.name != "relu" or layer.gated:
+        return 0.0
+    sizes, rows = _changes(layer)
+    linear = layer.affine[:-1].T + layer.outer.T @ layer.inner[0, :, :-1] / 2
+    vectors, total = _Terms(layer.outer_directions, rows, skip).equations(sizes / 2, -linear)
+    signed = np.sign(_flattest(vectors, total)) @ vectors
+    ratio = float(signed @ total / (signed @ signed + 1e-300))
+    return (ratio - 1) / (ratio + 1) if ratio > _LEAST_RATIO else 0.0

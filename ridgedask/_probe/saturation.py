@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ridgedask._errors import SaturatedError
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import table_at
@@ -13,6 +14,10 @@ from ridgedask._targets.target import Target
 N_SCOUTS = 128
 _CALM = 10.0  # a clearing's centre has this many times less blur than it may have elsewhere
 _SHRINKING, _MOST_SHRINKS, _BISECTIONS = 0.6, 20, 12
+_SATURATED = (
+    "f's probabilities are too near 0 or 1 to show their logits in any part of the domain that was "
+    "tried. Choose a domain in which f is less certain, or give its logits."
+)
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,10 @@ class Clearing:
             return target
         return replace(target, domain=target.domain.part(self.center, self.factor))
 
-    def evened(self, target: Target) -> Target:
+    def with_even_noise(self, target: Target) -> Target:
         """For a method that takes all values to have the same noise."""
         assert target.link is not None
-        return replace(self.of(target), link=target.link.evened(self.blur))
+        return replace(self.of(target), link=target.link.with_even_noise(self.blur))
 
     def smaller(self) -> "Clearing":
         return replace(self, factor=_SHRINKING * self.factor)
@@ -61,8 +66,8 @@ def toward_ties(
     return places, values
 
 
-def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | None]:
-    """f's logits. The clearing is the whole domain if it can be, and None if all is saturated."""
+def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing]:
+    """f's logits. The clearing is the whole domain if it can be."""
     domain, raw = target.domain, replace(target, size=1.0)
     scouts = domain.sample(run.rng("scouts"), N_SCOUTS)
     scouts[0] = 0
@@ -77,7 +82,7 @@ def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | N
             ties = toward_ties(run, "scouts-ties", target, inner, logits, calm)
             places, blurs = np.vstack([inner, ties[0]]), target.blur(np.vstack([logits, ties[1]]))
             if blurs.min() > link.limit:
-                return target, None
+                raise SaturatedError(_SATURATED)
             center = places[blurs.argmin()]
         clearing = Clearing(center, 1 - float(domain.norm(center)), 1.0)
         for step in range(_MOST_SHRINKS):
@@ -85,4 +90,4 @@ def with_link(run: Run, target: Target, name: str) -> tuple[Target, Clearing | N
             values = table_at(run, f"scouts-{step}", clearing.of(target), scouts[: N_SCOUTS // 2])
             if (blur := float(target.blur(values).max())) < link.limit:
                 return target, replace(clearing, blur=blur)
-    return target, None
+    raise SaturatedError(_SATURATED)

@@ -39,10 +39,10 @@ class Ladder:
 
 def _noise(bends: Array, moving: Array) -> Array:
     """(p,) from second differences (points, lengths, p), at the shortest steps that move f."""
-    levels = []
-    for table, moves in zip(bends, moving, strict=True):
-        if moves.any():
-            levels.append(rms(table[np.flatnonzero(moves)[-6:]], axis=0))
+    counts = moving.sum(axis=1)
+    # A point at which f moves only over far longer steps than elsewhere lies where f is flat.
+    usable = np.flatnonzero((counts > 0) & (counts >= counts.max() - _SHORTER))
+    levels = [rms(bends[i, np.flatnonzero(moving[i])[-6:]], axis=0) for i in usable]
     return np.median(levels, axis=0) / 6**0.5 if levels else np.zeros(bends.shape[2])
 
 
@@ -55,14 +55,14 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     varies = np.any(ahead[:, 0] != behind[:, 0], axis=0)
     moving = np.sum(ahead != middle, axis=2) > 0.9 * varies.sum()
     noises = np.maximum(_noise(ahead - 2 * middle + behind, moving), np.finfo(float).eps / 8)
-    louder = np.maximum(1, noises / (3 * np.median(noises)))
-    middle, ahead, behind = middle / louder, ahead / louder, behind / louder
-    noise, bends = float(rms(noises / louder)), rms(ahead - 2 * middle + behind, axis=2)
+    noisier = np.maximum(1, noises / (3 * np.median(noises)))
+    middle, ahead, behind = middle / noisier, ahead / noisier, behind / noisier
+    noise, bends = float(rms(noises / noisier)), rms(ahead - 2 * middle + behind, axis=2)
 
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
         none = np.empty((0, len(units)))
-        return Ladder(units * louder, noise, False, False, _LENGTHS[-1], noise, none)
+        return Ladder(units * noisier, noise, False, False, _LENGTHS[-1], noise, none)
     # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
     quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
@@ -87,7 +87,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
-    return Ladder(units * louder, noise, smooth, central, _LENGTHS[best], errors[best], span)
+    return Ladder(units * noisier, noise, smooth, central, _LENGTHS[best], errors[best], span)
 
 
 def climb_ladder(run: Run, target: Target) -> Ladder:
@@ -101,7 +101,4 @@ def climb_ladder(run: Run, target: Target) -> Ladder:
         table = values.reshape(len(_RADII), len(amounts), -1)
         return read_ladder(*np.split(table, [1, 1 + len(_LENGTHS)], axis=1))
 
-    with run.stage("probe"):
-        ladder = run.steps.remember("ladder", Ladder, compute)
-    run.steps.pace = run.steps.pace.reconsidered(target.domain.dim, target.n_outputs)
-    return ladder
+    return run.steps.remember("ladder", Ladder, compute)

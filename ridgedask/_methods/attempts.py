@@ -1,0 +1,147 @@
+"""From the facts about f to the flat list of what is worth trying, best first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from ridgedask._errors import NotProbabilityError, SaturatedError, TooFewOutputs, TooWide
+from ridgedask._linalg import Array
+from ridgedask._methods import several_outputs
+from ridgedask._methods.dantzig import DANTZIG
+from ridgedask._methods.kinks import KINKS
+from ridgedask._methods.method import WIDEST_UNASKED, Method, Problem
+from ridgedask._methods.pencil import PENCIL
+from ridgedask._methods.sketching import ROOM
+from ridgedask._methods.subspace import SUBSPACE
+from ridgedask._probe.facts import measure
+from ridgedask._probe.lines import Shape
+from ridgedask._probe.saturation import with_link
+from ridgedask._runtime.run import Run
+from ridgedask._settings import Settings
+from ridgedask._targets.link import are_probabilities
+from ridgedask._targets.target import Target
+
+# Jacobians have room for p·d/ROOM ridges. They are tried on a block, which has no fewer outputs
+# than inputs, unless it is tiny; and wherever that is room for the widest network looked for.
+_TINY, _MANY_OUTPUTS = 8, ROOM * WIDEST_UNASKED
+_ROUNDING = 1e-6
+# A method that meets a saturated value starts again in a smaller domain, so many times at the most.
+_RETREATS = 4
+_METHODS = {method.name: method for method in (SUBSPACE, KINKS, PENCIL, DANTZIG)}
+
+
+@dataclass(frozen=True)
+class View:
+    """f as it is, or through a link. Its steps are stored under names that start with ``scope``."""
+
+    link: str
+    scope: str
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class Attempt:
+    view: View
+    method: Method
+    why: str | None = None  # unless the user has named the method
+    # It is made only if the last attempt through the same link has ended with such an error.
+    only_after: type[Exception] | None = None
+    widest: int = WIDEST_UNASKED
+    # For differences through a link: how often the part of the domain in which f does not saturate
+    # has been made smaller. The view is then measured anew.
+    retreat: int | None = None
+
+
+def check_settings(settings: Settings, n_outputs: int = 1) -> None:
+    """Refuses what is beyond the limits of the method, or for "auto" of all that it may choose."""
+    if n_outputs > 1 and settings.method != "kinks":
+        several_outputs.check(settings)
+    elif settings.method != "auto" or _asks_for_matrices(settings):
+        _METHODS.get(settings.method, SUBSPACE).check(settings)
+
+
+def _asks_for_matrices(settings: Settings) -> bool:
+    return settings.as_in_the_paper or settings.sketch not in ("auto", False)
+
+
+def _links(settings: Settings, values: Array) -> list[str]:
+    """Those that some of f's values (n, p) allow."""
+    if settings.link != "auto":
+        return [settings.link]
+    if settings.gradient or settings.method == "dantzig":
+        return ["identity"]
+    # A small f is within rounding of 0 as a probability, whatever its signs.
+    positive = values.min() >= -_ROUNDING * values.max()
+    names = ["softmax", "logistic"] if positive else ["log_softmax"]
+    return [*[name for name in names if are_probabilities(name, values)][:1], "identity"]
+
+
+def look(
+    run: Run,
+    target: Target,
+    settings: Settings,
+    given: Array,
+    link: str,
+    retreat: int | None = None,
+) -> View:
+    """``given`` are some values as f returned them. With a ``retreat`` the logits get even noise,
+    as differences need it."""
+    whole, scope = target, "" if link == "identity" else f"{link}-"
+    if link != "identity":
+        with run.apart(scope):
+            whole, clearing = with_link(run, target, link)
+        for _ in range(retreat or 0):
+            clearing = clearing.smaller()
+        target = clearing.of(whole) if retreat is None else clearing.with_even_noise(whole)
+        scope = scope if retreat is None else f"{link}{retreat}-"
+    with run.apart(scope):
+        target, facts = measure(run, target, given)
+    return View(link, scope, Problem(target, replace(whole, units=target.units), settings, facts))
+
+
+def _kinked(view: View) -> bool:
+    """A probe that is confined to a part of the domain may lie between two kinks."""
+    problem, shape = view.problem, view.problem.facts.shape
+    confined = problem.target.domain is not problem.whole.domain
+    return shape is Shape.KINKED or (confined and shape in (Shape.FLAT, Shape.UNCLEAR))
+
+
+def _through(view: View) -> Iterator[Attempt]:
+    settings, p = view.problem.settings, view.problem.target.n_outputs
+    many, why = p >= min(max(_TINY, settings.dim), _MANY_OUTPUTS), None
+    free = settings.method == "auto" and not _asks_for_matrices(settings)
+    if settings.method == "kinks" or (free and _kinked(view) and not many):
+        why = "the probe found f piecewise linear, and it has few outputs"
+        yield Attempt(view, KINKS, why if free else None)
+        return
+    if settings.method == "auto":
+        why = "f has many outputs" if many else "the probe found no kinks"
+        why = why if free else "the other options ask for it"
+    for retreat in [None] if view.link == "identity" else range(_RETREATS):
+        first = _METHODS.get(settings.method, SUBSPACE) if p == 1 else several_outputs.JACOBIANS
+        yield Attempt(view, first, why, SaturatedError if retreat else None, retreat=retreat)
+        if p > 1 and free and _kinked(view):
+            seen = "f is piecewise linear, with more neurons than its Jacobians can show"
+            yield Attempt(view, KINKS, seen, TooFewOutputs)
+        elif p > 1:
+            yield Attempt(view, several_outputs.HESSIANS, why, TooFewOutputs, retreat=retreat)
+
+
+def list_attempts(run: Run, target: Target, settings: Settings, given: Array) -> list[Attempt]:
+    views, links = [], _links(settings, given)
+    for link in links:
+        try:
+            views.append(look(run, target, settings, given, link))
+        except (NotProbabilityError, SaturatedError):
+            if len(links) == 1:
+                raise
+        # Straight pieces between kinks are no accident, and rule out the other link.
+        if views and views[0].problem.facts.shape is Shape.KINKED:
+            break
+    *linked, last = [list(_through(view)) for view in views]
+    if not linked or links[0] != "logistic" or _kinked(views[0]):
+        return list(chain(*linked, last))
+    # Any function may lie between 0 and 1, and σ(a·x + b) is a ridge as it stands. But the
+    # probability of a network has Hessians of full rank, so it is first tried as a narrow one only.
+    wide = [replace(attempt, only_after=TooWide) for attempt in last[-1:]]
+    return [*(replace(attempt, widest=1) for attempt in last), *linked[0], *wide]

@@ -1,0 +1,77 @@
+"""What the methods for one smooth output share: the start, and the end if m ≤ d."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._errors import Unidentifiable
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import independent_rows
+from ridgedask._methods.continuation import continued
+from ridgedask._methods.method import Claims, Problem, check_count
+from ridgedask._methods.width import most_ridges
+from ridgedask._profiles.activation import Ridges
+from ridgedask._profiles.dual_steps import TOLERANCE, expected_cost, find_profiles
+from ridgedask._refinement import direction_errors
+from ridgedask._refinement.newton import Refinement, refine
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.gradients import ActiveSubspace, find_active_subspace
+from ridgedask._verdict import judge
+from ridgedask._verdict.claim import Claim
+from ridgedask._verdict.limits import Bends
+
+
+@dataclass(frozen=True)
+class Candidates:
+    directions: Array  # (m, d) unit rows
+    error: float  # what the method expects of them
+    complete: bool = True  # believed to be all there are
+    doubts: tuple[str, ...] = ()
+    rank: int = 0  # of the Hessians, if it was read
+    ridges: Ridges | None = None  # with their curvatures, if those came for free
+
+
+def from_hessians(
+    run: Run, problem: Problem, find: Callable[[Run, Problem, ActiveSubspace], Candidates]
+) -> tuple[ActiveSubspace, Candidates]:
+    """The active subspace, and the directions that ``find`` finds in it unless it is a line."""
+    active, given = (
+        find_active_subspace(run, problem.target, problem.probe),
+        problem.settings.n_ridges,
+    )
+    if given is not None and not active.rank <= given <= most_ridges(active.rank, given):
+        check_count(
+            given, active.rank, f"the gradients span {active.rank} dimensions, which points to"
+        )
+    if active.rank == 1:
+        line = np.ones((1, 1)) if active.basis is None else active.basis
+        return active, Candidates(line, 1 / active.gap)
+    if not len((found := find(run, problem, active)).directions):
+        raise Unidentifiable(" ".join(found.doubts))
+    return active, found
+
+
+def claims(run: Run, problem: Problem, found: Candidates, refines: bool) -> Claims:
+    """Newton's refinement, the profiles from steps along the dual basis, and the errors."""
+    target, probe, noise = problem.target, problem.probe, problem.facts.noise
+    kept = independent_rows(found.directions)  # the verdict will miss any others
+    refined, m = Refinement(found.directions[kept], None), len(kept)
+    reserve = direction_errors.cost(m) + judge.cost(m)
+    if refines and found.complete and m == len(found.directions) and target.domain.dim > 1:
+        profiles_cost = expected_cost(target.domain, probe, m)
+        refined = refine(run, target, probe, found.directions, reserve + profiles_cost)
+    floor = refined.floor
+    accuracy = min(found.error / 100, 1e-4) if floor is None else np.median(floor) / 2
+    profiles = find_profiles(run, target, probe, refined.directions, accuracy, reserve)
+    with run.stage("verdict"):
+        errors = direction_errors.measure_errors(run, target, probe, noise, profiles.layer)
+    slack = None
+    if floor is not None:  # what noise leaves through the directions, and through the splines
+        bends = Bends.of(profiles.layer, target.domain.sample(run.rng("bends"), Bends.N_POINTS))
+        fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * bends.nonlinear
+        slack = math.hypot(bends.drift(floor * max(1, noise / probe.noise)), fitting)
+    yield from continued(
+        run, problem, Claim(profiles.layer, errors, slack, found.doubts, (), refined.notes)
+    )

@@ -1,0 +1,61 @@
+"""From rough terms to a claim: as neurons of a known activation, or else with splines."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ridgedask._errors import TooFewOutputs
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.continuation import continued, fitted_claims
+from ridgedask._methods.method import Claims, Problem
+from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.layer import Layer
+from ridgedask._probe.lines import Shape
+from ridgedask._profiles.activation import Ridges, rough_layers
+from ridgedask._refinement.data import Refined
+from ridgedask._refinement.value_fit import ValueFit
+from ridgedask._runtime.run import Run
+
+# A fit that leaves this many times less than the one before may be bettered by the next.
+_PROGRESS = 2.0
+
+
+def _fits(run: Run, problem: Problem, ridges: Ridges, fit: ValueFit) -> Iterator[Refined]:
+    named = False
+    for layer in rough_layers(run, ridges):
+        named = True
+        yield fit.complete(layer)
+    if ridges.planes.shape[1] == 1 and not (named and problem.facts.shape is Shape.KINKED):
+        before = np.inf
+        for refined in fit.with_splines(unit_rows(ridges.planes[:, 0]), ridges.outer):
+            yield refined
+            if _PROGRESS * refined.misfit > before:
+                break
+            before = refined.misfit
+
+
+def finish(run: Run, problem: Problem, ridges: Ridges, n_lost: int, *remarks: str) -> Claims:
+    """``n_lost`` more terms show in the spectrum than the searches have found."""
+    planes = np.pad(ridges.planes, ((0, 0), (0, 0), (0, 1))).swapaxes(0, 1)
+    shape, tried = Layer.of(planes, ridges.outer, ACTIVATIONS["relu"]), []
+    fit = ValueFit(run, problem.target, problem.facts, shape)
+    for refined in _fits(run, problem, ridges, fit):
+        tried.append(refined)
+        if fit.explains(refined):
+            break
+    if not tried:
+        raise TooFewOutputs(
+            "The terms come in pairs that share their outer weights, as in a gated block, but no "
+            "known activation fits their gates."
+        )
+    best = min(tried, key=lambda refined: refined.misfit)
+    if (lacking := n_lost + len(shape) - len(best.layer)) > 0 and n_lost:
+        found = len(best.layer)
+        remarks += (f"The searches found {found:,} of {found + lacking:,} ridges.",)
+    if best.layer.curves.name is None:
+        remarks += ("No known activation fits the profiles, so they are splines.",)
+    claims = fitted_claims(fit, best, remarks)
+    if problem.target.domain is problem.whole.domain:
+        yield from claims
+    else:
+        yield from continued(run, problem, next(claims))

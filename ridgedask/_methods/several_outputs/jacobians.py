@@ -1,0 +1,128 @@
+"""The directions and outer weights, from sketched Jacobians."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ridgedask._decomposition.terms import Terms, find_terms
+from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
+from ridgedask._errors import TooFewOutputs, TooWide, Unidentifiable
+from ridgedask._linalg import Array
+from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
+from ridgedask._methods.several_outputs import lift
+from ridgedask._methods.several_outputs.finishing import finish
+from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap
+from ridgedask._profiles.activation import Ridges
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.sketch import Field, Sketch, random_steps
+from ridgedask._sampling.stencil import base_points
+
+# Two terms share their w if those are this close, or as close as the space's error allows.
+_SHARED, _SHARED_AT_MOST = 3e-3, 0.03
+_NO_ROOM = (
+    "The outputs are too few for the Jacobians to tell this many ridges apart. If f is piecewise "
+    f"linear, {USE_KINKS} can."
+)
+
+
+def _paired(terms: Terms, error: float) -> tuple[Array, Array]:
+    """(n, 2) the pairs of terms that share their w, and which terms share theirs with any."""
+    cosines = np.abs(terms.down @ terms.down.T)
+    shared = cosines > 1 - np.clip(3 * error, _SHARED, _SHARED_AT_MOST) ** 2 / 2
+    np.fill_diagonal(cosines, 0)
+    nearest, own = cosines.argmax(axis=1), np.arange(len(cosines))
+    mutual = (nearest[nearest] == own) & (own < nearest) & shared[own, nearest]
+    return np.column_stack([own, nearest])[mutual], shared.sum(axis=1) > 1
+
+
+def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
+    """A difference across a kink looks like a term that only its own Jacobian has."""
+    squares = (terms.weights[kept] - np.median(terms.weights[kept], axis=0)) ** 2
+    real = squares.max(axis=0) < 0.9 * squares.sum(axis=0)
+    if not real.any():
+        return terms, kept
+    rest = Terms(terms.across[real], terms.down[real], terms.weights[:, real], terms.lost)
+    return rest, np.delete(kept, squares.argmax(axis=0)[~real])
+
+
+def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
+    target, settings, step = problem.target, problem.settings, problem.facts.ladder
+    assert step is not None
+    dim, p, given = settings.dim, target.n_outputs, settings.n_ridges or 0
+    most_steps = dim if settings.sketch in ("auto", False) else min(dim, settings.sketch)
+    steps = step.length * random_steps(run.rng("sketch"), None, dim, most_steps)
+
+    def draw(name: str, n: int) -> Array:
+        probe = problem.facts.probe if step.smooth else None
+        return (1 - step.length) * base_points(target.domain, probe, run.rng(name), n)
+
+    sketch = Sketch("jacobians", Field.of_outputs(target), steps, step.central, draw)
+    widest, q = max(problem.widest * max(dim, p), 2 * given), p
+    while True:
+        most = min(widest, max(min(q, dim), q * dim // ROOM))
+        fixed = 0 if settings.sketch == "auto" else most_steps
+        plan = Plan(
+            "jacobians",
+            step.error,
+            step.central,
+            True,
+            most,
+            min(given, most),
+            fixed,
+            settings.svd,
+            q,
+        )
+        if (found := sketch_to_gap(run, sketch, plan)) is None:
+            if most < widest:
+                raise TooFewOutputs(_NO_ROOM)
+            raise TooWide(
+                f"Not a sum of few enough ridges: the Jacobians span more than {most:,} "
+                "dimensions, with no gap in their spectrum. For a block that is wider still, give "
+                "n_ridges (--n-ridges)."
+            )
+        run.outcome.publish("jacobian_spectrum", vars(found.spectrum))
+        if not found.spectrum.rank:
+            raise Unidentifiable("Too much noise: the Jacobians vary less than their errors.")
+        strategy = found.strategy(run, without_lone=not step.smooth)
+        sketch, across, down = found.sketch, len(strategy.sides.across), len(strategy.sides.down)
+        if has_room(strategy.space.rank, across, down):
+            return found, strategy
+        if down >= q or fixed or across < found.y.k or found.y.k == dim:
+            if most_steps < dim:
+                found.require_room(plan, down)
+            raise TooFewOutputs(_NO_ROOM)
+        q = down  # the wᵢ span fewer dimensions than there are outputs, so take more steps
+
+
+def claims(run: Run, problem: Problem) -> Claims:
+    found, strategy = _sketch_jacobians(run, problem)
+    error, ladder, remarks = found.spectrum.error, problem.facts.ladder, []
+    assert ladder is not None
+    terms = find_terms(run, strategy, found.y, TOLERANCE)
+    if not len(terms.down):
+        raise Unidentifiable(
+            f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
+            "searches found no matrix of rank 1 among them."
+        )
+    kept = np.flatnonzero(strategy.kept)
+    if not ladder.smooth:
+        terms, kept = _without_crossings(terms, kept)
+    terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
+    points, (pairs, shared) = np.vstack(found.sketch.points)[kept], _paired(terms, error)
+    gated = 2 * len(pairs) > 0.8 * len(shared)
+    if shared.any() and not gated:
+        if ladder.smooth and problem.facts.probe and shared.mean() > 0.05:
+            raise TooFewOutputs(
+                "Many terms share their outer weights, and span a space of mixtures."
+            )
+        remarks.append(f"{shared.sum()} terms share their outer weights with another.")
+    with run.stage("lift"):
+        axes = lift.lift(run, found.sketch, terms, points, ladder.length, len(strategy.sides.down))
+    groups = pairs if gated else np.arange(len(axes))[:, None]
+    outer = terms.down[groups[:, 0]]
+    signs = np.sign(np.vecdot(terms.down[groups], outer[:, None]))
+    n_lost = -(-(terms.lost.shape[1] + len(axes) - groups.size) // groups.shape[1])
+    if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
+        check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")
+    ridges = Ridges.of(axes[groups], outer, points, terms.weights[:, groups] * signs, 1)
+    yield from finish(run, problem, ridges, n_lost, *remarks)

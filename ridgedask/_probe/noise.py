@@ -1,0 +1,74 @@
+"""f's noise all over the domain, and the format whose rounding it is.
+
+A fourth difference over a short step leaves nothing of a smooth f but its noise, and seldom meets a
+kink. Rounded values stand still over short steps, so the steps grow until f moves.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._linalg.formats import FORMATS, format_of, grain_of_decimals
+from ridgedask._runtime.run import Run
+from ridgedask._sampling.stencil import table_at
+from ridgedask._targets.target import Target
+
+_N_POINTS, _N_REPEATED, _STENCIL = 32, 8, np.arange(-2.0, 3)
+N_QUERIES = _N_POINTS * len(_STENCIL) + _N_REPEATED
+# As shares of a point's length. The first already draws the rounding of float32 afresh.
+_STEPS = 10.0 ** np.arange(-6, -1)
+# f moves if this share of its outputs change with every step, at so many points.
+_MOVING, _ENOUGH = 0.7, 3
+# A difference this many times the usual one has met a kink or a jump.
+_OUTLIER = 5.0
+# Computing in a format leaves noise between these multiples of its unit roundoff.
+_LEAST, _MOST = 0.1, 30.0
+
+
+@dataclass(frozen=True)
+class Noise:
+    level: float  # the deviation of one output
+    size: float  # the RMS of one output
+    step: float  # that draws the noise afresh
+    stepped: bool  # f stands still everywhere, and yet takes several values
+    precision: str
+
+
+def _precision(given: Array, level: float, size: float, repeatable: bool) -> str:
+    """The format of the values, unless their noise is the rounding of a coarser one."""
+    returned = format_of(given)
+    if not repeatable or grain_of_decimals(given):
+        return returned
+    share = level / size
+    fitting = [name for name, unit in FORMATS.items() if _LEAST * unit < share < _MOST * unit]
+    nearest = min(fitting, key=lambda name: abs(np.log(share / FORMATS[name])), default=returned)
+    return nearest if FORMATS[nearest] > _MOST * FORMATS[returned] else returned
+
+
+def measure_noise(run: Run, target: Target, given: Array) -> Noise:
+    """``given`` are some values as f returned them."""
+    domain, rng = target.domain, run.rng("noise")
+    centers, ways = np.vsplit(domain.sample(rng, 2 * _N_POINTS), 2)
+    # Rounding grows with the inputs, and a neuron that is off near the centre is on at the rim.
+    centers[::2] = (centers[::2] + 3 * domain.extreme(unit_rows(centers[::2]))) / 4
+    for step in _STEPS[min(FORMATS[format_of(given)], _STEPS[-1]) <= _STEPS]:
+        points = (1 - 2 * step) * centers + np.multiply.outer(step * _STENCIL, ways)
+        points = np.vstack([*points, points[0, :_N_REPEATED]])
+        values = table_at(run, f"noise-{step:g}", target, points)
+        table = values[:-_N_REPEATED].reshape(len(_STENCIL), _N_POINTS, -1)
+        varies = np.ptp(values, axis=0) > 0
+        moves = (np.diff(table, axis=0) != 0)[..., varies].sum(axis=(0, 2)) / max(1, varies.sum())
+        alive = moves > 0
+        if alive.sum() >= _ENOUGH and np.mean(moves[alive]) > _MOVING * (len(_STENCIL) - 1):
+            break
+    stepped = bool(varies.any() and np.sum(moves == len(_STENCIL) - 1) < _ENOUGH)
+    blur = target.blur(table[2])
+    usable = alive & (blur <= np.median(blur)) & (not stepped)
+    sizes = rms(np.diff(table, 4, axis=0)[0, usable], axis=1) / 70**0.5 if usable.any() else [0.0]
+    level = float(rms(np.minimum(sizes, _OUTLIER * np.quantile(sizes, 0.7))))
+    size = float(rms(table)) or 1.0
+    repeats = rms(values[-_N_REPEATED:] - values[:_N_REPEATED], axis=1)
+    precision = _precision(given, level, size, np.median(repeats) <= level / 3)
+    return Noise(max(level, FORMATS["float64"] * size), size, float(step), stepped, precision)

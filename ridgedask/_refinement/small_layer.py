@@ -1,0 +1,121 @@
+"""Levenberg–Marquardt on all the terms of a small layer, with its whole normal matrix.
+
+The outer weights and the affine term enter linearly, and are projected out (Golub and Pereyra).
+Unlike conjugate gradients it minds neither close neighbours nor few outputs.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from ridgedask._linalg import Array, rms
+from ridgedask._model.layer import Layer
+from ridgedask._refinement.data import Refined, turns
+
+# Flops of one round: about a second. And the most rounds, which cost no more than so many of those.
+_AFFORDABLE, _ROUNDS, _DEAR_ROUNDS = 3e10, 100, 20
+# As shares of the normal matrix's diagonal. A ReLU's scale is free, so there is always some.
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 10.0
+# A normal matrix serves for another step if the last one divided the misfit by this.
+_FAST = 10.0
+_STALLED, _PATIENCE, _DRAWS = 0.995, 3, 8
+
+
+def _round_flops(n: int, layer: Layer) -> float:
+    return layer.inner.size**2 * (n + layer.inner.size / 3)
+
+
+def is_small(n: int, layer: Layer) -> bool:
+    """For a fit to n values."""
+    return _round_flops(n, layer) <= _AFFORDABLE
+
+
+class _Projection:
+    """The best outer weights and affine term for a layer's inner weights."""
+
+    def __init__(self, x: Array, y: Array, layer: Layer) -> None:
+        self.x, (hidden, self.slopes) = x, layer.with_slopes(x)
+        columns = np.hstack([x, hidden])
+        lengths = np.linalg.norm(columns, axis=0) + 1e-100
+        self.basis, sizes, rows = scipy.linalg.svd(columns / lengths, False, lapack_driver="gesvd")
+        kept = sizes > 1e-14 * sizes[0]
+        self.basis, self.solver = self.basis[:, kept], (rows[kept].T / sizes[kept]).T / lengths
+        self.residual = self.without_linear(y)
+        affine, outer = np.vsplit(self.linear(y), [x.shape[1]])
+        self.layer, self.misfit = replace(layer, outer=outer, affine=affine), rms(self.residual)
+
+    def linear(self, table: Array) -> Array:
+        return self.solver.T @ (self.basis.T @ table)
+
+    def without_linear(self, table: Array) -> Array:
+        return table - self.basis @ (self.basis.T @ table)
+
+    @property
+    def outer(self) -> Array:
+        """(K·m, p) for each row of the inner weights."""
+        return np.tile(self.layer.outer, (len(self.layer.inner), 1))
+
+    def normal_matrix(self) -> Array:
+        n, length = self.x.shape
+        moves = self.without_linear((self.slopes[:, :, None] * self.x[:, None]).reshape(n, -1))
+        normal = (moves.T @ moves).reshape(len(self.outer), length, -1, length)
+        normal *= (self.outer @ self.outer.T)[:, None, :, None]
+        return normal.reshape(moves.shape[1], -1)
+
+    def step(self, factor: tuple[Array, bool], residual: Array) -> Array:
+        pull = (residual @ self.outer.T * self.slopes).T @ self.x
+        step = scipy.linalg.cho_solve(factor, pull.ravel(), check_finite=False)
+        return step.reshape(self.layer.inner.shape)
+
+    def errors(self, rng: np.random.Generator) -> Array:
+        """(m,) the RMS turns that fresh noise of the residual's size would ask for."""
+        factor, layer = _factor(self.normal_matrix(), _LEAST_DAMPING), self.layer
+        used = (layer.inner.size + layer.outer.size + layer.affine.size) / self.residual.size
+        sizes = np.maximum(rms(self.residual, axis=1), self.misfit) / max(1 - used, 0.1) ** 0.5
+        angles = []
+        for _ in range(_DRAWS):
+            noise = sizes[:, None] * rng.standard_normal(self.residual.shape)
+            step = self.step(factor, self.without_linear(noise))
+            change = (self.x @ np.vstack(step).T * self.slopes) @ self.outer
+            angles.append(turns(layer, step, self.linear(noise - change)[self.x.shape[1] :]))
+        return rms(np.array(angles), axis=0)
+
+
+def _factor(normal: Array, damping: float) -> tuple[Array, bool]:
+    """Where rounding has left the matrix indefinite, the damping grows until it is not."""
+    diagonal = np.diagonal(normal) + 1e-20 * np.diagonal(normal).max() + 1e-300
+    while True:
+        damped = normal.copy()
+        np.einsum("ii->i", damped)[:] += damping * diagonal
+        with suppress(np.linalg.LinAlgError):
+            return scipy.linalg.cho_factor(damped.T, overwrite_a=True, check_finite=False)
+        damping *= 30
+
+
+def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> Refined:
+    """Until the misfit stops falling."""
+    here, damping, idle, factor = _Projection(x, y, layer), _FIRST_DAMPING, 0, None
+    rounding = 4 * np.finfo(float).eps * rms(y)
+
+    def moved(factor: tuple[Array, bool]) -> _Projection:
+        step = here.step(factor, here.residual)
+        # No neuron moves by more than half of its own size: it might never come back.
+        shares = np.linalg.norm(step, axis=(0, 2)) / np.linalg.norm(here.layer.inner, axis=(0, 2))
+        inner = here.layer.inner + step / np.maximum(1, 2 * shares)[:, None]
+        return _Projection(x, y, replace(here.layer, inner=inner))
+
+    for _ in range(min(_ROUNDS, int(_DEAR_ROUNDS * _AFFORDABLE / _round_flops(len(x), layer)))):
+        if here.misfit <= rounding or idle == _PATIENCE:
+            break
+        if factor is None or (trial := moved(factor)).misfit > here.misfit / 2:
+            normal = here.normal_matrix()
+            while (trial := moved(factor := _factor(normal, damping))).misfit >= here.misfit:
+                if damping > _MOST_DAMPING or trial.misfit < (1 + 1e-4) * here.misfit:
+                    return Refined(here.layer, float(here.misfit), here.errors(rng))
+                damping = max(30 * damping, _FIRST_DAMPING)
+            damping = max(damping / 100, _LEAST_DAMPING)
+        idle = idle + 1 if trial.misfit > _STALLED * here.misfit else 0
+        here, factor = trial, factor if _FAST * trial.misfit < here.misfit else None
+    return Refined(here.layer, float(here.misfit), here.errors(rng))

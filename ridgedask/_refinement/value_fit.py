@@ -1,0 +1,215 @@
+"""The joint fit of a layer to values of f: where to take them, and what to add to it or drop."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._model.activations import Activation
+from ridgedask._model.layer import Layer, with_ones
+from ridgedask._model.neuron_fit import Samples, fit_neurons
+from ridgedask._probe.facts import Facts
+from ridgedask._profiles.activation import Ridges
+from ridgedask._profiles.lines import Lines
+from ridgedask._refinement import values
+from ridgedask._refinement.data import Data, Refined, parts, step_flops
+from ridgedask._refinement.joint import refine_layer
+from ridgedask._refinement.small_layer import is_small
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
+from ridgedask._targets.target import Target
+
+# As shares of f's nonlinear part: a misfit that is not worth more rounds of conjugate gradients, at
+# seconds for each digit; and what rounding leaves in the normal equations of a small layer.
+GOAL, _ROUNDING = 1e-8, 1e-11
+# A misfit within this factor of the noise leaves nothing to look for.
+_EXPLAINED = 2.0
+# Rounds of looking for neurons that are missing, and the points that each looks at.
+_REPAIRS, _SUSPECTS = 6, 8
+_ALTERNATIONS = 3
+# A smooth neuron that seldom bends gets points at its bend if its error is this many times the usual.
+_LAGGING, _WORTH_AIMING = 30.0, 1e-4
+_MOST_DRAWS = 4  # to replace saturated points
+
+
+@dataclass(frozen=True)
+class _Stored:
+    inner: Array
+    outer: Array
+    affine: Array
+    misfit: float
+    errors: Array
+
+
+def _inputs(z: Array, spread: float) -> Array:
+    return with_ones(spread * z)
+
+
+class ValueFit:
+    """Layers come and go in the target's coordinates z. The data are x = (spread·z, 1), whose
+    entries have about unit variance."""
+
+    def __init__(
+        self, run: Run, target: Target, facts: Facts, like: Layer, calm: Array | None = None
+    ) -> None:
+        """For layers of that shape. If f saturates, it does not near the point ``calm``."""
+        self.run, self.target, self.facts, self.domain = run, target, facts, target.domain
+        (size, m, _), dim, p = like.inner.shape, like.dim, like.n_outputs
+        sizes = np.linalg.svd(unit_rows(like.outer[:: 1 + m // (4 * p)] + 1e-300), compute_uv=False)
+        n = values.n_points(m, size, dim, int(np.sum(sizes > 1e-2 * sizes[0])))
+        self._point_flops, self._data = step_flops(1, m, size, dim, p), list[Data]()
+        with run.stage("refine"):
+            run.limits.require_memory(workers=values.memory(n, m, size, dim, p))
+            self._crew = run.crew(n * self._point_flops)
+            self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
+            for draw in range(_MOST_DRAWS):
+                if not self._data or len(self.data) < 0.9 * n:
+                    self._sample("values" + "+" * draw, self._draw(draw, n, calm))
+            nonlinear = self.data.without_affine(self.data.y).misfit
+        self.goal = (_ROUNDING if is_small(n, like) else GOAL) * nonlinear
+
+    def _draw(self, number: int, n: int, calm: Array | None) -> Array:
+        rng, probe = self.run.rng("values", number), self.facts.probe
+        if calm is not None:
+            return calm + rng.random((n, 1)) ** (0.5 + number / 2) * (
+                self.domain.sample(rng, n) - calm
+            )
+        return base_points(self.domain, probe, rng, n)
+
+    @property
+    def data(self) -> Data:
+        return self._data[-1]
+
+    def _sample(self, name: str, points: Array) -> None:
+        steps, target, crew = self.run.steps, self.target, self._crew
+        job, flops = points_job(name, target, points), len(points) * self._point_flops
+        if target.link is not None:  # only values whose logits are no more blurred than the noise
+            y = steps.fill(job).read()
+            clear = target.blur(y) <= self.facts.noise
+            data = Data.from_tables(crew, _inputs(points[clear], self._spread), y[clear], flops)
+        else:  # which neither the driver nor the graph has to carry
+            z = steps.put(f"{name}-points", points, job.tile[0])
+            table = steps.fill(replace(job, kernel=lambda rows, _: target.table(z.read(rows))))
+            cuts = parts(crew, len(points), flops)
+            seen = (crew.do(target.seen_by_layer, crew.do(z.read, rows)) for rows in cuts)
+            xs = crew.deal(*(crew.do(_inputs, part, self._spread) for part in seen))
+            ys = crew.deal(*(crew.do(table.read, rows) for rows in cuts))
+            data = Data(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
+        self._data = [self.data.joined(data) if self._data else data]
+
+    def add(self, name: str, points: Array) -> None:
+        if len(points):
+            with self.run.stage("refine"):
+                self._sample(f"{name}-{digest(points)}", points)
+
+    def explains(self, refined: Refined) -> bool:
+        return refined.misfit <= _EXPLAINED * max(self.facts.noise, self.goal)
+
+    def _on_data(self, layer: Layer) -> Layer:
+        return layer.unscaled(0, self._spread)
+
+    def refine(self, layer: Layer) -> Refined:
+        start, data = self._on_data(layer), self.data
+
+        def compute() -> _Stored:
+            end = refine_layer(data, start, self.goal, self.run.rng("bootstrap"))
+            return _Stored(
+                end.layer.inner, end.layer.outer, end.layer.affine, end.misfit, end.errors
+            )
+
+        with self.run.stage("refine"):
+            first, last = (
+                data.rows(data.x, np.array([0])),
+                data.rows(data.y, np.array([len(data) - 1])),
+            )
+            name = f"joint-{digest(start.inner, start.hidden(first))}-{len(data)}"
+            end = self.run.steps.remember(name, _Stored, compute, last)
+        layer = Layer(end.inner, end.outer, layer.curves, end.affine).unscaled(0, 1 / self._spread)
+        return Refined(layer, end.misfit, end.errors)
+
+    def _aim(self, layer: Layer, errors: Array | None = None) -> bool:
+        """Add points for the neurons that uniform ones seldom show bent. A kink shows only on its
+        hyperplane. A smooth neuron's tail gives its direction, and it lacks only its far end,
+        unless its ``errors`` say otherwise."""
+        rng, n = self.run.rng("aimed", len(self.data)), len(self.data)
+        with self.run.stage("refine"):
+            rare = values.rarely_bent(self._on_data(layer), self.data)
+        if errors is not None:
+            rare &= errors > max(_WORTH_AIMING, _LAGGING * np.quantile(errors, 0.25))
+        if not rare.any():
+            return False
+        rows = layer.inner[0, rare]
+        if errors is None and not layer.curves.degree:
+            self.add(
+                "aimed", outer_points(self.domain, rng, np.vstack(2 * [layer.directions[rare]]))
+            )
+        else:
+            self.add("aimed", values.aimed_points(self.domain, rng, rows[:, :-1], rows[:, -1]))
+        return len(self.data) > n
+
+    def _missed(self, layer: Layer) -> Layer | None:
+        """Neurons that explain the largest residuals."""
+        assert isinstance(layer.curves, Activation)
+        data, length, domain = self.data, self.facts.step, self.domain
+
+        def residual_at(what: str, z: Array) -> Array:
+            table = table_at(self.run, f"missed-{what}-{digest(z)}", self.target, z)
+            return self.target.residual(table, layer(self.target.seen_by_layer(z)))
+
+        with self.run.stage("refine"):
+            suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)
+            worst = (1 - 2 * length) * data.rows(data.x, suspects)[:, :-1] / self._spread
+            directions, outer, points = values.missed_ridges(residual_at, worst, length)
+            if not len(points):
+                return None
+            ahead, behind = (domain.room(points, way) for way in (directions, -directions))
+            moves = np.linspace(length - behind, ahead - length, 97).T
+            lines = points[:, None] + moves[..., None] * directions[:, None]
+            steps = np.multiply.outer([length, -length], directions)[:, :, None]
+            table = residual_at("lines", (lines + steps).reshape(-1, domain.dim))
+        changes = np.subtract(*table.reshape(2, *moves.shape, -1)) @ outer[..., None]
+        planes = self._spread * directions[:, None]
+        samples = Samples(lines @ planes.mT, changes / (2 * length * self._spread))
+        fit = fit_neurons(layer.curves, samples)
+        good = fit.misfit < 0.5
+        return Ridges(planes, outer, samples).layer(layer.curves, fit)[good] if good.any() else None
+
+    def _pruned(self, refined: Refined) -> Refined:
+        """Without the neurons that f can do without. They would stall the others."""
+        misfit, layer = max(refined.misfit, self.goal), refined.layer
+        with self.run.stage("refine"):
+            spare = values.spare_neurons(self._on_data(layer), self.data, refined.errors, misfit)
+        if not 0 < spare.sum() < len(spare):
+            return refined
+        fewer = self.refine(layer[~spare])
+        return self._pruned(fewer) if fewer.misfit <= 1.2 * misfit else refined
+
+    def complete(self, layer: Layer) -> Refined:
+        """Refined, with the neurons that it lacks and without those that it does not need."""
+        self._aim(layer)
+        best = self._pruned(self.refine(layer))
+        for _ in range(0 if layer.gated else _REPAIRS):
+            if self.explains(best) or (new := self._missed(best.layer)) is None:
+                break
+            self._aim(wider := best.layer.joined(new))
+            if (attempt := self._pruned(self.refine(wider))).misfit > 0.9 * best.misfit:
+                break
+            best = attempt
+        if self.explains(best) and self._aim(best.layer, best.errors):
+            best = self.refine(best.layer)
+        return best
+
+    def with_splines(self, directions: Array, outer: Array) -> Iterator[Refined]:
+        """The profiles from lines through the centre and the joint fit, in turn."""
+        with self.run.stage("profiles"):
+            lines = Lines.sample(self.run, self.target, self.facts.noise, directions, outer)
+        for _ in range(_ALTERNATIONS):
+            with self.run.stage("profiles"):
+                splines = lines.profiles(self.run, directions, outer)
+            yield (refined := self.refine(Layer.of_splines(directions, splines, outer)))
+            directions, outer = map(
+                unit_rows, (refined.layer.inner[0, :, :-1], refined.layer.outer)
+            )

@@ -1,0 +1,78 @@
+"""The verdict in words. A reason says what was seen, and names a cause only if a test shows it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.formats import FORMATS
+from ridgedask._probe.facts import Facts
+
+# A model that misses f by less than this share of its nonlinear part is all but right.
+_CLOSE = 1e-3
+
+
+def _saturation(share: float) -> str:
+    return f"f's probabilities are saturated in {share:.1%} of the domain"
+
+
+def saturated_everywhere(share: float) -> str:
+    return f"{_saturation(share)}, and too few fresh points are left to test the model."
+
+
+def precision_as_obstacle(facts: Facts) -> list[str]:
+    if FORMATS[facts.precision] <= FORMATS["float32"]:
+        return []
+    return [
+        f"f shows the rounding of {facts.precision}, {facts.noise / facts.size:.0e} of its size, "
+        "and that precision limits what can be seen. If f can compute in float32, let it."
+    ]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Sizes are shares of f's nonlinear part."""
+
+    misses: Array  # at each fresh point
+    uniform: Array  # which of those are uniform, and not saturated
+    noise: float
+    errors: Array
+    loose: Array  # which of the errors are too large
+    facts: Facts
+
+    @property
+    def misfit(self) -> float:
+        return float(rms(self.misses[self.uniform]))
+
+    def passed(self, saturated: float) -> str:
+        return (
+            f"Fresh queries agree with the model to {self.misfit:.1e} of f's nonlinear part, and "
+            f"no vector is estimated to be off by more than {self.errors.max():.1e}. A neuron that "
+            "is dead, or never switches within the domain, cannot be seen: it is part of the "
+            "affine term."
+        ) + f" {_saturation(saturated)}, and so are the model's." * bool(saturated)
+
+    def unexplained(self, everywhere: bool) -> str:
+        where = f"by {self.misfit:.1e}"
+        if not everywhere or np.median(self.misses[self.uniform]) < self.misfit / 10:
+            where = f"at a few of {len(self.misses):,} points, by up to {self.misses.max():.1e}"
+        seen = (
+            f"on fresh queries the model misses f {where} of its nonlinear part, where the noise "
+            f"is {self.noise:.1e} of it."
+        )
+        if self.loose.any() or self.misfit > _CLOSE:
+            return f"Not a sum of these ridges: {seen}"
+        return (
+            f"The directions are estimated to be good to {self.errors.max():.1e}, but the fit "
+            f"stops above the noise: {seen} So f is not shown to be a sum of these ridges alone."
+        )
+
+    def not_pinned_down(self) -> str:
+        seen = (
+            f"{self.loose.sum():,} of {len(self.errors):,} ridges are not pinned down: their "
+            f"errors are estimated at up to {self.errors.max():.1e}, with a misfit of "
+            f"{self.misfit:.1e} and noise of {self.noise:.1e} of f's nonlinear part."
+        )
+        if not self.loose.all():
+            seen += f" The median estimate is {np.median(self.errors):.1e}."
+        return " ".join([seen, *precision_as_obstacle(self.facts)])
