@@ -71,7 +71,7 @@ def test_a_checkpoints_block_as_a_function_and_as_onnx(
     assert_allclose(block.function()(X), expected, atol=1e-11)
     (tmp_path / "block.onnx").write_bytes(block.float32_onnx())
     target = load_target(str(tmp_path / "block.onnx"))
-    assert (target.function.model.sequence, target.function.model.dtype) == (1, "float32")
+    assert (target.function.batching.axes, target.function(X).dtype) == ((None, 1), "float32")
     assert_allclose(target.function(X), expected, atol=1e-6 * np.abs(expected).max())
     with pytest.raises(click.ClickException, match="no block in layer 11"):
         read_block(str(tmp_path), 11)

@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from cli_support import invoke
 from model_support import write_network, write_onnx
@@ -42,7 +43,7 @@ def test_dim_is_checked_or_asked_for(path):
     free = write_network(path, NETWORK, ["batch", "features"])
     with pytest.raises(UsageError, match="Give --dim"):
         load_target(free)
-    with pytest.raises(RidgeDaskError, match=r"fails on a batch of shape \(7, 4\)"):
+    with pytest.raises(RidgeDaskError, match=r"fails on a batch of shape \(1, 4\)"):
         load_target(free, dim=4)
     assert load_target(free, dim=5).function(X) == pytest.approx(NETWORK(X), abs=2e-6)
 
@@ -85,19 +86,55 @@ def test_outputs_that_are_stacked_in_one_column(path):
     assert load_target(spec).function(X) == pytest.approx(X, abs=1e-7)
 
 
-@pytest.mark.parametrize("shape", SEQUENCES)
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [["batch", 5], [4, 5], *SEQUENCES])
+@pytest.mark.parametrize("axis", [0, -2])
 def test_a_model_that_mixes_positions_never_mixes_points(path, shape, axis):
     nodes = [
         make_node("ReduceMean", ["x"], ["mean"], axes=[axis]),
         make_node("Add", ["x", "mean"], ["y"]),
     ]
     spec = write_onnx(path, nodes, {"x": ("float32", shape)}, {"y": ANY})
-    if axis == 0 and shape[0] == 2:
-        with pytest.raises(UsageError, match="depend on the others in its fixed batch of 2"):
-            load_target(spec)
-    else:
-        assert load_target(spec).function(X) == pytest.approx(2 * X, abs=1e-6)
+    assert load_target(spec).function(X) == pytest.approx(2 * X, abs=1e-6)
+
+
+def test_dynamic_quantisation_gives_a_point_one_value(path):
+    nodes = [
+        make_node("Tanh", ["x"], ["h"]),
+        make_node("DynamicQuantizeLinear", ["h"], ["q", "scale", "zero"]),
+        make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
+    ]
+    f = load_target(write_onnx(path, nodes, {"x": ROWS}, {"y": ANY})).function
+    assert f(X).tolist() == [f(point).tolist() for point in X]
+
+
+@pytest.mark.parametrize("inside", [[1, 5], [4, 5], [100, 5], [1, -1], [2, 3, 5]])
+def test_a_batch_that_is_fixed_inside(path, inside):
+    nodes = [make_node("Reshape", ["x", "shape"], ["y"])]
+    declared = ("float32", [None] * (len(inside) - 1) + [5])
+    spec = write_onnx(path, nodes, {"x": declared}, {"y": ANY}, shape=np.array(inside))
+    assert load_target(spec).function(X) == pytest.approx(X, abs=1e-7)
+
+
+def test_an_output_that_pools_the_batch_counts_only_if_it_is_the_only_one(path):
+    nodes = [make_node("ReduceMean", ["x"], ["mean"], axes=[0]), make_node("Neg", ["x"], ["y"])]
+    for outputs, expected in ({"mean": ANY, "y": ANY}, -X), ({"mean": ANY}, X):
+        spec = write_onnx(path, nodes, {"x": ROWS}, outputs)
+        assert load_target(spec).function(X) == pytest.approx(expected, abs=1e-7)
+
+
+def test_silu_in_float64(path):
+    nodes = [make_node("Sigmoid", ["x"], ["s"]), make_node("Mul", ["x", "s"], ["y"])]
+    spec = write_onnx(path, nodes, {"x": ("float64", ["batch", 5])}, {"y": ("float64", None)})
+    assert load_target(spec).function(X) == pytest.approx(X / (1 + np.exp(-X)), abs=1e-14)
+
+
+def test_a_hubs_cache_whose_blobs_lie_in_different_folders(path):
+    model = onnx.load(write_network(path, NETWORK))
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    for link in (path, path.with_name("weights")):
+        (folder := path.with_name(f"blobs of {link.stem}")).mkdir()
+        link.symlink_to(link.rename(folder / "blob"))
+    assert load_target(str(path)).function(X) == pytest.approx(NETWORK(X), abs=2e-6)
 
 
 @pytest.mark.parametrize("shape", SEQUENCES)
@@ -108,8 +145,8 @@ def test_a_sequence_that_is_pooled(path, shape):
 
 
 def test_positions_that_keep_apart_share_a_run(path):
-    model = load_target(write_network(path, NETWORK, [2, 16, 5])).function.model
-    assert model.run_size(1000) == 32
+    batching = load_target(write_network(path, NETWORK, [2, 16, 5])).function.batching
+    assert batching.run_size(1000) == 32
 
 
 def test_a_gradient_from_a_second_file(path):
@@ -128,9 +165,8 @@ def test_a_gradient_from_a_second_file(path):
         (make_node("Neg", ["x"], ["y"]), {"x": ("int64", [1, 5])}, ("int64", None)),
         (make_node("Add", ["x", "mask"], ["y"]), {"x": ROWS, "mask": ROWS}, ANY),
         (make_node("ArgMax", ["x"], ["y"], axis=1), {"x": ROWS}, ("int64", None)),
-        (make_node("ReduceMean", ["x"], ["y"], axes=[0]), {"x": ROWS}, ANY),
     ],
-    ids=["image", "tokens", "two inputs", "labels", "pooled batch"],
+    ids=["image", "tokens", "two inputs", "labels"],
 )
 def test_models_that_do_not_map_vectors_to_numbers(path, node, inputs, output):
     with pytest.raises(UsageError, match="does not map vectors to numbers"):

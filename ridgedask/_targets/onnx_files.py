@@ -1,5 +1,6 @@
 """The files of an ONNX model: its graph, and the weights that it keeps beside that."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from ridgedask._targets.loading import import_extra
 _KEY = "location"
 
 
-def _locations(message: Any) -> Iterator[str]:
-    """Tensors also sit in attributes, subgraphs, functions and sparse tensors."""
+def _locations(message: Any) -> Iterator[Any]:
+    """The entries that name a file. Tensors also sit in attributes, subgraphs and functions."""
     if message.DESCRIPTOR.name == "TensorProto":
         if message.data_location == message.EXTERNAL:
-            yield from (entry.value for entry in message.external_data if entry.key == _KEY)
+            yield from (entry for entry in message.external_data if entry.key == _KEY)
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
@@ -28,7 +29,7 @@ def _weight_names(path: Path) -> list[str]:
         return []
     onnx = import_extra("onnx", "onnx")
     try:
-        names = sorted(set(_locations(onnx.load_model_from_string(content))))
+        names = sorted({entry.value for entry in _locations(onnx.load_model_from_string(content))})
     except Exception as error:  # protobuf's own
         raise UsageError(f"{path} cannot be read as an ONNX model: {error}") from error
     for name in names:
@@ -54,3 +55,14 @@ def model_files(path: Path) -> list[Path]:
         if not path.is_symlink():
             raise UsageError(f"{path} keeps weights in {missing[0]}, and there is no such file.")
         path = path.parent / path.readlink()
+
+
+def without_links(path: Path) -> tuple[bytes, str]:
+    """The graph, naming its weights where they really lie, and the folder above them all."""
+    model = import_extra("onnx", "onnx").load_model_from_string(path.read_bytes())
+    entries = list(_locations(model))
+    files = [(path.parent / entry.value).resolve() for entry in entries]
+    folder = os.path.commonpath([file.parent for file in files])
+    for entry, file in zip(entries, files, strict=True):
+        entry.value = file.relative_to(folder).as_posix()
+    return model.SerializeToString(), folder
