@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -60,7 +61,7 @@ class Scheduler:
     def __init__(
         self, resources: Resources, on_wait: Callable[[str | None], None] = lambda reason: None
     ) -> None:
-        """``on_wait`` hears when the client has no worker, and None when it has."""
+        """``on_wait`` hears what keeps all tasks from running, and None when nothing does."""
         self.client, self._on_wait = resources.client, on_wait
         self._threads = resources.threads or CPU_COUNT
         self._workers: dict[str, Any] = {}
@@ -83,10 +84,6 @@ class Scheduler:
 
     def addresses(self) -> list[str]:
         """Of the workers that `capacity` saw last, for `persist` to prefer."""
-        if self._workers:
-            from ridgedask._cluster.preferences import ForgetLostWorkers
-
-            self.client.register_plugin(ForgetLostWorkers())
         return sorted(self._workers)
 
     @contextmanager
@@ -103,15 +100,24 @@ class Scheduler:
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
-        """For those of Dask's functions that compute by themselves."""
+        """For those of Dask's functions that persist their arrays by themselves."""
         with ExitStack() as stack:
             if self.client is None:
                 stack.enter_context(one_blas_thread())
                 stack.enter_context(dask.config.set(scheduler="threads", num_workers=self._threads))
             else:
                 stack.enter_context(self.client.as_current())
-                stack.enter_context(dask.config.set(scheduler=self.client))
+                # Dask would take the owner of a bound method for a client.
+                stack.enter_context(dask.config.set(scheduler=partial(self._persisted)))
             yield
+
+    def _persisted(self, graph: Any, keys: Any, **_: Any) -> list[Any]:
+        from distributed import futures_of, wait
+
+        futures = self.persist(graph, keys)
+        with needing_workers(self.client, futures_of(futures), worker_wait(), self._on_wait):
+            wait(futures)
+        return futures
 
     def share(self, function: Callable[..., Any], label: str, n_tasks: int) -> Delayed | bytes:
         """A graph node that carries ``function`` to each worker once. Unlike scattered data, it

@@ -53,8 +53,8 @@ class Batching:
         (n, dim), size = points.shape, self.run_size(len(points))
         # A fixed batch is filled up with copies of the last point, which is inside the domain.
         points = np.pad(points, ((0, -n % size), (0, 0)), mode="edge")
-        own, copied = [k or -1 for k in self.axes[: self.packed]], self.axes[self.packed :]
-        parts = []
+        sizes, parts = [k or -1 for k in self.axes], []
+        own, copied = sizes[: self.packed], sizes[self.packed :]
         for rows in points.reshape(-1, size, dim):
             tensor = np.tile(rows.reshape(*own, *[1] * len(copied), dim), (*copied, 1))
             parts.append(run(tensor).reshape(size, -1)[:, : self.width])
