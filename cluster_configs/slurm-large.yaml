@@ -17,8 +17,8 @@ jobqueue:
     walltime: "04:00:00"
     worker-extra-args: ["--lifetime", "225m", "--lifetime-stagger", "5m"]
 
-    job-script-prologue: []
-    #  - module load python/3.12
+    # job-script-prologue:
+    #   - module load python/3.12
 
     interface: ib0          # InfiniBand; Slingshot is hsn0
     # If the driver's node has other interfaces than the compute nodes:

@@ -6,7 +6,7 @@ jobqueue:
     memory: 1GiB            # of each job
     walltime: "00:30:00"
     scheduler-options:
-      host: 127.0.0.1       # no other machine can connect, so TLS is off
+      host: 127.0.0.1       # no other machine can connect
     worker-extra-args: ["--host", "127.0.0.1"]
 
 ridgedask:

@@ -14,9 +14,9 @@ jobqueue:
 
     # Runs in every job, before Python. Jobs inherit the environment that submits them, and
     # use its Python unless `python` names another.
-    job-script-prologue: []
-    #  - module load python/3.12
-    #  - source ~/venvs/ridgedask/bin/activate
+    # job-script-prologue:
+    #   - module load python/3.12
+    #   - source ~/venvs/ridgedask/bin/activate
 
     # A network that the driver and the compute nodes share, such as eth0; `ip addr` lists
     # them. Set it if workers start and never connect. Traffic is encrypted with TLS.

@@ -1,12 +1,15 @@
 """A live run on local workers, seen through its dashboard."""
 
 import json
+import os
 import re
+import subprocess
 import urllib.request
 
 import psutil
 import pytest
 
+from ridgedask._cluster.local import local_client
 from tests.cli_support import Project, reference, started, wait_for
 
 
@@ -14,6 +17,22 @@ def fetch(url):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(url, timeout=60) as response:
         return response.read().decode()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_other_users_of_the_machine_get_no_page_and_no_worker():
+    def answer(port, user):
+        ask = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /health HTTP/1.0\\r\\n\\r\\n' >&3"
+        command = ["bash", "-c", f"{ask}; cat <&3"]
+        return subprocess.run(command, user=user, cwd="/", capture_output=True).stdout
+
+    with local_client(1, None) as client:
+        assert client.cluster.scheduler_address.startswith("tls://")
+        (worker,) = client.run(lambda dask_worker: dask_worker.http_server.port).values()
+        for port in (client.cluster.scheduler.http_server.port, worker):
+            assert b"200 OK" in answer(port, 0)
+            assert answer(port, 65534) == b""
 
 
 @pytest.mark.slow

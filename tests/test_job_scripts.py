@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 
+import dask
 import pytest
 
 from ridgedask._cli import identify
@@ -39,7 +40,7 @@ def test_each_example_is_listed_printed_and_usable(project, name):
     outcome = invoke("submit", *project.arguments(), "--cluster", config, "--dry-run")
 
     assert outcome.stdout.count("#!/usr/bin/env bash") == 2
-    assert ("--tls-key" in outcome.stdout) == (name != "slurm-local")
+    assert "--tls-key" in outcome.stdout
     assert not project.store.exists()
 
 
@@ -65,6 +66,44 @@ def test_site_settings_reach_both_jobs(project):
         assert f"#SBATCH -t {walltime}" in lines
         assert "module load python" in lines
         assert "#SBATCH --mem" not in jobs[role]
+
+
+@pytest.mark.filterwarnings("ignore:.*has been renamed:FutureWarning")
+def test_a_sites_older_keys_count_where_their_successors_are_empty(project):
+    site = {
+        "job-extra": ["--qos=long"],
+        "env-extra": ["module load old"],
+        "header_skip": ["--mem"],
+        "extra": ["--lifetime", "55m"],
+        "project": "a b",
+    }
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in site.items()}):
+        jobs = scripts(project, project.config(worker_extra_args=[]))
+        own = scripts(project, project.config(job_script_prologue=["module load new"]))
+    for role in ("driver", "worker"):
+        lines = {"#SBATCH --qos=long", '#SBATCH -A "a b"', "module load old"}
+        assert lines <= set(jobs[role].splitlines())
+        assert "#SBATCH --mem" not in jobs[role]
+        assert "module load old" not in own[role]
+    assert "--lifetime 55m" in jobs["worker"]
+
+
+@pytest.mark.parametrize(
+    "line", ["--nodes=4", "-N4", "-N 1-2", "--ntasks 8", "-w node[1-4]", "--array=1-3", "hetjob"]
+)
+def test_a_job_that_would_leave_nodes_idle_is_refused(project, line):
+    lines = {"job_extra_directives": [line]}
+    for role, own, slurm in ("driver", {"driver": lines}, {}), ("worker", {"driver": {}}, lines):
+        own["driver"].setdefault("job_extra_directives", [])
+        config = project.config(own, **slurm)
+        outcome = invoke("submit", *project.arguments(), "--cluster", config, "--dry-run")
+        assert outcome.exit_code == 2
+        assert f"the {role} job may take several nodes" in outcome.stderr
+
+
+def test_several_tasks_on_one_node_are_taken(project):
+    config = project.config(job_extra_directives=["--ntasks=8", "--nodes=1", "--no-kill"])
+    assert "#SBATCH --ntasks=8" in scripts(project, config)["worker"]
 
 
 def test_workers_count_processes_and_the_limit_is_for_each(project):

@@ -140,7 +140,7 @@ def test_a_wait_is_no_error_and_no_stop_leaves_jobs(project):
 
 def test_tls_and_jobs_of_several_workers(tmp_path):
     project = Project(tmp_path / "a $HOME b")
-    config = project.config({"tls": True}, cores=2, processes=2)
+    config = project.config(cores=2, processes=2)
     with connect(config=config, folder=project.folder) as client:
         client.wait_for_workers(2, timeout=60)
         assert all(address.startswith("tls://127.0.0.1") for address in client.nthreads())

@@ -1,6 +1,5 @@
 """A cluster config: dask-jobqueue's keys under ``jobqueue.slurm``, ours under ``ridgedask``."""
 
-import ipaddress
 import math
 import os
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from dask.utils import parse_bytes
 
 from ridgedask._cluster import jobqueue as _jobqueue  # noqa: F401  (adds its defaults to Dask's)
 from ridgedask._cluster.dashboard import LOOPBACK
-from ridgedask._cluster.schema import FILE, JOB, WORKER, checked
+from ridgedask._cluster.schema import FILE, JOB, OLDER_KEYS, WORKER, checked
 from ridgedask._errors import UsageError
 
 Options = dict[str, Any]
@@ -62,13 +61,6 @@ class ClusterConfig:
         return Path(os.path.expandvars(self.worker[key])).expanduser().absolute()
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _dashboard_address(address: str | int) -> str:
     host, _, port = str(address).rpartition(":")
     if not port.isdecimal() or host not in ("", "localhost", LOOPBACK):
@@ -92,6 +84,19 @@ def _parse(path: Path) -> Any:
         raise UsageError(f"{path} is not valid YAML: {error}") from error
 
 
+def _with_site_defaults(given: Options) -> Options:
+    """As in dask-jobqueue, a site's older key counts wherever its successor is empty."""
+    section = dask.config.get("jobqueue.slurm").items()
+    site = {key.replace("-", "_"): value for key, value in section}
+    older = {
+        new: site[old]
+        for old, new in OLDER_KEYS.items()
+        if site.get(old) and not given.get(new, site.get(new))
+    }
+    defaults = {key: site[key] for key in site.keys() & WORKER["properties"].keys() - given.keys()}
+    return given | checked(defaults | older, WORKER, "jobqueue.slurm of Dask's configuration")
+
+
 def read_config(
     path: str | os.PathLike[str], workers: int | None = None, memory_limit: int | None = None
 ) -> ClusterConfig:
@@ -99,13 +104,8 @@ def read_config(
     overrides the ``jobqueue.slurm`` section of Dask's own configuration."""
     path = Path(path).expanduser().absolute()
     top = checked(_parse(path), FILE, str(path))
-    own, given = top.get("ridgedask", {}), top.get("jobqueue", {}).get("slurm", {})
-    site = {
-        key: value
-        for key, value in dask.config.get("jobqueue.slurm").items()
-        if key.replace("-", "_") in WORKER["properties"].keys() - given
-    }
-    worker = checked(site, WORKER, "jobqueue.slurm of Dask's configuration") | given
+    own = top.get("ridgedask", {})
+    worker = _with_site_defaults(top.get("jobqueue", {}).get("slurm", {}))
     if missing := [key for key in ("cores", "memory") if key not in worker]:
         raise UsageError(f"jobqueue.slurm of {path} must give a job's {' and '.join(missing)}.")
     worker.setdefault("processes", worker["cores"])
@@ -124,6 +124,6 @@ def read_config(
         shared | _DRIVER_DEFAULTS | own.get("driver", {}),
         scheduler,
         n_jobs=math.ceil((workers or own.get("workers", processes)) / processes),
-        tls=own.get("tls", not _is_loopback(scheduler.get("host", ""))),
+        tls=own.get("tls", True),
         requeue=own.get("requeue", 0),
     )

@@ -16,6 +16,7 @@ from ridgedask._cluster.background import in_background
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
 from ridgedask._cluster.jobqueue import SLURMCluster
+from ridgedask._cluster.privacy import keep_pages_private
 from ridgedask._cluster.scripts import WorkerJob, worker_options
 from ridgedask._cluster.signals import alarm
 from ridgedask._cluster.trimming import Trimming
@@ -126,6 +127,7 @@ def slurm_client(
         client = stack.enter_context(Client(cluster))
         stack.callback(_cancel, jobs)
         client.register_plugin(Trimming())
+        keep_pages_private(client, cluster.scheduler)
         fleet = Fleet(cluster, config, jobs, logs, on_wait)
         _await_workers(fleet)
         with _tended(fleet):

@@ -1,4 +1,4 @@
-"""Worker processes on this machine, reachable on loopback alone."""
+"""Worker processes on this machine, which only this process can reach."""
 
 import logging
 import os
@@ -17,6 +17,7 @@ from ridgedask._cluster import simulators
 from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
+from ridgedask._cluster.privacy import keep_pages_private
 from ridgedask._cluster.signals import handling
 from ridgedask._cluster.trimming import Trimming
 from ridgedask._errors import ClusterError
@@ -65,6 +66,7 @@ def _start(workers: int, memory_limit: int | None) -> LocalCluster:
             threads_per_worker=1,  # f need not be thread-safe, nor release the GIL
             memory_limit=memory_share(workers, memory_limit),
             host=LOOPBACK,
+            security=True,  # other users of this machine reach loopback too
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
@@ -109,5 +111,6 @@ def local_client(workers: int, memory_limit: int | None) -> Iterator[Client]:
             cluster = stack.enter_context(_start(workers, memory_limit))
             client = stack.enter_context(Client(cluster))
             client.register_plugin(Trimming())
+            keep_pages_private(client, cluster.scheduler)
         stack.enter_context(_kept_at(cluster, workers))
         yield client

@@ -1,16 +1,17 @@
 """Submits a job script so that it means what it says, whatever the environment holds."""
 
+import argparse
 import os
 import re
 import shlex
 import tempfile
 from contextlib import suppress
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from ridgedask._cluster import commands, slurm
 from ridgedask._cluster.commands import AtLimit, Busy
-from ridgedask._errors import ClusterError
+from ridgedask._errors import ClusterError, UsageError
 
 # Set by a submitted driver's script, to the name of its job.
 DRIVER_VARIABLE = "RIDGEDASK_DRIVER_JOB"
@@ -18,7 +19,14 @@ DRIVER_VARIABLE = "RIDGEDASK_DRIVER_JOB"
 _NOT_INHERITED = ("SLURM_MEM_PER_*", "SLURM_RESTART_COUNT", DRIVER_VARIABLE)
 # With these sbatch would queue many jobs for one, split the log, or not return.
 _IGNORED = ("SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT")
-_CLUSTERS = re.compile(r"(?:-M|--clusters?(?:=|$))(.*)")
+_OPTIONS = (
+    ("--clusters", "--cluster", "-M"),
+    ("--nodes", "-N"),
+    ("--ntasks", "-n"),
+    ("--nodelist", "-w"),
+    ("--nodefile", "-F"),
+    ("--array", "-a"),
+)
 
 
 def _directives(script: str) -> list[str]:
@@ -29,16 +37,47 @@ def _directives(script: str) -> list[str]:
         if line.startswith("#SBATCH"):
             with suppress(ValueError):  # an open quote, which sbatch will name
                 words += shlex.split(line.removeprefix("#SBATCH"), comments=True)
-    return list(takewhile(lambda word: word != "hetjob", words))
+    return words
+
+
+def _asked(script: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for spellings in _OPTIONS:
+        parser.add_argument(*spellings, nargs="?", default="")
+    return parser.parse_known_args(_directives(script))[0]
 
 
 def clusters(script: str) -> list[str]:
     """Where this job may go."""
-    asked = os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS")
-    for word, following in pairwise([*_directives(script), ""]):
-        if option := _CLUSTERS.fullmatch(word):
-            asked = option[1] or following
+    default = os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS")
+    asked = _asked(script).clusters or default
     return asked.split(",") if asked else [slurm.local_cluster()]
+
+
+def on_one_node(script: str, role: str) -> str:
+    """The script, unless it asks for more than it uses: SLURM runs it once, on the first node."""
+    asked, advice = _asked(script), "Remove that"
+    if {"hetjob", "packjob"} & {*_directives(script)}:
+        cause = "hetjob"
+    elif asked.array:
+        cause = f"--array={asked.array}"
+    elif asked.nodes:
+        cause = f"--nodes={asked.nodes}" * (asked.nodes not in ("1", "1-1"))
+    else:
+        spreads = {
+            "ntasks": asked.ntasks not in ("", "1"),
+            "nodelist": re.search(r"[,\[/]", asked.nodelist or ""),
+            "nodefile": asked.nodefile,
+        }
+        cause = " ".join(f"--{name}={getattr(asked, name)}" for name in spreads if spreads[name])
+        advice = "Add --nodes=1, or remove that"
+    if cause:
+        raise UsageError(
+            f"With {cause}, the {role} job may take several nodes, and would use only one. "
+            f"{advice} in job-extra-directives, of the cluster config or of Dask's configuration. "
+            "For more nodes raise `workers` or --workers: that makes more jobs."
+        )
+    return script
 
 
 def environment_note() -> str | None:

@@ -69,14 +69,14 @@ FILE = _section(
         driver=JOB,
     ),
 )
-_RENAMED = {
+OLDER_KEYS = {
     "extra": "worker_extra_args",
     "env_extra": "job_script_prologue",
     "job_extra": "job_extra_directives",
     "header_skip": "job_directives_skip",
     "project": "account",
-    "partition": "queue",
 }
+_RENAMED = OLDER_KEYS | {"partition": "queue"}
 
 
 def _respelt(values: Any, schema: Schema) -> Any:

@@ -13,7 +13,7 @@ from ridgedask._cluster.allocator import malloc_environment
 from ridgedask._cluster.config import ClusterConfig, Options
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.jobqueue import SLURMJob
-from ridgedask._cluster.sbatch import DRIVER_VARIABLE
+from ridgedask._cluster.sbatch import DRIVER_VARIABLE, on_one_node
 from ridgedask._errors import UsageError
 
 # SLURM sends its warning this long before the time limit, or up to a minute earlier.
@@ -121,7 +121,8 @@ def worker_script(config: ClusterConfig, job_name: str, logs: Path) -> str:
     if config.tls:
         options["worker_extra_args"] += ["--tls-ca-file CERT --tls-cert CERT --tls-key KEY"]
     protocol = "tls" if config.tls else "tcp"
-    return WorkerJob(f"{protocol}://SCHEDULER:PORT", "NAME", **options).job_script()
+    job = WorkerJob(f"{protocol}://SCHEDULER:PORT", "NAME", **options)
+    return on_one_node(job.job_script(), "worker")
 
 
 def driver_script(
@@ -145,4 +146,4 @@ def driver_script(
         # With exec, SLURM's signals reach Python and not the shell.
         f"exec {options['python']} -m ridgedask {shlex.join(arguments)}",
     ]
-    return "\n".join(lines) + "\n"
+    return on_one_node("\n".join(lines) + "\n", "driver")
