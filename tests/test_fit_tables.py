@@ -45,6 +45,11 @@ SAVED = {
     "units in brackets": EUROPEAN.replace("y\n", "y\n[m/s];[-];(°C)\n"),
     "some units": CLEAN.replace("y\n", "y\n1/s,1,%\n"),
     "one unit": CLEAN.replace("y\n", "y\n,,kg\n"),
+    "empty column": prefixed("notes", "", "", ""),
+    "column of NaN": prefixed("notes", "NaN", "", "#N/A"),
+    "remarks": prefixed("notes", "* rerun", "2nd try", ""),
+    "dates": prefixed("day", "2024-03-01", "1/3/24", "1.3.2024"),
+    "times": prefixed("day", "12:30", "1 Mar 2024", "01-Mar"),
     "Fortran": CLEAN.replace("e-3", "D-03"),
 }
 BROKEN = {
@@ -53,6 +58,8 @@ BROKEN = {
     "word": ("title\n\n" + CLEAN.replace("0.5", "n/a"), "row 4, column 'a': 'n/a' is not"),
     "nan": (CLEAN.replace("5.5", "nan"), "row 4, column 'y': 'nan'"),
     "overflow": (CLEAN.replace("5.5", "1e999"), "row 4, column 'y': '1e999' is too large"),
+    "units in cells": (prefixed("c", "3 kg/m3", "$1.5", "50%"), "'3 kg/m3' is not a number"),
+    "words for output": ("a,y\n1,yes\n2,no\n", "'y' .* holds words"),
     "underscore": (CLEAN.replace("5.5", "5_5"), "row 4, column 'y'"),
     "units and a value": (CLEAN.replace("y\n", "y\nm,2,N\n"), "row 2, column 'a': 'm'"),
     "empty first row": (CLEAN.replace("y\n", "y\nNA,NA,NA\n"), "row 2, column 'a': 'NA'"),
@@ -148,6 +155,67 @@ def test_a_number_gone_wrong_is_no_gap(tmp_path):
         samples(tmp_path, CLEAN.replace("5.5", "12 mm"), gaps=True)
 
 
+def test_advice_on_bad_cells_is_given_only_where_it_works(tmp_path):
+    for cell, helps in ("?", True), ("12 mm", False):
+        with pytest.raises(UsageError, match="--inputs") as error:
+            samples(tmp_path, text := CLEAN.replace(",7,", f",{cell},"))
+        assert ("--on-failure skip" in str(error.value)) == helps
+        assert samples(tmp_path, text, "a")[1] == ["a"]
+
+
+def test_a_column_whose_numbers_begin_late_is_not_left_out(tmp_path):
+    with pytest.raises(UsageError, match="row 2, column 'b': the cell is empty"):
+        samples(tmp_path, "a,b,y\n" + "1,,2\n" * 300 + "1,5,2\n")
+
+
+INPUTS = "id,a,b,day,notes,more\n7,0.5,1200.25,1/2/24,,\n9,1.125,7,2/2/24,,\n8,-2e-3,8,3/2/24,,\n"
+
+
+def pair(tmp_path, results, inputs=INPUTS, decimal=None):
+    tables = []
+    for name, text in ("x.csv", inputs), ("y.csv", results):
+        (tmp_path / name).write_text(text)
+        tables.append(open_table(tmp_path / name, [], "utf-8", decimal))
+    found = read_samples(tables[0], None, None, results=tables[1])
+    return np.c_[found.x, found.y].tolist(), found.input_names
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        "y\n-3\n0.1\n5.5\n",
+        "-3\n0.1\n\n5.5",
+        "Tunnel runs\n\ny\nN\n-3\n0.1\n5.5\n",
+        "lift force\n-3\n0,1\n5,5\n",
+        ",0\n0,-3\n1,0.1\n2,5.5\n",
+        "ID,a,y,state\n7.0,0.5,-3,ok\n9.0,1.125,0.1,ok\n8.0,-0.002,5.5,ok\n",
+    ],
+)
+def test_outputs_in_a_second_table(tmp_path, results):
+    assert pair(tmp_path, results) == (VALUES, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("results", "inputs", "message"),
+    [
+        ("y\n-3\n0.1\n", INPUTS, "has 3 rows of data, and .* has 2"),
+        ("y\n-3\n\n5.5\n", INPUTS, r"Row 3 of .*y\.csv is empty"),
+        ("y\n-3\n\n5.5\n6\n", "a\n1\n4\n\n3\n", r"Row 4 of .*x\.csv is empty"),
+        ("id,y\n7,-3\n8,5.5\n9,0.1\n", INPUTS, "sample 2 column 'id' is '9'"),
+        ('y\n-3\n""\n5.5\n', INPUTS, "row 3, column 'y': 'NaN'.*\n--on-failure skip"),
+        ("-3,0\n0,1\n5,5\n", INPUTS, "one number or two"),
+    ],
+)
+def test_two_tables_that_may_not_match(tmp_path, results, inputs, message):
+    with pytest.raises(UsageError, match=message):
+        pair(tmp_path, results, inputs)
+
+
+def test_the_decimal_mark_settles_a_lone_column(tmp_path):
+    assert pair(tmp_path, "1,5\n2,5\n", "4\n6\n", ",")[0] == [[4, 1.5], [6, 2.5]]
+    assert pair(tmp_path, "1,5\n2,5\n", "4\n6\n", ".")[0] == [[4, 1, 5], [6, 2, 5]]
+
+
 def test_a_long_table_is_exact_and_checked_to_its_end(tmp_path, monkeypatch):
     monkeypatch.setattr(table_csv, "_CHUNK_CELLS", 300)
     values = np.random.default_rng(0).standard_normal((500, 3))
@@ -196,7 +264,9 @@ def test_fit_and_predict(tmp_path):
     assert summary["verified"]
     assert summary["input_names"] == ["mach", "Höhe", "gap size"]
     assert ridgedask.direction_errors(summary["directions"], directions) < 0.02
-    assert "gap size" in invoke("fit", data, "--output", "lift", "--store", store).stdout
+    frame.drop(columns="Lift").to_csv(data)
+    frame["Lift"].to_csv(points)
+    assert "gap size" in invoke("fit", data, points, "--store", store).stdout  # the same samples
 
     frame.iloc[:, ::-1].rename(columns=str.upper).to_csv(points, index=False)
     printed = io.StringIO(invoke("predict", store, points).stdout)

@@ -36,11 +36,12 @@ def _print_directions(result: "Result") -> None:
 
 @click.command("fit")
 @click.argument("data", type=TABLE)
+@click.argument("results", type=TABLE, required=False)
 @click.option(
     "--output",
-    required=True,
     metavar="COLUMNS",
-    help="The column to explain, or several as for --inputs. Without a header, its number from 1.",
+    help="The column to explain, or several as for --inputs. Without a header, its number from 1. "
+    "Default: all columns of RESULTS.",
 )
 @click.option(
     "--inputs",
@@ -72,7 +73,8 @@ def _print_directions(result: "Result") -> None:
 @options.as_json
 def command(
     data: Path,
-    output: str,
+    results: Path | None,
+    output: str | None,
     inputs: str | None,
     store: str | None,
     surrogate: bool,
@@ -89,6 +91,8 @@ def command(
 ) -> None:
     """Fit a sum of ridges to the samples in DATA, a CSV or .npz file.
 
+    If the outputs are in a second table, RESULTS, its rows are the same runs in the same order.
+
     The exit code is 0 even if the directions are not verified: on real data, a useful model often
     is not.
     """
@@ -101,8 +105,12 @@ def command(
     from ridgedask._settings import Resources
 
     check_local_workers(workers)
-    table = open_table(data, [output, *items(output)], encoding, decimal)
-    samples = read_samples(table, output, inputs, gaps=on_failure == "skip")
+    if output is None and results is None:
+        raise click.UsageError("Name the output's column with --output, or give a second table.")
+    output_names, input_names = ([text, *items(text)] if text else [] for text in (output, inputs))
+    table = open_table(data, input_names if results else output_names, encoding, decimal)
+    second = open_table(results, output_names, encoding, decimal) if results else None
+    samples = read_samples(table, output, inputs, on_failure == "skip", second)
     choices = n_ridges, density, polish, search_rows, samples.input_names, seed, surrogate
     request = FitRequest.checked(samples.x, samples.y, *choices, on_failure)
     notes = {"output_names": samples.output_names, "categories": samples.categories}

@@ -8,11 +8,12 @@ from pathlib import Path
 from ridgedask._cli.table_csv import CsvTable
 from ridgedask._cli.table_npz import NpzTable
 from ridgedask._errors import UsageError
+from ridgedask._report.progress import say
 
 _SHOWN_NAMES = 30
 
-# Both have `path`, `names` ("" for a column without one), `has_header`, `wordy` (the columns of
-# words, such as labels or remarks), `read` and `words`.
+# Both have `path`, `names` ("" for a column without one), `has_header`, `contents` (what each
+# column without numbers holds), `read`, `row_numbers` and `words`.
 Table = CsvTable | NpzTable
 
 
@@ -53,15 +54,22 @@ def items(text: str) -> list[str]:
     return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
 
 
+def with_numbers(table: Table, columns: Sequence[int]) -> list[int]:
+    for j in columns:
+        if j in table.contents:
+            say(f"Left out column {table.names[j] or j + 1!r}, which holds {table.contents[j]}.")
+    return [j for j in columns if j not in table.contents]
+
+
 def find_columns(table: Table, text: str, taken: Collection[int] = ()) -> list[int]:
-    """From names and patterns with commas. A pattern passes over words, and what is ``taken``."""
+    """From names and patterns with commas. A pattern takes only numbers that are not ``taken``."""
     columns = []
     for item in [text] if called(table, text) and text else items(text):
         matches = [
             j
             for j, name in enumerate(table.names)
-            if name and j not in taken and j not in table.wordy
-            if fnmatch.fnmatchcase(name.casefold(), item.casefold())
+            if name and j not in taken and fnmatch.fnmatchcase(name.casefold(), item.casefold())
         ]
-        columns += matches if matches and not called(table, item) else [find_column(table, item)]
+        matches = [] if called(table, item) else with_numbers(table, matches)
+        columns += matches or [find_column(table, item)]
     return list(dict.fromkeys(columns))

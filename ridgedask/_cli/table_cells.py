@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -21,14 +22,41 @@ _GROUPED = re.compile(
     re.ASCII,
 )
 _OTHER_MARK = {".": ",", ",": "."}
-# Nothing, a dash, a word such as NaN or FAILED, or a spreadsheet's #N/A.
-_GAP = re.compile(r"[+-]*([^\W\d]|#|$)")
+# Nothing, a dash, a question mark, a word such as NaN or FAILED, or a spreadsheet's #N/A.
+_GAP = re.compile(r"[+-]*([^\W\d]|[#?]|$)")
+# A number with a currency, a bound or a unit, such as $12, <0.5 or 3 kg/m3, but no date or time.
+_QUANTITY = re.compile(
+    r"[<>≤≥~≈($€£¥'=+\-−. ]*\d+(?:[.,'’ ]\d{3})*+(?:[.,]\d+)?+(?:[eE][+-]?\d+)?+"
+    r"(?![-/:.,\d])(?!.*\d\d).*"
+)
+NO_VALUE = {"", "-", "?", "#n/a", "inf", "-inf", "n/a", "na", "nan", "none", "null"}
+# What a column without numbers holds. Only words can be categories.
+NOTHING, WORDS, TEXT = "no values", "words and not numbers", "dates or remarks and not numbers"
 _FOREIGN = re.compile(r"[^-+.\deE ]", re.ASCII)
 
 
 def is_number(cell: str) -> bool:
     text = cell.strip().translate(_SPELLINGS)
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+def content(cells: Counter[str]) -> str | None:
+    """What a column holds, unless that is numbers. Those with units are numbers gone wrong, of
+    which the user must hear."""
+    filled = [cell for cell in cells if cell.lower() not in NO_VALUE]
+    quantities = sum(cells[cell] for cell in filled if _QUANTITY.fullmatch(cell))
+    if any(map(is_number, filled)) or 2 * quantities > cells.total():
+        return None
+    if not filled:
+        return NOTHING
+    return WORDS if all(cell[0].isalpha() for cell in filled) else TEXT
+
+
+class BadCells(UsageError):
+    def __init__(self, message: str, columns: set[str], only_gaps: bool) -> None:
+        super().__init__(message)
+        self.columns = columns  # the reprs of their names; "" for what stands beyond them
+        self.only_gaps = only_gaps  # so that leaving out their rows would do
 
 
 @dataclass
@@ -45,11 +73,15 @@ class Cells:
     gaps: bool = False  # whether a cell may hold no value
     _problems: list[tuple[int, str]] = field(default_factory=list)
     _count: int = 0
+    _gap_count: int = 0
+    _bad_columns: set[str] = field(default_factory=set)
     _examples: dict[tuple[str, str], str] = field(default_factory=dict)  # by column and mark
     _proven: set[tuple[str, str]] = field(default_factory=set)
 
-    def complain(self, row: int, text: str) -> None:
+    def complain(self, row: int, text: str, name: str = "") -> None:
         self._count += 1
+        self._bad_columns.add(name)
+        text = f"column {name}: {text}" if name else text
         self._problems = sorted([*self._problems, (row, text)], key=lambda p: p[0])[:_SHOWN_CELLS]
 
     def _number(self, cell: str, row: int, name: str) -> float:
@@ -61,20 +93,20 @@ class Cells:
             text, plain = text.replace(grouped["group"], ""), None
         elif not plain:
             what = f"{cell.strip()!r:.40} is not a number" if text else "the cell is empty"
-            if not (self.gaps and _GAP.match(text)):
-                self.complain(row, f"column {name}: {what}")
+            is_gap = bool(_GAP.match(text))
+            if not (self.gaps and is_gap):
+                self._gap_count += is_gap
+                self.complain(row, what, name)
             return math.nan
         if mark and self.decimal not in (None, mark):
-            self.complain(
-                row, f"column {name}: {cell!r:.40} goes against --decimal {self.decimal!r}"
-            )
+            self.complain(row, f"{cell!r:.40} goes against --decimal {self.decimal!r}", name)
         elif mark:
             if (name, mark) not in self._examples:
                 self._examples[name, mark] = f"{cell.strip()!r:.40} in row {row}, column {name}"
             if not (plain and grouped):
                 self._proven.add((name, mark))
         if not math.isfinite(value := float(text.replace(",", "."))):
-            self.complain(row, f"column {name}: {cell!r:.40} is too large")
+            self.complain(row, f"{cell!r:.40} is too large", name)
         return value
 
     def convert(self, column: pd.Series, name: str) -> Array:
@@ -92,8 +124,8 @@ class Cells:
             if self._count > len(lines):
                 lines.append(f"  and {self._count - len(lines):,} more")
             head = f"{source} has cells that cannot be used. Mend them, or remove their rows:"
-            hint = ["`fit --on-failure skip` leaves out the rows that lack a value."]
-            raise UsageError("\n".join([head, *lines, *hint * (not self.gaps)]))
+            only_gaps = self._gap_count == self._count
+            raise BadCells("\n".join([head, *lines]), self._bad_columns, only_gaps)
         marks = {mark for _, mark in self._examples}
         proven = {mark for _, mark in self._proven} | ({"."} if self.point_is_usual else set())
         for (name, mark), example in self._examples.items():

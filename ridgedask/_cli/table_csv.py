@@ -2,14 +2,17 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import multimode
 from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
-from ridgedask._cli.table_cells import Cells, is_number
+from ridgedask._cli.table_cells import NO_VALUE, Cells, content, is_number
 from ridgedask._cli.table_limits import LONGEST_LINE, check_bytes, check_columns
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
@@ -21,7 +24,6 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD_LINES, _HEAD_CHARACTERS = 200, LONGEST_LINE
 # Cells that are held as Python strings at a time.
 _CHUNK_CELLS = 2**18
-_NO_VALUE = {"inf", "n/a", "na", "nan", "none", "null"}
 # With its number, the name of a column in a table without a header.
 UNNAMED = "column"
 
@@ -59,7 +61,8 @@ def _text(path: Path, encoding: str) -> tuple[list[str], bytes]:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from error
     if "\0" in text:
         raise UsageError(f"{path} holds NUL bytes: it is no CSV file, or needs --encoding utf-16.")
-    return head, text.encode()
+    # A spreadsheet's line sep=; is no header.
+    return [re.sub("^sep=.$", "", line) for line in head], text.encode()
 
 
 def _split(lines: list[str], separator: str) -> Rows:
@@ -73,17 +76,29 @@ def _split(lines: list[str], separator: str) -> Rows:
     return [[" ".join(filter(None, map(str.strip, c.split("\n")))) for c in row] for row in rows]
 
 
-def _holds_words(rows: Rows, column: int) -> bool:
-    """12 mm and NaN are not words but numbers gone wrong, of which the user must hear."""
-    cells = {row[column].lower() for row in rows if column < len(row) and row[column]}
-    return bool(cells - _NO_VALUE) and all(cell[0].isalpha() for cell in cells)
+def _separator(path: Path, lines: list[str], decimal: str | None, one_column: bool) -> str:
+    """The one that leaves most numbers. If there may be ``one_column``, 1,5 may be one number."""
+    numbers = {s: sum(is_number(c) for row in _split(lines, s) for c in row) for s in _SEPARATORS}
+    best = max(numbers, key=numbers.__getitem__)
+    if not numbers[best]:
+        raise UsageError(f"{path} has no rows of numbers in its first {_HEAD_LINES} lines.")
+    first, *rest = filter(str.strip, lines)
+    if best != "," or not all(map(is_number, rest)):
+        return best
+    if one_column and is_number(first) and decimal is None:
+        raise UsageError(
+            f"In {path}, {first.strip()!r:.40} may be one number or two. Name the decimal mark "
+            "with --decimal."
+        )
+    is_lone = decimal == "," if is_number(first) else "," not in first
+    return ";" if is_lone else best
 
 
 def _holds_units(row: list[str], below: Rows) -> bool:
     """Words over columns of numbers, and no number but the 1 of a pure one."""
     numeric = {j for other in below for j, cell in enumerate(other) if is_number(cell)}
-    cells = [c for j, c in enumerate(row) if j in numeric and c and c.lower() not in _NO_VALUE]
-    units = [cell for cell in cells if not is_number(cell)]
+    cells = [c for j, c in enumerate(row) if j in numeric and c.lower() not in NO_VALUE - {"-"}]
+    units = [cell for cell in cells if not is_number(cell) and not re.match(r"#\w", cell)]
     return len(units) + cells.count("1") == len(cells) < 2 * len(units)
 
 
@@ -99,7 +114,8 @@ def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
     wanted = {name.casefold() for name in expected}
     first = next(i for i, row in enumerate(rows) if any(row))
     numbered = [cell for cell in rows[first] if cell]
-    if len(numbered) > 1 and numbered == [*map(str, range(len(numbered)))]:
+    indexed = not rows[first][0] and all(row[0] for row in rows[first + 1 :] if any(row))
+    if (len(numbered) > 1 or indexed) and numbered == [*map(str, range(len(numbered)))]:
         # So pandas heads a frame without names, after an empty cell if it writes an index.
         if rows[first][0] and not wanted.intersection(numbered):
             raise UsageError(
@@ -109,19 +125,20 @@ def _find_header(rows: Rows, expected: Sequence[str]) -> int | None:
         return first
     filled = [sum(map(bool, row)) for row in rows]
     numbers = [sum(map(is_number, row)) for row in rows]
-    data = [i for i in range(len(rows)) if 2 * numbers[i] >= filled[i] > 0]
-    usual = max((filled[i] for i in data), default=0)
-    first_data = next((i for i in data if numbers[i] == usual), len(rows))
+    common = max(multimode(filter(None, numbers)), default=0)
+    data = [i for i in range(len(rows)) if numbers[i] >= common]
+    usual, width = max(filled[i] for i in data), max(len(rows[i]) for i in data)
+    first_full = next((i for i in data if numbers[i] == usual), len(rows))
+    named = [len(wanted & {cell.casefold() for cell in row}) for row in rows]
 
-    def merit(i: int) -> tuple[bool, int, int]:
-        names = {cell.casefold() for cell in rows[i]}
-        return filled[i] >= usual - 1, len(wanted & names), -abs(filled[i] - usual)
+    def merit(i: int) -> tuple[bool, int, int, int]:
+        """A header also names the columns that are empty. An empty row parts it from a title."""
+        misfit = max(usual - filled[i], filled[i] - width, 0)
+        return filled[i] >= usual - 1, named[i], -misfit, filled[: min(i, data[0])].count(0)
 
-    titles = [i for i in range(first_data) if filled[i]]
-    best = max(titles, key=merit, default=None)
-    if best is None or merit(best)[1]:
-        return best
-    return best if merit(best)[0] and not numbers[best] else None
+    titles = [i for i in range(first_full) if named[i] or (i < data[0] and not numbers[i])]
+    best = max((i for i in titles if filled[i]), key=merit, default=None)
+    return best if best is not None and (named[best] or merit(best)[0]) else None
 
 
 def _joined(table: pd.DataFrame) -> pd.Series:
@@ -136,15 +153,11 @@ class CsvTable:
     def __init__(self, path: Path, expected: Sequence[str], encoding: str, decimal: str | None):
         self.path, self._decimal = path, decimal
         lines, self._bytes = _text(path, encoding)
-        splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
-        numbers = {s: [sum(map(is_number, row)) for row in rows] for s, rows in splits.items()}
-        self._separator = separator = max(numbers, key=lambda s: sum(numbers[s]))
-        if not any(numbers[separator]):
-            raise UsageError(f"{path} has no rows of numbers in its first {_HEAD_LINES} lines.")
-        rows = splits[separator]
+        self._separator = separator = _separator(path, lines, decimal, one_column=not expected)
+        rows = _split(lines, separator)
         header = _find_header([_names(row, separator) for row in rows], expected)
         if header is None:
-            first = int(np.flatnonzero(numbers[separator])[0])
+            first = next(i for i, row in enumerate(rows) if any(map(is_number, row)))
             names = [""] * len(rows[first])
         else:
             first, names = header + 1, _names(rows[header], separator)
@@ -157,7 +170,19 @@ class CsvTable:
         self.names, self.has_header = [names[j] for j in self._places], header is not None
         if not self.has_header:
             self.names = [f"{UNNAMED}{j + 1}" for j in range(len(self.names))]
-        self.wordy = {i for i, j in enumerate(self._places) if _holds_words(rows[first:], j)}
+        if len(names) == 1:  # so pandas writes a gap in a lone column
+            self._bytes = re.sub(b'(?m)^""$', b"NaN", self._bytes)
+        self.contents = self._contents(rows[first:])
+        self.row_numbers = np.arange(0)  # in the file, of the rows that `read` gave
+
+    def _contents(self, head: Rows) -> dict[int, str]:
+        """Of the columns without numbers. A first number may stand far below the ``head``."""
+        numeric = {j for row in head for j, cell in enumerate(row) if is_number(cell)}
+        cells = {i: Counter[str]() for i, j in enumerate(self._places) if j not in numeric}
+        for table in self._bodies() if cells else ():
+            for i, counts in cells.items():
+                counts.update(map(str.strip, table[self._places[i]].to_numpy()))
+        return {i: found for i, counts in cells.items() if (found := content(counts))}
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
         try:
@@ -184,12 +209,14 @@ class CsvTable:
         return [cell.strip() for table in self._bodies() for cell in table[self._places[column]]]
 
     def read(self, columns: Sequence[int], gaps: bool = False) -> Array:
-        cells, parts = Cells(self._decimal, self._separator != ";", gaps), []
+        cells, parts, rows = Cells(self._decimal, self._separator != ";", gaps), [], []
         labels = {self._places[j]: repr(self.names[j] or j + 1) for j in columns}
         for table in self._bodies():
             for row, rest in _joined(table.drop(columns=self._places)).items():
                 cells.complain(row, f"{rest!r:.40} stands beyond the header's columns")
             numbers = {j: cells.convert(table[j], label) for j, label in labels.items()}
             parts.append(np.column_stack([numbers[self._places[j]] for j in columns]))
+            rows.append(table.index.to_numpy(int))
         cells.check(str(self.path))
+        self.row_numbers = np.concatenate(rows)
         return np.vstack(parts)

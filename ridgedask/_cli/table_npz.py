@@ -7,9 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from ridgedask._cli.table_cells import NOTHING, TEXT, WORDS, BadCells
 from ridgedask._cli.table_limits import check_bytes, check_columns
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
+
+
+def _content(column: Array) -> str | None:
+    if column.dtype.kind == "f" and np.isnan(column).all():
+        return NOTHING
+    return {"S": WORDS, "U": WORDS, "M": TEXT}.get(column.dtype.kind)
 
 
 class NpzTable:
@@ -38,7 +45,8 @@ class NpzTable:
             raise UsageError(f"{path} holds no vector or matrix.")
         self.path, self.names, self.columns = path, names, columns
         self.has_header = len(arrays) > 1 or len(columns) == 1  # a lone matrix names nothing
-        self.wordy = {j for j, column in enumerate(columns) if column.dtype.kind in "SU"}
+        self.contents = {j: found for j, c in enumerate(columns) if (found := _content(c))}
+        self.row_numbers = np.arange(len(columns[0]))
 
     def words(self, column: int) -> list[str]:
         return [word.strip() for word in self.columns[column].astype(str).tolist()]
@@ -55,8 +63,10 @@ class NpzTable:
                     f"{self.names[first]!r} has {len(self.columns[first]):,}."
                 )
             if not gaps and len(bad := np.flatnonzero(~np.isfinite(values))):
-                raise UsageError(
+                raise BadCells(
                     f"{self.path}, row {bad[0]} (counting from 0), column {name!r}: "
-                    f"{values[bad[0]]} is not a finite number. That column has {len(bad):,} such."
+                    f"{values[bad[0]]} is not a finite number. That column has {len(bad):,} such.",
+                    {repr(name)},
+                    only_gaps=True,
                 )
         return np.column_stack([self.columns[j] for j in columns]).astype(float)
