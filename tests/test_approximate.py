@@ -64,8 +64,8 @@ def test_the_store_gives_the_same_model_and_a_table(done):
     table = pd.read_csv(io.StringIO(invoke("runs", store).stdout), dtype=object)
     assert list(table) == ["radius", "'=head", "length", "y", "status"]
     assert np.array_equal(table.iloc[:, :4].map(float), np.column_stack(result.runs))
-    with pytest.raises(StoreError, match="other settings"):
-        ridgedask.approximate(law, 3, 50, BOUNDS * 2, store=store)
+    with pytest.raises(StoreError, match=r"\(upper bounds\[2\] was 2.0, now 2.5\)"):
+        ridgedask.approximate(law, 3, 50, BOUNDS + np.outer([0, 1], [0, 0, 0.5]), store=store)
 
 
 def test_an_interrupted_run_and_a_larger_budget_repeat_no_run(tmp_path, done):

@@ -272,7 +272,8 @@ def test_a_budget_is_kept_and_a_larger_one_goes_on(result, tmp_path):
     with pytest.raises(RidgeDaskError, match="max_queries"):
         identify(f, DIM, radius=RADIUS, store=tmp_path, max_queries=budget)
     assert budget / 2 < f.count <= budget
-    resumed = identify(NET, DIM, radius=RADIUS, store=tmp_path, max_queries=result.n_queries)
+    enough = result.n_queries + 9  # with those that recognise f
+    resumed = identify(NET, DIM, radius=RADIUS, store=tmp_path, max_queries=enough)
     assert_array_equal(resumed.directions, result.directions)
 
 

@@ -22,6 +22,7 @@ from ridgedask._sampling.rows import Rows
 from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
 from ridgedask._store.snapshot import Snapshot
+from ridgedask._store.temporary import given_or_temporary
 from ridgedask._study import Study
 from ridgedask._targets.target import Function, Target
 
@@ -108,5 +109,6 @@ def approximate(
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)
     target = Target(f, None, study.domain, vectorized)
-    with progress_bars() if progress else nullcontext() as observer:
-        return execute(target, study, resources, store, observer=observer, input_names=names)
+    bars = progress_bars() if progress else nullcontext()
+    with given_or_temporary(store) as path, bars as observer:
+        return execute(target, study, resources, path, observer=observer, input_names=names)

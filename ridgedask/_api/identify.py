@@ -25,6 +25,7 @@ from ridgedask._settings import Resources, Settings, checked_names, skips_failur
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._store.store import CHOSEN
+from ridgedask._store.temporary import given_or_temporary
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.target import Function, Target
 
@@ -86,7 +87,7 @@ def execute(
     with open_run(store, settings.to_json(), resources, observer) as run:
         stored, open_ = run.store.settings(), [n for n in CHOSEN if getattr(settings, n) == "auto"]
         settings = replace(settings, **{name: stored[name] for name in open_})
-        log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, target)
+        log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, run.asking(target))
         if resources.skips_failures:
             target = skipping.Skipping(**vars(target), log=log)
         identity.check(run, target, size_for)
@@ -149,7 +150,8 @@ def identify(
     method : "subspace" (smooth profiles, or many outputs), "kinks" (piecewise linear profiles),
         "pencil" (n_ridges ≤ dim, far fewer queries) or "dantzig" (one ridge). "auto" chooses one
         of the first two from the probe.
-    store : folder of the run's Zarr store, resumed if it exists. None for a temporary one.
+    store : folder of the run's Zarr store, resumed if it exists. None for a temporary one, which
+        is kept after an error.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : the same seed gives the same answer on any number of workers.
     sketch : how many input directions to take derivatives along. "auto" finds that out, and for
@@ -167,7 +169,7 @@ def identify(
     curvature_bound : C₂ of the dantzig method.
     output : which output of an ONNX model or a UM-Bridge server with several.
     input_names : ``dim`` names for reports and data frames.
-    max_queries : budget of values and gradients together.
+    max_queries : the most values and gradients that f is asked for this store, in all calls.
     threads : without a client, how many threads call f. Give 1 if f is not thread-safe.
     memory_limit : of this process, in bytes or as "4GiB". Workers have their own.
     chunk_size : the largest block of the store, likewise.
@@ -195,7 +197,7 @@ def identify(
     resources = replace(resources, skips_failures=skips_failures(on_failure))
     target = Target(f, gradient, settings.domain, vectorized)
     with ExitStack() as stack:
-        observer = None
+        observer, store = None, stack.enter_context(given_or_temporary(store))
         if progress:
             from ridgedask._report.progress import progress_bars
 

@@ -108,6 +108,9 @@ def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> 
 
     ``size_for`` gives, from f's fingerprint, the unit in which the store holds f's noise.
     """
+    run.limits.recognition = N_POINTS * len(_queries(target))
+    if run.steps.has("function-fingerprint"):
+        run.limits.require_resumable()
     if run.journal.has_result:
         run.steps.compare = partial(_compare, run)
     probe, points = run.steps.recall("probe", Probe), _points(run, target)
@@ -131,6 +134,8 @@ def check(run: Run, target: Target, size_for: Callable[[Run, Array], float]) -> 
             values, before, noise = values / ladder.units, before / ladder.units, ladder.noise
         elif probe is not None:
             noise = probe.noise if what == "function" else probe.gradient_noise or 0.0
+        elif np.array_equal(values, before):
+            continue
         else:
             noise = float(rms(values - _take(run, query, points) / unit))
             if np.array_equal(before, before.astype("f4")):  # which rounds otherwise elsewhere

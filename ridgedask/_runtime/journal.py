@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ridgedask._cluster.background import in_background
 from ridgedask._errors import OtherFunctionError, RidgeDaskError, StoreError
 from ridgedask._runtime.process import PeakMemory
+from ridgedask._store.meter import Meter
 from ridgedask._store.records import Fields
 from ridgedask._store.store import Store
 
@@ -34,14 +35,15 @@ class _Entry(NamedTuple):
 class Journal:
     """Keeps the status in memory, and writes it out every second as a heartbeat."""
 
-    def __init__(self, store: Store, observer: Observer | None = None) -> None:
-        self._store, self._observer = store, observer
+    def __init__(self, store: Store, meter: Meter, observer: Observer | None = None) -> None:
+        self._store, self.meter, self._observer = store, meter, observer
         self._lock = threading.RLock()
         self._found = store.read_status()
         self._status: Fields = {"stages": {}, "ledger": {}, "seconds": 0.0}
         self._status |= copy.deepcopy(self._found)
         self._ledger = {name: _Entry(*entry) for name, entry in self._status["ledger"].items()}
         self._status["ledger"] = self._ledger
+        meter.start(sum(entry.queries + entry.gradient_queries for entry in self._ledger.values()))
         self._visited: set[str] = set()
         self.stage_name = ""
         self.scope = ""  # starts the name of every step, to keep one attempt's from another's
@@ -80,7 +82,7 @@ class Journal:
 
         if self._status.get("state") == "done":  # the books of the result that stays meanwhile
             self.note(finished=copy.deepcopy({key: self._status[key] for key in _BOOKS}))
-        self.note(state="running", error=None, cause=None, waiting=None)
+        self.note(state="running", error=None, cause=None, waiting=None, refused_queries=0)
         self.note(host=socket.gethostname(), pid=os.getpid())
         self.flush()
         try:
@@ -98,7 +100,7 @@ class Journal:
             self.note(state="interrupted")
             raise
         else:
-            self.note(state="done", stage=None, finished=None)
+            self.note(state="done", stage=None, finished=None, refused_queries=0)
         finally:
             self.note(seconds=earlier + time.perf_counter() - start)
             # An error in writing must not hide the one that ended the run.
@@ -146,8 +148,8 @@ class Journal:
 
     @property
     def spent(self) -> int:
-        """Values and gradients of every job begun so far."""
-        return sum(entry.queries + entry.gradient_queries for entry in self._ledger.values())
+        """All values and gradients that f has been asked. The ledger counts each only once."""
+        return self.meter.add(0)
 
     def booked(self, job_name: str) -> int:
         """Values and gradients of that job, or 0 if it was not begun."""

@@ -5,6 +5,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -19,8 +20,11 @@ from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._runtime.steps import Steps
 from ridgedask._settings import Resources
+from ridgedask._store.meter import Meter
 from ridgedask._store.outcome import Outcome
 from ridgedask._store.store import Store
+from ridgedask._targets.caller import Caller
+from ridgedask._targets.target import Target
 
 
 def random_stream(seed: int, *key: str | int) -> np.random.Generator:
@@ -34,11 +38,15 @@ class Run:
         self, store: Store, seed: int, resources: Resources, observer: Observer | None = None
     ) -> None:
         self.store, self.seed, self.rng = store, seed, partial(random_stream, seed)
-        self.journal = Journal(store, observer)
+        self.journal = Journal(store, Meter(store.live / "asked", resources.max_queries), observer)
         self.scheduler = Scheduler(resources, lambda reason: self.journal.note(waiting=reason))
         self.limits = Limits(resources.max_queries, store, self.scheduler, self.journal)
         self.steps = Steps(store, self.scheduler, self.journal, self.limits)
         self.outcome = Outcome(store, replacing=self.journal.has_result)
+
+    def asking(self, target: Target) -> Target:
+        """``target``, with every query counted against max_queries."""
+        return replace(target, caller=Caller(self.journal.meter.charge))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

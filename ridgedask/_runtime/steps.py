@@ -24,7 +24,7 @@ from ridgedask._runtime.job import Job, Pace
 from ridgedask._runtime.journal import Journal
 from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.scheduler import Scheduler
-from ridgedask._store.blocks import Blocks
+from ridgedask._store.blocks import Blocks, Index
 from ridgedask._store.records import read_memo, write_memo
 from ridgedask._store.store import Store
 
@@ -33,7 +33,7 @@ Record = TypeVar("Record")
 Comparison = Callable[[Array, Array, Callable[[], Array]], None]
 
 # Jobs whose names start like this are never resumed: a verdict is about the f of this very run.
-_ALWAYS_ASKED = "verdict"
+_ALWAYS_ASKED, _AGAIN = "verdict", "asked-again"
 _HASHED_AT_ONCE = 2**16  # entries, which stay in the cache
 
 
@@ -65,7 +65,9 @@ class Steps:
         self.pace = Pace()
         self.trusts_untagged = True  # whether format 1's steps, which have no tag, still serve
         self.compare: Comparison | None = None
-        self._asked: set[Path] = set()  # the jobs that this run has filled
+        self._asked: dict[
+            Path, int
+        ] = {}  # the verdict's jobs that this run has filled: their costs
 
     def _array(self, name: str) -> Path:
         return self._samples / (self._journal.scope + name)
@@ -158,14 +160,17 @@ class Steps:
         """Run ``job`` on Dask into the store, skipping the blocks that are already intact.
         Each task is given ``needs``, which the workers hold."""
         blocks, label = self.begun(job.name, job.shape, *job.inputs), self._journal.label
-        if not self._journal.booked(job.name):
+        if blocks is None:
             self._limits.require_queries(job.cost)
 
-        def samples(blocks: Blocks, n_tasks: int) -> da.Array:
+        def samples(blocks: Blocks, missing: list[Index]) -> da.Array:
+            self._limits.require_queries(sum(blocks.share(job.cost, index) for index in missing))
             return da.map_blocks(
                 tasks.compute_block,
-                self._scheduler.share(job.kernel, label, n_tasks),
+                self._scheduler.share(job.kernel, label, len(missing)),
                 blocks,
+                self._journal.meter,
+                job.cost,
                 job.tile,
                 "\n".join(str(need.key) for need in needs),  # Dask would replace plain keys
                 *needs,
@@ -178,19 +183,20 @@ class Steps:
         blocks = blocks or self.create(
             job.name, job.shape, chunks or self.chunks(job), job.inputs, job.dtype
         )
-        if job.cost:
+        if job.cost and job.name != _AGAIN:
             self._journal.book(job.name, job.queries, job.gradient_queries)
         if not fresh and job.name.startswith(_ALWAYS_ASKED) and blocks.path not in self._asked:
-            return self._ask_again(job, blocks)
-        self._asked.add(blocks.path)
-        seconds = self._complete(blocks, fresh, samples)
-        if job.cost and seconds:
+            self._ask_again(job, blocks)
+        elif (seconds := self._complete(blocks, fresh, samples)) and job.cost:
             self.pace = replace(self.pace, per_query=min(self.pace.per_query, seconds / job.cost))
+        if job.name.startswith(_ALWAYS_ASKED):
+            self._asked[blocks.path] = job.cost
+            self._journal.note(verdict_queries=sum(self._asked.values()))
         return blocks
 
-    def _ask_again(self, job: Job, blocks: Blocks) -> Blocks:
+    def _ask_again(self, job: Job, blocks: Blocks) -> None:
         """Replace an earlier run's values by those of the present f. The books count them once."""
-        unbooked = replace(job, name="asked-again", queries=0, gradient_queries=0)
+        unbooked = replace(job, name=_AGAIN)
 
         def ask() -> Array:
             self.discard(unbooked.name)
@@ -205,8 +211,6 @@ class Steps:
                 self.compare(blocks.read(), values, ask)
         for index in blocks.indices():
             blocks.write(index, values[blocks.region(index)])
-        self._asked.add(blocks.path)
-        return blocks
 
     def store(self, name: str, array: da.Array, *inputs: Any) -> Blocks:
         """Any Dask array with two axes that asks f nothing, likewise. It keeps its chunks."""
@@ -240,7 +244,7 @@ class Steps:
         return blocks
 
     def _complete(
-        self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, int], da.Array]
+        self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, list[Index]], da.Array]
     ) -> float:
         """Store the blocks that are not intact. Returns the seconds that all would take."""
         label, missing = self._journal.label, blocks.indices()
@@ -254,7 +258,7 @@ class Steps:
         # Dask's chunks are Zarr's, so writers never meet. It fuses all that a block goes through.
         options: Any = {"lock": False, "compute": False, "return_stored": True}
         target: Any = blocks
-        stored = da.store(source(blocks, len(missing)), target, load_stored=False, **options)
+        stored = da.store(source(blocks, missing), target, load_stored=False, **options)
         costs = stored.map_blocks(
             tasks.read_meter, meta=np.empty((0, 0), object), name=f"{label}-{uuid.uuid4().hex}"
         ).to_delayed()

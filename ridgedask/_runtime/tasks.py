@@ -17,6 +17,7 @@ from ridgedask._linalg import Array
 from ridgedask._runtime.job import Kernel
 from ridgedask._runtime.process import PeakMemory, task_with_one_blas_thread
 from ridgedask._store.blocks import Blocks, Index
+from ridgedask._store.meter import Meter
 
 # A Dask array's blocks carry values alone, so a block's cost waits here until it is stored.
 _meter, _given = threading.local(), threading.local()
@@ -76,6 +77,8 @@ def stop_watching() -> int:
 def compute_block(
     payload: Kernel | bytes,
     blocks: Blocks,
+    meter: Meter,
+    cost: int,
     tile: tuple[int, int],
     names: str,
     *needs: Any,
@@ -95,7 +98,8 @@ def compute_block(
 
     _given.values = dict(zip(names.splitlines(), needs, strict=True))
     try:
-        _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
+        with meter.prepaid(blocks.share(cost, block_id)):
+            _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
     finally:
         del _given.values
     return values

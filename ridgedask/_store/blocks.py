@@ -18,9 +18,15 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 
-from ridgedask._errors import DamagedChunkError, RidgeDaskError, StoreError
+from ridgedask._errors import DamagedChunkError, RidgeDaskError
 from ridgedask._linalg import Array
-from ridgedask._store.metadata import array_metadata, read_attributes, write_metadata, writing
+from ridgedask._store.metadata import (
+    array_metadata,
+    read_attributes,
+    require_shared,
+    write_metadata,
+    writing,
+)
 
 Index = tuple[int, ...]
 
@@ -93,11 +99,7 @@ class Blocks:
 
     @cached_property
     def _array(self) -> Any:
-        if not self.path.is_dir():
-            raise StoreError(
-                f"{self.path} cannot be seen from this process. The store must be on a file "
-                "system that the driver and every worker share."
-            )
+        require_shared(self.path)
         return _opened(self.path, writable=True)
 
     @property
@@ -117,6 +119,11 @@ class Blocks:
             slice(i * size, min((i + 1) * size, n))
             for i, size, n in zip(index, self.chunks, self.shape, strict=True)
         )
+
+    def share(self, total: int, index: Index) -> int:
+        """That chunk's part of ``total``, by its entries."""
+        entries = math.prod(part.stop - part.start for part in self.region(index))
+        return total * entries // math.prod(self.shape)
 
     def bands(self) -> list[slice]:
         """The rows of each row of chunks."""

@@ -34,6 +34,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def require_shared(folder: Path) -> None:
+    if not folder.is_dir():
+        raise StoreError(
+            f"{folder} cannot be seen from this process. The store must be on a file system that "
+            "the driver and every worker share."
+        )
+
+
 def _checksum(document: Fields) -> str:
     """Of the content and not the layout, so that Zarr may rewrite or consolidate a file."""
     content = {key: value for key, value in document.items() if key != "consolidated_metadata"}

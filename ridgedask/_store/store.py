@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from ridgedask._errors import DamagedChunkError, RidgeCountError, StoreError, UsageError
 from ridgedask._store import lock
@@ -27,6 +28,17 @@ CHOSEN = ("method", "link", "sketch")  # by a run, if they are "auto"
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
 _STATUS_FILES = ("zarr.json", "spare.json")
+_DIFFERENCES_SHOWN = 8
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    """Entry by entry, since a long list would be cut off before the one that differs."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for i, pair in enumerate(zip(old, new, strict=True)):
+            part = f"{('lower', 'upper')[i]} bounds" if name == "bounds" else f"{name}[{i}]"
+            yield from _differences(part, *pair)
+    elif old != new:
+        yield f"{name} was {old!r:.400}, now {new!r:.400}"
 
 
 @dataclass(frozen=True)
@@ -138,11 +150,13 @@ class Store:
         same = (n for n in CHOSEN if n in settings and settings[n] in ("auto", chosen.get(n)))
         return settings | {name: stored[name] for name in same}
 
+    def holds_values(self) -> bool:
+        return any(chain(self.path.glob("*/*/zarr.json"), self.live.glob("runs/*.json")))
+
     def _is_unused(self) -> bool:
         """It failed before its first sample, as with a wrong dim: nothing can be lost."""
         self.header()
-        kept = chain(self.path.glob("*/*/zarr.json"), self.live.glob("runs/*.json"))
-        return self.read_status().get("state") == "failed" and not any(kept)
+        return self.read_status().get("state") == "failed" and not self.holds_values()
 
     def _check(self, settings: Fields) -> None:
         stored = self.settings()
@@ -152,9 +166,8 @@ class Store:
         if changed == ["n_ridges"] and refused:
             return
         if changed and not self._is_unused():
-            differences = "; ".join(
-                f"{name} was {stored[name]!r:.60}, now {settings[name]!r:.60}" for name in changed
-            )
+            found = (text for n in changed for text in _differences(n, stored[n], settings[n]))
+            differences = "; ".join(islice(found, _DIFFERENCES_SHOWN))
             raise StoreError(
                 f"{self.path} holds a run with other settings ({differences}), and was left "
                 "untouched. Repeat those settings to resume, or choose another store."

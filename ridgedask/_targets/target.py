@@ -1,13 +1,21 @@
 """The user's function, called in batches and checked."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ridgedask._errors import NotFiniteError, RidgeDaskError, TargetError, TargetRaisedError
+from ridgedask._errors import (
+    NotFiniteError,
+    ResourceError,
+    RidgeDaskError,
+    TargetError,
+    TargetRaisedError,
+)
 from ridgedask._linalg import Array
+from ridgedask._targets.caller import CALLER, NOBODY, Caller
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.link import Link
 
@@ -43,6 +51,7 @@ class Target:
     mix: Array | None = None  # (p,) that makes them one
     size: float = 1.0  # a power of two by which f and its gradient are divided first
     link: Link | None = None  # which turns f's probabilities into the values
+    caller: Caller = NOBODY
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -136,7 +145,12 @@ class Target:
 
     def _apply(self, function: Function, z: Array) -> Any:
         x = self.domain.to_user(z)
-        return function(x if self.vectorized else x[0])
+        self.caller.charge(len(z))
+        token = CALLER.set(self.caller)
+        try:
+            return function(x if self.vectorized else x[0])
+        finally:
+            CALLER.reset(token)
 
     def _call(self, function: Function, name: str, z: Array) -> Any:
         try:
@@ -154,17 +168,20 @@ class Target:
         def fails(points: Array) -> bool:
             try:
                 self._apply(function, points)
+            except ResourceError:
+                raise
             except (Exception, SystemExit):
                 return True
             return False
 
         suspects = z
-        for _ in range(_BISECTIONS):
-            if len(suspects) > 1:
-                first, second = np.array_split(suspects, 2)
-                suspects = first if fails(first) else second
-        if len(z) == 1 or fails(suspects):
-            return f"The point was x = {_show(self.domain.to_user(suspects)[0])}."
+        with suppress(ResourceError):  # f's error matters more than the end of the budget
+            for _ in range(_BISECTIONS):
+                if len(suspects) > 1:
+                    first, second = np.array_split(suspects, 2)
+                    suspects = first if fails(first) else second
+            if len(z) == 1 or fails(suspects):
+                return f"The point was x = {_show(self.domain.to_user(suspects)[0])}."
         return (
             f"It was called on {len(z)} points of {self.domain.dim} coordinates, the first being "
             f"x = {_show(self.domain.to_user(z)[0])}."
