@@ -69,7 +69,7 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
             if not (run.journal.booked(name) or run.limits.can_afford(cost + reserve)):
                 note = (
                     f"The query budget ran out after {number} rounds of refinement; another round "
-                    f"needs max_queries of at least {run.journal.spent + cost + reserve:,}."
+                    f"needs max_queries of at least {run.limits.to_resume(cost + 2 * reserve):,}."
                 )
                 return Refinement(directions, None, (note,))
             compute = partial(
