@@ -24,17 +24,17 @@ def test_accuracy(tmp_path):
 def test_sweep(tmp_path):
     rows = table(sweep, tmp_path)
     good = rows[rows.verified]
-    assert list(rows.trial) == [0, 1, 2, 3]
+    assert list(rows.form) == sweep.FORMS
     assert len(good) > 0
-    assert ((good.error <= sweep.WRONG) & (good.missing_over_floor <= 1)).all()
-    assert list(sweep.audit(rows))[:4] == [4, len(good), 0, 0]
+    assert not sweep.is_wrong(good).any()
+    assert list(sweep.audit(rows))[:5] == [5, len(good), 0, 0, 0]
     # The audit must see each kind of false verdict, and a needless refusal.
     false = rows.assign(verified=True, error=1, error_over_estimate=11, n_merged=1, n_missing=1)
     false = false.assign(missing_over_floor=2, noise=0, floor_over_f=1, resolution_angle=1)
-    audit = list(sweep.audit(false))
-    assert audit[:8] == [4, 4, 4, 4, 4, 4, 0, 11]
-    assert audit[9:12] == [4, 0, 0]
-    assert list(sweep.audit(rows.assign(all_found=True, verified=False)))[-2:] == [4, 0]
+    audit = list(sweep.audit(false.assign(mispredicted=1)))
+    assert audit[:9] == [5, 5, 5, 5, 5, 5, 5, 0, 11]
+    assert audit[10:13] == [5, 0, 0]
+    assert list(sweep.audit(rows.assign(all_found=True, verified=False)))[-2:] == [5, 0]
 
 
 def test_large(tmp_path):

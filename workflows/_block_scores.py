@@ -20,8 +20,9 @@ def _worst(errors: Array) -> float:
     return float(errors.max()) if len(errors) else np.inf
 
 
-def score(block: Block, result: ridgedask.Result, radius: float) -> Row:
-    """``worst_error`` and ``within_1e-3`` count a lost neuron; the others are of those found."""
+def score(block: Block, result: ridgedask.Result, radius: float | None = None) -> Row:
+    """``worst_error`` and ``within_1e-3`` count a lost neuron; the others are of those found.
+    With the ``radius`` of the run, `to_network` is scored too."""
     sides = [(block.weights, result.directions), (block.outer, result.outer)]
     if block.multipliers is not None and result.multipliers is not None:
         sides.append((block.multipliers, result.multipliers))
@@ -45,7 +46,7 @@ def score(block: Block, result: ridgedask.Result, radius: float) -> Row:
         "verified": result.verified,
         "reason": result.reason,
     }
-    if not (same_kind and len(rows)):
+    if not (radius and same_kind and len(rows)):
         return scores
     return scores | _network_scores(block, result, radius, alive[rows], partners)
 

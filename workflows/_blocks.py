@@ -83,8 +83,8 @@ class Block:
         return self.dim**0.5
 
     def function(self, folder: Path | None = None) -> Callable[[Array], Array]:
-        """The black box, (n, d) -> (n, p) in float64. Given a ``folder`` that workers see, it
-        keeps its matrices there and maps them for each call, so that no graph carries them."""
+        """The black box, (n, d) -> (n, p) in the precision of the weights. Given a ``folder`` that
+        workers see, it maps its matrices from there for each call, so no graph carries them."""
         g, m, gated = (
             ACTIVATIONS[self.activation],
             len(self.biases),
@@ -102,7 +102,7 @@ class Block:
         # Nested, so that it travels by value: workers need not be able to import this module.
         def block(x: Array) -> Array:
             inner, outer = (np.load(a, "r") if folder else a for a in matrices)
-            y = np.empty((len(x), len(offset)))
+            x, y = np.asarray(x, inner.dtype), np.empty((len(x), len(offset)), inner.dtype)
             for start in range(0, len(x), _PASS_POINTS):
                 rows = slice(start, start + _PASS_POINTS)
                 t = x[rows] @ inner.T
@@ -145,12 +145,16 @@ class Block:
         return replace(network, weights=self.weights, biases=self.biases, outer=self.outer @ mix)
 
 
-def planted_block(m: int, d: int, p: int) -> Block:
-    """Gaussian weights. On the ball of radius √d each GELU's argument has about unit variance,
+def planted_block(
+    m: int, d: int, p: int, activation: str = "gelu", gated: bool = False, seed: int = 0
+) -> Block:
+    """Gaussian weights. On the ball of radius √d each neuron's argument has about unit variance,
     and its bias half that deviation, so every neuron switches."""
-    rng = np.random.default_rng([m, d, p])
+    rng = np.random.default_rng([m, d, p, seed])
     weights, outer = rng.normal(0, d**-0.5, (m, d)), rng.normal(0, m**-0.5, (m, p))
-    return Block("gelu", weights, rng.normal(0, 0.5, m), outer, rng.standard_normal(p))
+    biases, offset = rng.normal(0, 0.5, m), rng.standard_normal(p)
+    gate = (rng.normal(0, d**-0.5, (m, d)), rng.normal(0, 0.5, m)) if gated else ()
+    return Block(activation, weights, biases, outer, offset, *gate)
 
 
 def _file(model: str, name: str) -> Path:

@@ -17,6 +17,7 @@ A workflow reads::
 
 import functools
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -189,6 +190,29 @@ class Table:
         partial.replace(self.path)
         click.echo(f"{self.path}: {len(self._rows)} rows", err=True)
 
+    def filled(self, keys: Sequence[Row], measure: Callable[..., Row]) -> pd.DataFrame:
+        """A row for each key, from ``measure(**key)`` unless it is stored. One that raises does not
+        hold up the rest: it is reported and left out, and the command fails at its end."""
+        failed = []
+        for key in keys:
+            if not self.has(**key):
+                try:
+                    row = measure(**key)
+                except Exception:
+                    click.echo(f"{key}: {traceback.format_exc()}", err=True)
+                    failed.append(key)
+                else:
+                    self.add(key | row)
+
+        def fail() -> None:
+            raise click.ClickException(f"{len(failed)} raised, and are not counted: {failed}")
+
+        if len(failed) == len(keys):
+            fail()
+        if failed:
+            click.get_current_context().call_on_close(fail)
+        return pd.DataFrame([self._rows[self._key(key)] for key in keys if key not in failed])
+
     def frame(self, **key: Any) -> pd.DataFrame:
         """The rows so far; only those with these values, if any are given."""
         return pd.DataFrame(self._matching(key))
@@ -214,6 +238,23 @@ def mark_sizes(axes: Axes, sizes: pd.Series) -> None:
 def show(frame: pd.DataFrame) -> None:
     """Print a summary to standard output."""
     click.echo(frame.to_string(float_format="{:.3g}".format))
+
+
+def show_verdicts(
+    cases: pd.DataFrame,
+    verified: pd.Series,
+    wrong: pd.Series,
+    right: pd.Series,
+    what: str = "right answers",
+) -> None:
+    """List each case with a false verdict, and then count them. ``right`` should be verified."""
+    false, refused = verified & wrong, right & ~verified
+    for heading, which in [("Wrongly verified", false), ("Not verified", refused)]:
+        for case in cases[which].to_dict("records"):
+            click.echo(f"{heading}: " + ", ".join(f"{k}={_cell(v)}" for k, v in case.items()))
+    passed = (right & verified).sum()
+    click.echo(f"Wrongly verified: {false.sum()} of {len(cases)}.")
+    click.echo(f"Verified: {passed} of {right.sum()} {what} ({passed / max(1, right.sum()):.1%}).")
 
 
 def _cell(value: Any) -> str:

@@ -8,16 +8,11 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from ridgedask._api.calibration import QueryCost, Rates, assumed_probe
+from ridgedask._api.calibration import QueryCost, Rates
 from ridgedask._api.cost_model import DISTRIBUTED_MEMORY, Costs, Team, peak_memory, stage_cost
-from ridgedask._methods.choice import choose_method
-from ridgedask._methods.forecast import Outlook
+from ridgedask._api.forecast import ENTRY, Outlook, assumed_probe
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Settings
-
-# Elementwise operations that take as long as a tanh or a GELU.
-_ACTIVATION_PASSES = 10
-_DRIVER_MEMORY = 2**40  # which is taken to suffice
 
 
 @dataclass(frozen=True)
@@ -50,9 +45,9 @@ class Problem:
 
     def _query_costs(self, rates: Rates) -> Costs:
         """From the network's arithmetic: a product on the way in, and one on the way out."""
-        dim, bending = self.settings.dim, _ACTIVATION_PASSES * rates.entry
+        dim = self.settings.dim
         value, gradient = (
-            QueryCost(self.m * (2 * (dim + out) * rates.flop + bending), 0, 0)
+            QueryCost(self.m * (2 * (dim + out) + ENTRY) * rates.flop, 0, 0)
             for out in (self.n_outputs, dim)
         )
         # A block's matrices stay in files.
@@ -63,14 +58,12 @@ class Problem:
         # Workers that share a core take longer over each task.
         slowdown = self.flop / machine.flop * self.team.slots / self.cores
         rates = Rates(**{name: slowdown * rate for name, rate in asdict(machine).items()})
-        entry = machine.entry * self.flop / machine.flop
-        driver = replace(rates, flop=self.flop / self.driver_speedup, entry=entry)
-        settings, capacity = self.settings, self.team.capacity(_DRIVER_MEMORY)
-        outlook = Outlook(settings, self.m, assumed_probe(settings), capacity, self.n_outputs)
+        driver, settings = replace(rates, flop=self.flop / self.driver_speedup), self.settings
+        outlook = Outlook(settings, self.m, assumed_probe(settings), self.n_outputs)
         costs, rows = self._query_costs(rates), {}
-        for stage, work in choose_method(settings, self.n_outputs).forecast(outlook).items():
+        for stage, work in outlook.forecast(settings.method).items():
             cost, unshared = (
-                stage_cost(work, costs, r, self.team, settings.dim) for r in (rates, driver)
+                stage_cost(outlook, work, costs, r, self.team) for r in (rates, driver)
             )
             peaks = peak_memory(outlook, work, costs, self.team, BASE_MEMORY + DISTRIBUTED_MEMORY)
             rows[stage] = asdict(replace(cost, path_driver=unshared.path_driver))

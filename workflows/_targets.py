@@ -14,8 +14,8 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 
 def in_float32(network: Any) -> Any:
-    arrays = {name: getattr(network, name).astype("f4") for name in ("weights", "biases", "outer")}
-    return replace(network, **arrays)
+    arrays = {name: a for name, a in vars(network).items() if isinstance(a, np.ndarray)}
+    return replace(network, **{name: a.astype("f4") for name, a in arrays.items()})
 
 
 def with_noise(f: Function, deviation: float, seed: int = 0) -> Function:
@@ -30,11 +30,11 @@ def with_noise(f: Function, deviation: float, seed: int = 0) -> Function:
 
 
 def trained(
-    load: Any, hidden: int, activation: str, seed: int = 0, kind: Any = MLPRegressor
+    load: Any, hidden: int, activation: str, seed: int = 0, kind: Any = MLPRegressor, **more: Any
 ) -> Any:
     """scikit-learn's defaults on one of its data sets, standardised."""
     x, y = load(return_X_y=True)
-    model = kind(hidden_layer_sizes=(hidden,), activation=activation, random_state=seed)
+    model = kind(hidden_layer_sizes=(hidden,), activation=activation, random_state=seed, **more)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return model.fit(StandardScaler().fit_transform(x), y)

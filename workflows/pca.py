@@ -9,10 +9,10 @@ import numpy as np
 
 import ridgedask
 from ridgedask._decomposition.pca import principal_components
+from ridgedask._probe.lines import survey_lines
 from ridgedask._runtime.run import open_run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.hessians import Hessians
-from ridgedask._probe.lines import measure_lines
 from ridgedask._settings import Resources, Settings
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.target import Target
@@ -35,7 +35,7 @@ def measure(m: int, count: int, svds: tuple[str, ...], store: str, client: Any) 
     for svd in svds:
         with open_run(store, settings.to_json(), Resources(client)) as run, run.working():
             run.journal.note(stages={})
-            probe = measure_lines(run, target)
+            _, probe = survey_lines(run, target, np.finfo(float).eps * m)
             hessians = Hessians.none_yet(
                 run, "hessians", target, probe, Frame(None, np.ones(m)), False
             )

@@ -57,13 +57,17 @@ class Cost:
     they are for this team and a network that costs nothing."""
 
     task_seconds: float  # that the workers share
-    serial_seconds: float
-    path_seconds: float
+    path_tasks: float  # the part of those that lies on the critical path
+    path_driver: float  # in which one process works, and the others wait
     bytes_read: float
     bytes_sent: float
 
+    @property
+    def path_seconds(self) -> float:
+        return self.path_driver + self.path_tasks
+
     def seconds(self, cores: float) -> float:
-        return max(self.path_seconds, self.serial_seconds + self.task_seconds / cores)
+        return self.path_driver + max(self.path_tasks, self.task_seconds / cores)
 
 
 def seconds_in_f(work: Work, costs: Costs) -> float:
@@ -82,7 +86,7 @@ def stage_cost(outlook: Outlook, work: Work, costs: Costs, rates: Rates, team: T
     shared += (work.read + work.basis) * rates.read  # further passes go through a mapping
     serial = work.serial * rates.flop
     serial += work.graphs * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
-    return Cost(shared, serial, serial + shared / max(MIN_TILES, team.slots), read, sent)
+    return Cost(shared, shared / max(MIN_TILES, team.slots), serial, read, sent)
 
 
 def peak_memory(
