@@ -36,6 +36,29 @@ def test_fewer_rows_than_inputs():
     found = ridgedask.active_subspace(gradients(4, np.ones(30)), n_resamples=5)
     assert found.eigenvalue_intervals.shape == (30, 2)
     assert np.count_nonzero(found.eigenvalues) == len(found.basis) == 4
+    assert found.subspace_error == 1
+    lower, upper = found.eigenvalue_intervals.T
+    assert ((lower < 1) & (upper > 1)).all()
+
+
+@pytest.mark.parametrize(("n", "rank"), [(5, 1), (15, 2), (15, None), (40, 3)])
+@pytest.mark.parametrize("sizes", [0.7 ** np.arange(25), np.r_[6, 4, 3, np.ones(37)]])
+def test_few_rows_claim_no_more_than_they_show(n, rank, sizes):
+    held = []
+    for seed in range(10):
+        found = ridgedask.active_subspace(gradients(n, sizes, seed), rank, n_resamples=40)
+        k, values = len(found.basis), sizes**2
+        scores = values * (np.arange(len(sizes)) < k)
+        intervals = (found.eigenvalue_intervals, values), (found.activity_intervals, scores)
+        shares = [np.mean((ends[:, 0] <= true) & (true <= ends[:, 1])) for ends, true in intervals]
+        held.append([*shares, found.subspace_error + 1e-9 >= np.linalg.norm(found.basis[:, k:], 2)])
+    assert (np.mean(held, axis=0) >= 0.9).all()
+
+
+def test_few_rows_do_show_a_subspace_that_holds_them_exactly():
+    found = ridgedask.active_subspace(gradients(15, np.r_[2, 1, np.zeros(48)]))
+    assert (len(found.basis), found.subspace_error) == (2, pytest.approx(0, abs=1e-7))
+    assert found.eigenvalue_intervals[2:].max() < 1e-12
 
 
 @pytest.mark.parametrize("n", [500, 400_000])

@@ -31,7 +31,7 @@ def active_subspace(
     gradients : (n, dim) NumPy, Dask or Zarr array, or a data frame. It is read by blocks of rows.
     rank : the subspace's dimension k. None to stop at the widest gap in the spectrum.
     on_failure : "skip" to leave out the rows that hold NaN or infinity.
-    n_resamples : of the bootstrap. Each costs an eigendecomposition of order min(n, dim).
+    n_resamples : of the bootstrap, at least 40. Each decomposes a matrix of order min(n, dim).
     input_names : ``dim`` names. None for a data frame's own.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : of the bootstrap.
@@ -47,6 +47,6 @@ def active_subspace(
     n, dim = table.shape
     if rank is not None and whole_number("rank", rank) > min(n, dim):
         raise UsageError(f"{n} gradients of {dim} inputs cannot have rank {rank}.")
-    resamples, seed = range(whole_number("n_resamples", n_resamples)), whole_number("seed", seed, 0)
+    resamples, seed = whole_number("n_resamples", n_resamples), whole_number("seed", seed, 0)
     names = column_names(gradients, input_names, dim) or [f"x{j}" for j in range(dim)]
     return replace(find_subspace(scheduler, table, rank, resamples, seed, names), n_failed=n_failed)

@@ -9,11 +9,10 @@ import numpy as np
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import canonical_form
-from ridgedask._runtime.run import random_stream
+from ridgedask._methods.active_subspace.uncertainty import FEWEST_RESAMPLES, Bootstrap
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling.rows import draw_rows, sum_over_blocks
 
-_PERCENTILES = (2.5, 97.5)
 # The bootstrap resamples at most this many rows, and scales its deviations down to all of them.
 _BOOTSTRAP_ROWS = 20_000
 # A smaller ratio of neighbouring singular values is no gap.
@@ -22,7 +21,7 @@ _CLEAR_GAP = 2.0
 
 @dataclass(frozen=True)
 class ActiveSubspace:
-    """The eigenpairs of GᵀG/n. Intervals hold 95% of the bootstrap's resamples."""
+    """The eigenpairs of GᵀG/n. Intervals are to hold those of all gradients 95% of the time."""
 
     eigenvalues: Array  # (dim,) descending
     eigenvalue_intervals: Array  # (dim, 2)
@@ -66,23 +65,11 @@ def _widest_gap(values: Array) -> int:
     return int(np.argmax(gaps)) + 1 if gaps.max(initial=0) >= _CLEAR_GAP else len(values)
 
 
-def _resample(
-    values: Array, vectors: Array, k: int, sample: Array, shrink: float, seed: int, number: int
-) -> tuple[Array, Array, float]:
-    """One resample's eigenvalues, activity scores and angle. ``sample`` is in eigenvectors."""
-    n = len(sample)
-    counts = np.bincount(random_stream(seed, "bootstrap", number).integers(n, size=n), minlength=n)
-    moved, turn = np.linalg.eigh(np.diag(values) + shrink / n * (sample.T * (counts - 1)) @ sample)
-    moved, turn = np.maximum(moved[::-1], 0), turn[:, ::-1][:, :k]
-    sine = np.linalg.svd(turn[k:], compute_uv=False).max(initial=0)
-    return moved, moved[:k] @ (turn.T @ vectors) ** 2, float(sine)
-
-
 def find_subspace(
     scheduler: Scheduler,
     table: Any,
     rank: int | None,
-    resamples: range,
+    n_resamples: int,
     seed: int,
     names: list[str],
 ) -> ActiveSubspace:
@@ -97,18 +84,22 @@ def find_subspace(
     k, values = rank or _widest_gap(singular), singular**2
     vectors *= canonical_form(vectors)[1][:, None]
 
-    sample = np.vstack(total.drawn) @ vectors.T
-    one = functools.partial(_resample, values, vectors, k, sample, np.sqrt(len(sample) / n), seed)
-    spectra, scores, sines = zip(*scheduler.map(one, resamples, "bootstrap"), strict=True)
-    beyond = (0, dim - len(values))
+    bootstrap = Bootstrap(values, vectors, k, np.vstack(total.drawn) @ vectors.T, n, seed)
+    numbers = range(max(n_resamples, FEWEST_RESAMPLES))
+    resamples = scheduler.map(bootstrap.resample, numbers, "bootstrap")
+    spectra, resampled, angles = map(np.array, zip(*resamples, strict=True))
+    scores, error = values[:k] @ vectors[:k] ** 2, bootstrap.subspace_error(angles)
+    intervals = bootstrap.eigenvalue_intervals(spectra)
+    if error < 1:
+        activity = bootstrap.activity_intervals(scores, resampled)
+    else:
+        activity = bootstrap.activity_bounds(intervals[k:, 1].max(initial=0))
     return ActiveSubspace(
-        eigenvalues=np.pad(values, beyond),
-        eigenvalue_intervals=np.pad(
-            np.percentile(spectra, _PERCENTILES, axis=0).T, (beyond, (0, 0))
-        ),
+        eigenvalues=np.pad(values, (0, dim - len(values))),
+        eigenvalue_intervals=intervals,
         basis=vectors[:k],
-        subspace_error=float(np.percentile(sines, _PERCENTILES[1])),
-        activity_scores=values[:k] @ vectors[:k] ** 2,
-        activity_intervals=np.percentile(scores, _PERCENTILES, axis=0).T,
+        subspace_error=error,
+        activity_scores=scores,
+        activity_intervals=activity,
         input_names=names,
     )
