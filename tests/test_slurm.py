@@ -180,7 +180,7 @@ def test_a_folder_that_the_nodes_cannot_see(project):
 
     def hide_and_release(_):
         if folder.exists():
-            folder.rmdir()
+            folder.rename(project.folder / "hidden")
             run("scontrol", "release", *queued_jobs())
 
     with (
