@@ -1,5 +1,7 @@
 """A network of one hidden layer as an ONNX graph."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from ridgedask._errors import RidgeDaskError
-from ridgedask._model.activations import GELU_CUBIC, GELU_LINEAR
+from ridgedask._model.activations import GELU_CUBIC, GELU_LINEAR, QUICK
 
 if TYPE_CHECKING:
     from ridgedask._model.network import RecoveredNetwork
@@ -17,6 +19,7 @@ _OPSET, _IR_VERSION = 13, 7
 # The table of Φ for GELU in float64. Beyond its end Φ is within 1e-18 of 0 or 1, and with this many
 # nodes in a unit the midpoint rule from the nearest node is right to 2e-11.
 _TABLE_END, _TABLE_DENSITY = 9, 512
+_LINKS = {"softmax": "Softmax", "log_softmax": "LogSoftmax", "logistic": "Sigmoid"}
 
 
 def serialize(
@@ -43,45 +46,62 @@ def serialize(
         nodes.append(helper.make_node(kind, inputs, [output], **attributes))  # type: ignore[arg-type]
         return output
 
-    def times(u: str, name: str, factor: float) -> str:
-        return op("Mul", u, constant(name, factor))
+    def number(value: float) -> str:
+        return constant(f"number_{len(constants)}", value)
+
+    def times(u: str, factor: float) -> str:
+        return op("Mul", u, number(factor))
+
+    def plus(u: str, term: float) -> str:
+        return op("Add", u, number(term))
+
+    def clip(u: str, lowest: float, highest: float) -> str:
+        return op("Clip", u, number(lowest), number(highest))
 
     def normal_cdf(u: str) -> str:
         if dtype == np.float32:
-            erf = op("Erf", times(u, "root_half", 0.5**0.5))
-            return times(op("Add", erf, constant("one", 1)), "half", 0.5)
+            return times(plus(op("Erf", times(u, 0.5**0.5)), 1), 0.5)
         # onnxruntime has no Erf in float64.
         last = _TABLE_END * _TABLE_DENSITY
         table = ndtr(np.arange(-last, last + 1) / _TABLE_DENSITY)
-        u = op("Clip", u, constant("lowest", -_TABLE_END), constant("highest", _TABLE_END))
-        steps = op("Round", times(u, "nodes_in_a_unit", _TABLE_DENSITY))
-        index = op("Cast", op("Add", steps, constant("middle", last)), to=TensorProto.INT64)
-        node = times(steps, "spacing", 1 / _TABLE_DENSITY)
+        u = clip(u, -_TABLE_END, _TABLE_END)
+        steps = op("Round", times(u, _TABLE_DENSITY))
+        index = op("Cast", plus(steps, last), to=TensorProto.INT64)
+        node = times(steps, 1 / _TABLE_DENSITY)
         both = op("Add", u, node)
-        bell = op("Exp", times(op("Mul", both, both), "minus_eighth", -1 / 8))
-        area = op("Mul", op("Sub", u, node), times(bell, "peak", (2 * np.pi) ** -0.5))
+        bell = op("Exp", times(op("Mul", both, both), -1 / 8))
+        area = op("Mul", op("Sub", u, node), times(bell, (2 * np.pi) ** -0.5))
         return op("Add", op("Gather", constant("normal_cdf", table), index), area)
 
-    def activate(u: str) -> str:
-        match network.activation:
-            case "tanh":
-                return op("Tanh", u)
-            case "logistic":
-                return op("Sigmoid", u)
-            case "relu":
-                return op("Relu", u)
-            case "leaky_relu":  # LeakyRelu's slope would be rounded to float32
-                return op("Max", u, times(u, "slope", network.slope or 0.0))
-            case "gelu_tanh":
-                square = times(op("Mul", u, u), "cubic", GELU_CUBIC)
-                tanh = op("Tanh", op("Mul", u, op("Add", square, constant("slope", GELU_LINEAR))))
-                return op("Mul", times(u, "half", 0.5), op("Add", tanh, constant("one", 1)))
-            case "silu":
-                return op("Mul", u, op("Sigmoid", u))
-            case "softplus":  # onnxruntime has no Softplus in float64
-                decay = op("Exp", op("Neg", op("Abs", u)))
-                return op("Add", op("Relu", u), op("Log", op("Add", decay, constant("one", 1))))
-        return op("Mul", u, normal_cdf(u))
+    def swish(u: str, rate: float) -> str:
+        # Older runtimes fuse u·Sigmoid(u) into an operator that they lack in float64.
+        return op("Div", u, plus(op("Exp", times(u, -rate)), 1))
+
+    def gelu_tanh(u: str) -> str:
+        inside = op("Mul", u, plus(times(op("Mul", u, u), GELU_CUBIC), GELU_LINEAR))
+        return op("Mul", times(u, 0.5), plus(op("Tanh", inside), 1))
+
+    def softplus(u: str) -> str:
+        return op("Add", op("Relu", u), op("Log", plus(op("Exp", op("Neg", op("Abs", u))), 1)))
+
+    def elu(u: str) -> str:
+        return op("Add", op("Relu", u), plus(op("Exp", op("Min", u, number(0))), -1))
+
+    # onnxruntime has no Softplus, Elu or HardSwish in float64, and rounds LeakyRelu's slope.
+    activations: dict[object, Callable[[str], str]] = {
+        "tanh": partial(op, "Tanh"),
+        "logistic": partial(op, "Sigmoid"),
+        "relu": partial(op, "Relu"),
+        "relu2": lambda u: op("Mul", u, op("Relu", u)),
+        "leaky_relu": lambda u: op("Max", u, times(u, network.slope or 0.0)),
+        "gelu": lambda u: op("Mul", u, normal_cdf(u)),
+        "gelu_tanh": gelu_tanh,
+        "silu": partial(swish, rate=1.0),
+        "quick_gelu": partial(swish, rate=QUICK),
+        "hardswish": lambda u: op("Mul", u, clip(plus(times(u, 1 / 6), 0.5), 0, 1)),
+        "softplus": softplus,
+        "elu": elu,
+    }
 
     def affine(matrix: str, biases: str) -> str:
         rows = op("Transpose", constant(matrix, getattr(network, matrix)))
@@ -90,12 +110,12 @@ def serialize(
     has_linear = network.linear.any() or not len(network.outer)
     y = affine("linear", "offset") if has_linear else constant("offset", network.offset)
     if len(network.outer):
-        hidden = activate(affine("weights", "biases"))
+        hidden = activations[network.activation](affine("weights", "biases"))
         if network.multipliers is not None:
             hidden = op("Mul", hidden, affine("multipliers", "multiplier_biases"))
         y = op("Add", op("MatMul", hidden, constant("outer", network.outer)), y)
     if network.link != "identity":
-        op({"softmax": "Softmax", "logistic": "Sigmoid"}[network.link], y)
+        op(_LINKS[network.link], y)
     nodes[-1].output[0] = "y"
     graph = helper.make_graph(
         nodes,
