@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ridgedask
+from tests.fit_support import planted
 
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.standard_normal((300, 3)), RNG.standard_normal(300)
@@ -50,3 +51,14 @@ def test_a_plane_through_any_rows_is_not_called_a_perfect_fit():
     result = ridgedask.fit(x, np.tanh(x[:, 0]))
     assert result.r2 == pytest.approx(0)
     assert "cannot test even a linear model" in result.reason
+
+
+def test_few_rows_do_not_understate_a_directions_error():
+    ratios = []
+    for seed in range(8):
+        x, y, directions = planted(25, 4, 1, seed=seed)
+        result = ridgedask.fit(x, y, 1)
+        errors = ridgedask.direction_errors(result.directions, directions)
+        ratios += [*errors / result.error_estimates]
+    assert np.median(ratios) < 1
+    assert max(ratios) < 3

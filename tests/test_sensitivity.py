@@ -99,3 +99,21 @@ def test_a_category_is_one_input(tmp_path):
     assert list(map(float, printed)) == pytest.approx(y, abs=1e-9)
     frame.replace("tin", "gold").to_csv(data, index=False)
     assert "the value 'gold'" in invoke("predict", store, data).stderr
+
+
+def test_a_short_table_shows_the_inputs_distributions_only_roughly():
+    held = []
+    for seed in range(8):
+        x = np.random.default_rng(seed).uniform(-1, 1, (12, 3))
+        lower, upper = ridgedask.fit(x, x @ [1, 2, 3]).sensitivity().total_interval.T
+        held += [*(lower < (true := np.array([1, 4, 9]) / 14)) & (true < upper)]
+    assert np.mean(held) >= 0.9
+
+
+def test_a_small_output_of_noise_does_not_hide_behind_a_large_one():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (14, 3))
+    y = np.column_stack([1e6 * x @ [1, 2, 3], rng.standard_normal(14)])
+    widths = np.diff(ridgedask.fit(x, y).sensitivity(bounds=(-0.5, 0.5)).total_interval)[..., 0]
+    assert widths[:, 0].max() < 0.02
+    assert widths[:, 1].min() > 0.9

@@ -7,6 +7,7 @@ from scipy.stats import qmc
 
 import ridgedask
 from ridgedask._errors import ResourceError
+from ridgedask._methods.fit.surrogate.blend import widening
 from ridgedask._methods.fit.surrogate.candidates import RECIPES
 from ridgedask._methods.fit.surrogate.likelihood import Posterior
 from tests.support import Spy
@@ -27,6 +28,13 @@ def test_the_slope_of_the_likelihood_is_that_of_differences(recipe):
     up, down = ([Posterior(start.moved(s), z, y).cost for s in side] for side in (steps, -steps))
     slope = Posterior(start, z, y).slope_and_curvature()[0]
     np.testing.assert_allclose(slope, np.subtract(up, down) / 2e-5, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [5, 10, 40])
+def test_intervals_from_few_held_out_rows_cover_new_ones(n):
+    errors = np.random.default_rng(0).standard_normal((n + 1, 20_000))
+    widths = 1.96 * widening(errors[1:], np.ones((n, 1)))
+    assert np.mean(np.abs(errors[0]) < widths) == pytest.approx(0.95, abs=0.015)
 
 
 def decay(x):

@@ -6,12 +6,13 @@ from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import chdtri
 
 from ridgedask._errors import UsageError
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.model import Model
-from ridgedask._model.sobol import Sensitivity, dependent_pair, own_quantiles, sobol_indices
+from ridgedask._model.sobol import Sensitivity, dependent_pair, sobol_indices
 from ridgedask._model.transforms import Logarithms
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.design import InputBox
@@ -124,20 +125,29 @@ class StoredModel:
         names = list(dict.fromkeys(owners))
         return np.array([names.index(name) for name in owners]), names
 
+    def _misfits(self) -> Array:
+        """(p,) the RMS error of each output, as large as the held-out rows leave likely at 95%."""
+        verdict, p = self.snapshot.outcome["verdict"], self.ridges.n_outputs
+        n = len(verdict["observed"]) // p
+        if verdict.get("r2") is None or not n:  # no whole rows are kept: one output may have it all
+            return np.full(p, verdict["misfit"] * p**0.5)
+        errors = (verdict["observed"] - verdict["predicted"])[: n * p].reshape(n, p)
+        return rms(errors, 0) * np.sqrt(n / chdtri(n, 0.95))
+
     def sensitivity(
         self, sample: Array | None = None, bounds: list[list[float]] | None = None
     ) -> tuple[Sensitivity, list[str]] | None:
         """With its caveats. None if nothing says how the inputs are spread."""
         (groups, names), outcome, caveats = self.groups(), self.snapshot.outcome, []
         settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
-        quantiles: Callable[[Array], Array]
+        inputs: Callable[[Array], Array] | Array
         extent = outcome.get("inputs", {}).get("sample") if sample is None else sample
         if sample is None and settings.get("bounds"):
-            quantiles, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
+            inputs, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
         elif extent is None:
             return None
         else:
-            quantiles = own_quantiles(extent, groups)
+            inputs = extent
             if pair := dependent_pair(extent, groups):
                 caveats.append(
                     f"The inputs depend on each other: {names[pair[0]]} and {names[pair[1]]} have "
@@ -148,8 +158,7 @@ class StoredModel:
             caveats.append("These inputs reach outside the data, where the model is a guess.")
         centres = len(outcome.get("surrogate", {}).get("0-centres", ()))
         points = _FEWER_POINTS if centres * self.dim**2 > _COSTLY else _POINTS
-        misfit = outcome["verdict"]["misfit"]
-        return sobol_indices(self.predict, quantiles, groups, names, misfit, points), caveats
+        return sobol_indices(self.predict, inputs, groups, names, self._misfits(), points), caveats
 
     @cached_property
     def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.stats import norm
+from scipy.special import ndtri, stdtrit
 
 from ridgedask._linalg import Array, rms
 
@@ -21,7 +21,12 @@ def shares_of(errors: Array) -> Array:
 
 
 def widening(errors: Array, deviations: Array) -> Array:
-    """(n, p) each -> (p,), the factor with which 1.96 deviations cover 95% of the errors."""
-    level = min(1.0, _COVERED * (1 + 1 / len(errors)))
+    """(n, p) each -> (p,), the factor with which 1.96 deviations cover 95% of new errors.
+
+    The largest of n errors covers only n in n + 1. Student's law leads from there to 95%.
+    """
+    n = len(errors)
     ratios = np.abs(errors) / np.maximum(deviations, 1e-300)
-    return np.quantile(ratios, level, axis=0) / norm.ppf((1 + _COVERED) / 2)
+    reach = np.quantile(ratios, min(1.0, _COVERED * (1 + 1 / n)), axis=0)
+    wanted, shown = (1 + np.array([_COVERED, min(_COVERED, n / (n + 1))])) / 2
+    return reach * stdtrit(n, wanted) / stdtrit(n, shown) / ndtri(wanted)
