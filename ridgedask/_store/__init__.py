@@ -1,1 +1,1 @@
-"""The only code that writes Zarr. docs/store.md describes the format."""
+"""The only code that writes Zarr. docs/reference.md describes the format."""
