@@ -1,9 +1,15 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and it names all that users can type."""
 
+import inspect
 import re
 from pathlib import Path
 
+import click
 import pytest
+
+import ridgedask
+from ridgedask._cli import main
+from ridgedask._model.activations import ACTIVATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,3 +40,18 @@ def test_links_lead_somewhere():
             target = page.parent / name if name else page
             assert target.exists(), (page.name, link)
             assert not anchor or anchor in anchors(target), (page.name, link)
+
+
+def test_every_argument_flag_and_activation_is_named():
+    names = {*ridgedask.__all__, *ACTIVATIONS}
+    for name in ridgedask.__all__:
+        if inspect.isfunction(member := getattr(ridgedask, name)):
+            names |= set(inspect.signature(member).parameters)
+    context = click.Context(main)
+    for name in main.list_commands(context):
+        names.add(name)
+        for option in main.get_command(context, name).params:
+            if isinstance(option, click.Option):  # of --refine/--no-refine, the one that users type
+                names.add((option.secondary_opts or option.opts)[-1])
+    words = {word for page in PAGES for word in re.findall(r"[\w-]+", page.read_text("utf-8"))}
+    assert not names - words
