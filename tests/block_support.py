@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from ridgedask._model.profile import Arc
-from ridgedask._model.ridge_sum import RidgeSum
 
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.profile import Arc
+from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from ridgedask._methods.forecast import Work
 
 from ridgedask._api.calibration import QueryCost, Rates
 from ridgedask._api.cost_model import Team, stage_cost
+from ridgedask._methods.forecast import Work
 from ridgedask._settings import Settings
 from workflows import projection
 from workflows._recorded import Problem

@@ -44,8 +44,7 @@ class Curves:
 
     @classmethod
     def of(cls, model: Layer) -> Self:
-        lower, upper = model.supports.T
-        t = np.linspace(lower, upper, len(_POSITIONS), axis=1)
+        t = np.linspace(*model.supports.T, len(_POSITIONS)).T
         values = model.profiles(t.T).T
         slopes = values @ _POSITIONS / (_POSITIONS @ _POSITIONS)
         bends = values - values.mean(axis=1, keepdims=True) - np.outer(slopes, _POSITIONS)
