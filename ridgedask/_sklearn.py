@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ridgedask._api.fit import fit
 from ridgedask._linalg import Array
 
+_OPTIONS = ("n_ridges", "surrogate", "density", "polish", "search_rows")
+
 
 class RidgeSumRegressor(RegressorMixin, BaseEstimator):
     """y ≈ offset + linear·x + Σ gᵢ(aᵢ·x), by `ridgedask.fit`, whose arguments these are.
@@ -44,20 +46,11 @@ class RidgeSumRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, ensure_min_samples=2)
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
+        options = {name: getattr(self, name) for name in _OPTIONS}  # a subclass may add its own
+        if not isinstance(seed := self.random_state, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        self.result_ = fit(
-            X,
-            y,
-            self.n_ridges,
-            surrogate=self.surrogate,
-            density=self.density,
-            polish=self.polish,
-            search_rows=self.search_rows,
-            input_names=getattr(self, "feature_names_in_", None),
-            seed=seed,
-        )
+        names = getattr(self, "feature_names_in_", None)
+        self.result_ = fit(X, y, input_names=names, seed=seed, **options)
         self.directions_ = self.result_.directions
         self.n_ridges_ = len(self.directions_)
         return self
@@ -65,9 +58,6 @@ class RidgeSumRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         check_is_fitted(self)
         return self.result_.predict(validate_data(self, X, reset=False), return_std=return_std)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"surrogate": False} | state)  # a pickle may be older than that
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

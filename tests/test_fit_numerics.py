@@ -10,8 +10,8 @@ from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_de
 from ridgedask._methods.fit.penalised_splines import SplineBasis, contributions, smooth
 from ridgedask._methods.fit.residual_structure import residual_structure
 from ridgedask._methods.fit.sample_frame import Moments, SampleFrame
-from ridgedask._methods.fit.stability import dependent
-from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix, optimise
+from ridgedask._methods.fit.variable_projection import ReducedProblem, normal_matrix, optimise
+from ridgedask._methods.fit.verdict import dependent
 from ridgedask._methods.fit.weak_derivatives import (
     averages,
     draw_shifts,
@@ -47,7 +47,7 @@ def test_weak_derivatives_are_weighted_means_of_the_true_ones(kind):
     z, density = sampled(kind, 200_000)
     a, shifts = np.array([0.6, 0, 0.8]), draw_shifts(np.random.default_rng(1), 2, K)
     t = z @ a
-    weights = density.terms(z, np.eye(K), False).window / (1 + np.exp(3 - shifts @ z.T))
+    weights = density.weight(z, np.eye(K), False).window / (1 + np.exp(3 - shifts @ z.T))
     weights /= weights.sum(axis=1, keepdims=True)
     for sums, exact in (
         (gradient_sums(density, shifts, z, np.sin(t)), np.outer(weights @ np.cos(t), a)),
@@ -116,7 +116,7 @@ def test_variable_projection_converges_and_knows_its_error():
         x, y, directions = planted(400, 5, 1, noise=0.02, seed=seed)
         model = optimise(x, y, unit_rows(directions + 0.2), 6)
         squares.append(direction_errors(model.directions, directions)[0] ** 2)
-        covariances = Linearisation.at(model, normal_matrix(model, x, y)).covariances()
+        covariances = ReducedProblem.at(model, normal_matrix(model, x, y)).covariances()
         variances.append(np.trace(covariances[0]))
     assert np.mean(squares) == pytest.approx(np.mean(variances), rel=0.5)
 

@@ -8,7 +8,7 @@ from scipy.stats import qmc
 import ridgedask
 from ridgedask._errors import ResourceError
 from ridgedask._methods.fit.surrogate.blend import widening
-from ridgedask._methods.fit.surrogate.candidates import RECIPES
+from ridgedask._methods.fit.surrogate.candidates import CANDIDATES
 from ridgedask._methods.fit.surrogate.likelihood import Posterior
 from tests.support import Spy
 from tests.test_sensitivity import ishigami
@@ -18,11 +18,11 @@ def relative_error(result, f, x):
     return np.sqrt(np.mean((result.predict(x) - f(x)) ** 2)) / f(x).std()
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_slope_of_the_likelihood_is_that_of_differences(recipe):
+@pytest.mark.parametrize("candidate", CANDIDATES)
+def test_the_slope_of_the_likelihood_is_that_of_differences(candidate):
     rng = np.random.default_rng(0)
     z, y = rng.uniform(-1, 1, (15, 3)), rng.standard_normal((15, 2))
-    start = recipe.start(z, rng.standard_normal((2, 3)))
+    start = candidate.start(z, rng.standard_normal((2, 3)))
     start = start.moved(0.3 * rng.standard_normal(len(start.theta)))
     steps = 1e-5 * np.eye(len(start.theta))
     up, down = ([Posterior(start.moved(s), z, y).cost for s in side] for side in (steps, -steps))

@@ -12,6 +12,7 @@ from ridgedask._methods.fit.request import FitRequest
 from ridgedask._report.progress import progress_bars
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import open_run
+from ridgedask._sampling.rows import Rows
 from ridgedask._settings import Resources
 from ridgedask._store.metadata import read_attributes
 from ridgedask._store.snapshot import Snapshot
@@ -60,22 +61,10 @@ def fit(
     under resampling. It is ``verified`` if the misfit looks like noise and the directions are
     identified; a useful model of real data often is not.
     """
-    request = FitRequest.checked(
-        x,
-        y,
-        n_ridges,
-        density,
-        polish,
-        search_rows,
-        input_names,
-        seed,
-        surrogate,
-        on_failure,
-        client,
-    )
-    names = (
-        [y.name] if getattr(y, "ndim", 0) == 1 and hasattr(y, "iloc") else getattr(y, "columns", [])
-    )
+    choices = n_ridges, density, polish, search_rows, input_names, seed, surrogate
+    request = FitRequest(Rows.of(x, y), *choices).checked(on_failure, client, x)
+    is_series = hasattr(y, "iloc") and y.ndim == 1
+    names = [y.name] if is_series else getattr(y, "columns", [])
     notes = {"output_names": list(names) if all(isinstance(name, str) for name in names) else None}
     with progress_bars() if progress else nullcontext() as observer:
         return execute(request, Resources(client=client), store, observer, notes)

@@ -102,6 +102,7 @@ def command(
     from ridgedask._cli.table_samples import read_samples
     from ridgedask._cluster.connect import connect
     from ridgedask._methods.fit.request import FitRequest
+    from ridgedask._sampling.rows import Rows
     from ridgedask._settings import Resources
 
     check_local_workers(workers)
@@ -112,7 +113,7 @@ def command(
     second = open_table(results, output_names, encoding, decimal) if results else None
     samples = read_samples(table, output, inputs, on_failure == "skip", second)
     choices = n_ridges, density, polish, search_rows, samples.input_names, seed, surrogate
-    request = FitRequest.checked(samples.x, samples.y, *choices, on_failure)
+    request = FitRequest(Rows.of(samples.x, samples.y), *choices).checked(on_failure)
     notes = {"output_names": samples.output_names, "categories": samples.categories}
     with connect(workers) as client, progress_bars() as observer:
         result = execute(request, Resources(client=client), store, observer, notes)

@@ -22,6 +22,7 @@ _Expanded = tuple[Array, Callable[[], Contraction]]
 JITTER = 1e-13
 # Further out a warp would overflow, and the process has long gone back to its mean.
 _FARTHEST = 8.0
+_STEP = 1e-5  # of a central difference, which is then right to about 1e-10
 _DEGREES = {"": 1, "squared": 2}
 
 
@@ -60,10 +61,8 @@ def _stretched(z: Array, log_rates: Array, warps: Array) -> Array:
 
 
 def _by_warp(z: Array, log_rates: Array, warps: Array) -> Array:
-    step = 1e-5
-    return (_stretched(z, log_rates, warps + step) - _stretched(z, log_rates, warps - step)) / (
-        2 * step
-    )
+    ahead, behind = (_stretched(z, log_rates, warps + side * _STEP) for side in (1, -1))
+    return (ahead - behind) / (2 * _STEP)
 
 
 def _along(weighted: Array, moves: Array) -> Array:

@@ -4,32 +4,78 @@ A process has the ridges among its kernel's terms, or models what the ridges lea
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
 
 from ridgedask._linalg import Array
+from ridgedask._model.kernels import JITTER, Term, covariance, variances
 from ridgedask._model.layer import Layer
-from ridgedask._model.process import Process
 from ridgedask._model.transforms import Logarithms
 
 _BATCH = 256  # rows, whose covariances with the centres then stay in the cache
+_CONDITIONING = ("centres", "values", "nugget", "noise")
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """From the transformed inputs to about ±1, and from the outputs to unit variance."""
+    """From the transformed inputs to ±1 if evenly spread, and from outputs to unit variance."""
 
     center: Array  # (d,)
     width: Array
     level: Array  # (p,)
     unit: Array
 
+    @classmethod
+    def of(cls, t: Array, u: Array) -> Self:
+        u = u.reshape(len(u), -1)
+        width, unit = (np.where(np.ptp(a, axis=0) > 0, a.std(axis=0), 1.0) for a in (t, u))
+        return cls(t.mean(axis=0), 3**0.5 * width, u.mean(axis=0), unit)
+
     def inputs(self, t: Array) -> Array:
         return (t - self.center) / self.width
 
     def outputs(self, u: Array) -> Array:
         return (u.reshape(len(u), -1) - self.level) / self.unit
+
+
+@dataclass(frozen=True)
+class Process:
+    """A Gaussian process whose kernel is known, conditioned on its values at some centres."""
+
+    terms: tuple[Term, ...]
+    centres: Array  # (n, d)
+    values: Array  # (n, p) there
+    nugget: float  # the variance of the errors of ``values``
+    noise: float  # and of a new run
+
+    @cached_property
+    def factor(self) -> Array:
+        """Lower, of the centres' covariance."""
+        errors = self.nugget + JITTER * variances(self.terms, self.centres)
+        matrix = covariance(self.terms, self.centres, self.centres) + np.diag(errors)
+        return np.linalg.cholesky(matrix)
+
+    @cached_property
+    def _weights(self) -> Array:
+        return cho_solve((self.factor, True), self.values)
+
+    def features(self, z: Array) -> Array:
+        """(centres, n), whose weights are independent and of unit variance beforehand."""
+        cross = covariance(self.terms, z, self.centres).T
+        return solve_triangular(self.factor, cross, lower=True, check_finite=False)
+
+    def mean(self, z: Array) -> Array:
+        """(n, d) -> (n, p)"""
+        return covariance(self.terms, z, self.centres) @ self._weights
+
+    def deviation(self, z: Array) -> Array:
+        """(n, d) -> (n,), of a new run about the mean."""
+        prior = variances(self.terms, z)
+        left = np.maximum(prior - np.sum(self.features(z) ** 2, axis=0), 0)
+        return np.sqrt(left + self.noise + JITTER * prior)
 
 
 @dataclass(frozen=True)
@@ -83,16 +129,18 @@ class Surrogate:
             "members": [[member.after_ridges, member.share] for member in self.members],
         }
         for i, member in enumerate(self.members):
-            fields |= {f"{i}-{name}": value for name, value in member.process.to_fields().items()}
+            terms = member.process.terms
+            fields[f"{i}-terms"] = [[term.kind, term.shape, term.theta.tolist()] for term in terms]
+            fields |= {f"{i}-{name}": getattr(member.process, name) for name in _CONDITIONING}
         return fields
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any], ridges: Layer) -> Self:
-        def process(prefix: str) -> Process:
-            own = {k.removeprefix(prefix): v for k, v in fields.items() if k.startswith(prefix)}
-            return Process.from_fields(own)
-
-        members = (Member(process(f"{i}-"), *rest) for i, rest in enumerate(fields["members"]))
+        members = []
+        for i, rest in enumerate(fields["members"]):
+            terms = tuple(Term(k, shape, np.array(v)) for k, shape, v in fields[f"{i}-terms"])
+            process = Process(terms, *(fields[f"{i}-{name}"] for name in _CONDITIONING))
+            members.append(Member(process, *rest))
         scaling = Scaling(*(fields[name] for name in ("center", "width", "level", "unit")))
         logarithms = Logarithms(fields["log_inputs"]), Logarithms(fields["log_outputs"])
         return cls(*logarithms, ridges, scaling, tuple(members), fields["widening"])

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import chdtri
@@ -13,12 +12,10 @@ from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.model import Model
 from ridgedask._model.sobol import Sensitivity, dependent_pair, sobol_indices
+from ridgedask._model.surrogate import Surrogate
 from ridgedask._model.transforms import Logarithms
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.design import InputBox
-
-if TYPE_CHECKING:
-    from ridgedask._model.surrogate import Surrogate
 
 # A point counts as outside a table's range from this share of its width beyond it.
 _BEYOND = 0.1
@@ -39,17 +36,12 @@ class StoredModel:
         fields = snapshot.outcome.get("surrogate", {})
         self.inputs = Logarithms(fields.get("log_inputs", np.zeros(self.dim)))
         self.outputs = Logarithms(fields.get("log_outputs", np.zeros(self.ridges.n_outputs)))
+        self.surrogate = Surrogate.from_fields(fields, self.ridges) if fields else None
         self.is_surrogate = bool(fields)
         self.output_names = snapshot.output_names(self.ridges.n_outputs)
         # What the ridges take and give.
         self.labels = self.inputs.labels(self.names)
         self.output_labels = self.outputs.labels(self.output_names)
-
-    @cached_property
-    def _surrogate(self) -> "Surrogate":
-        from ridgedask._model.surrogate import Surrogate  # scikit-learn takes a second to import
-
-        return Surrogate.from_fields(self.snapshot.outcome["surrogate"], self.ridges)
 
     @property
     def logarithms(self) -> list[str]:
@@ -78,15 +70,15 @@ class StoredModel:
         return directions if self.ranges is None else unit_rows(directions * self.widths)
 
     def deviations(self, x: Array, mean: Array) -> Array:
-        if not self.is_surrogate:
+        if self.surrogate is None:
             raise UsageError(
                 "Only a surrogate has standard deviations. Make one with `approximate`, or with "
                 "fit(surrogate=True) (--surrogate)."
             )
-        return self._surrogate.deviations(x, mean)
+        return self.surrogate.deviations(x, mean)
 
     def predict(self, x: Array) -> Array:
-        if not self.is_surrogate:
+        if self.surrogate is None:
             return self.model.predict(x)
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
@@ -98,7 +90,7 @@ class StoredModel:
             raise UsageError(
                 f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}."
             )
-        return self._surrogate.predict(x)
+        return self.surrogate.predict(x)
 
     def outside(self, x: Array) -> str | None:
         """A warning, if some rows lie outside what the model was made from."""

@@ -38,7 +38,7 @@ def _triangle(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Reduced:
     factor: Array  # R with RᵀR = GᵀG, which keeps the small eigenvalues that GᵀG would lose
     drawn: tuple[Array, ...]
 
@@ -47,7 +47,7 @@ class _Share:
         return type(self)(factor, self.drawn + other.drawn)
 
 
-def _reduce(seed: int, n_rows: int, start: int, block: Array) -> _Share:
+def _reduce(seed: int, n_rows: int, start: int, block: Array) -> _Reduced:
     if len(bad := np.argwhere(~np.isfinite(block))):
         row, column = bad[0]
         raise UsageError(
@@ -55,7 +55,7 @@ def _reduce(seed: int, n_rows: int, start: int, block: Array) -> _Share:
             'leave such rows out with on_failure="skip".'
         )
     drawn = draw_rows(block, start, n_rows, _BOOTSTRAP_ROWS, seed)
-    return _Share(_triangle(block), (drawn,))
+    return _Reduced(_triangle(block), (drawn,))
 
 
 def _widest_gap(values: Array) -> int:

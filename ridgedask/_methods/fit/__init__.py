@@ -8,7 +8,8 @@ from ridgedask._errors import StoreError
 from ridgedask._methods.fit.passive import supplied_tag
 from ridgedask._methods.fit.request import FitRequest
 from ridgedask._methods.fit.ridge_count import RESOLUTION
-from ridgedask._methods.fit.ridges import Ridges, find_ridges
+from ridgedask._methods.fit.ridges import RidgeFit, find_ridges
+from ridgedask._methods.fit.surrogate import Builder, logarithms
 from ridgedask._methods.fit.survey import Survey, take_survey
 from ridgedask._methods.fit.verdict import accuracy
 from ridgedask._model.verdict import Verdict
@@ -31,10 +32,8 @@ def survey_rows(run: Run, request: FitRequest) -> Survey:
     fingerprint = survey.fingerprint
     if callable(request.density):
         fingerprint += supplied_tag(request.density, survey)
-    if (
-        run.steps.remember("origin", _Origin, lambda: _Origin(fingerprint)).fingerprint
-        != fingerprint
-    ):
+    origin = _Origin(fingerprint)
+    if run.steps.remember("origin", _Origin, lambda: origin) != origin:
         raise StoreError(
             f"{run.store.path} holds a fit to other data, or with another density, and was left "
             "untouched. Choose another store."
@@ -42,24 +41,19 @@ def survey_rows(run: Run, request: FitRequest) -> Survey:
     return survey
 
 
-def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[Ridges, Verdict]:
-    from ridgedask._methods.fit import surrogate  # scikit-learn takes a second to import
-    from ridgedask._methods.fit.surrogate import logarithms
-
+def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Verdict]:
     inputs, outputs = logarithms.choose(run, survey)
     rows = request.rows.mapped(inputs, outputs)
     survey = take_survey(run, rows, request.labels, request.search_rows)
     ridges = find_ridges(run, request, rows, survey)
-    model, observed, predicted = surrogate.build(run, rows, survey, ridges, inputs, outputs)
+    model, observed, predicted = Builder(run, rows, ridges, outputs).build(inputs)
     run.outcome.publish("surrogate", model.to_fields())
 
     held_out, stretch = accuracy(observed, predicted), np.abs(outputs.stretch(observed)).mean()
     share = np.sqrt(1 - held_out["r2"])
     verdict = ridges.verdict
-    missed = verdict.noise > max(
-        _FAR_BETTER * held_out["misfit"] / stretch, RESOLUTION * survey.frame.unit
-    )
-    if verdict.verified and missed:
+    expected = max(_FAR_BETTER * held_out["misfit"] / stretch, RESOLUTION * survey.frame.unit)
+    if verdict.verified and verdict.noise > expected:
         doubt = "The processes predict much of what the ridges leave, so y is not their sum."
         verdict = replace(verdict, verified=False, reason=doubt)
     reason = (

@@ -21,14 +21,16 @@ _STEP = 1e-3
 
 
 @dataclass(frozen=True)
-class Terms:
+class Weight:
+    """What the test functions need of q·p, at some rows."""
+
     window: Array  # (n,) q
     score: Array  # (n, k) first derivatives of log(q·p) along the rows of a basis
     curvature: Array | float  # (n, k, k) or (k, k) second derivatives; may be 0 unless asked for
 
 
 class Density(Protocol):
-    def terms(self, z: Array, basis: Array, second: bool) -> Terms: ...
+    def weight(self, z: Array, basis: Array, second: bool) -> Weight: ...
 
 
 def _inverse(slack: Array) -> Array:
@@ -49,15 +51,15 @@ class UniformBall:
     def log_volume(self, k: int) -> float:
         return k * np.log(np.sqrt(np.pi) * self.radius) - gammaln(k / 2 + 1)
 
-    def terms(self, z: Array, basis: Array, second: bool) -> Terms:
+    def weight(self, z: Array, basis: Array, second: bool) -> Weight:
         slack = self.radius**2 - np.sum(z**2, axis=1)
         pull = -4 * _inverse(slack)[:, None]
         score = pull * (z @ basis.T)
         window = (np.maximum(slack, 0) / self.radius**2) ** 2
         if not second:
-            return Terms(window, score, 0.0)
+            return Weight(window, score, 0.0)
         outer = score[:, :, None] * score[:, None, :]
-        return Terms(window, score, pull[:, None] * (basis @ basis.T) - outer / 2)
+        return Weight(window, score, pull[:, None] * (basis @ basis.T) - outer / 2)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class UniformBox:
     def log_volume(self) -> float:
         return len(self.matrix) * np.log(2) - np.linalg.slogdet(self.matrix @ self.matrix.T)[1] / 2
 
-    def terms(self, z: Array, basis: Array, second: bool) -> Terms:
+    def weight(self, z: Array, basis: Array, second: bool) -> Weight:
         u = np.clip(z @ self.matrix + self.shift, -1, 1)
         half_power = max(1, len(self.shift) // 4)
         power, lower = 2 * half_power, (u * u) ** (half_power - 1)
@@ -91,10 +93,10 @@ class UniformBox:
         first = -2 * power * lower * u * inverse
         window = np.prod(slack, axis=1) ** 2
         if not second:
-            return Terms(window, first @ edges.T, 0.0)
+            return Weight(window, first @ edges.T, 0.0)
         bend = -2 * power * (power - 1) * lower * inverse - first**2 / 2
         curvature = np.tensordot(bend, edges.T[:, :, None] * edges.T[:, None, :], axes=1)
-        return Terms(window, first @ edges.T, curvature)
+        return Weight(window, first @ edges.T, curvature)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Supplied:
             )
         return values.ravel()
 
-    def terms(self, z: Array, basis: Array, second: bool) -> Terms:
+    def weight(self, z: Array, basis: Array, second: bool) -> Weight:
         steps, k = _STEP * basis, len(basis)
         curvature = np.zeros((len(z), k, k) if second else (len(z), 1, 1))
         here = self.values(z)
@@ -133,7 +135,7 @@ class Supplied:
                 curvature[:, i, j] = curvature[:, j, i] = difference / (2 * _STEP) ** 2
         inside = np.isfinite(score).all(axis=1) & np.isfinite(curvature).all(axis=(1, 2))
         score[~inside] = curvature[~inside] = 0
-        edge = Terms(np.ones(len(z)), np.zeros(k), 0.0)
+        edge = Weight(np.ones(len(z)), np.zeros(k), 0.0)
         if self.box is not None:
-            edge = self.box.terms(z, basis, second)
-        return Terms(inside * edge.window, score + edge.score, curvature + edge.curvature)
+            edge = self.box.weight(z, basis, second)
+        return Weight(inside * edge.window, score + edge.score, curvature + edge.curvature)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ridgedask._linalg import Array
-from ridgedask._methods.fit.densities import Density, Terms, UniformBall, UniformBox
+from ridgedask._methods.fit.densities import Density, UniformBall, UniformBox, Weight
 
 _MAX_COMPONENTS = 6
 _ROWS_PER_PARAMETER = 5
@@ -45,19 +45,19 @@ class GaussianMixture:
         heights = np.log(self.shares) + np.linalg.slogdet(self.precisions / (2 * np.pi))[1] / 2
         return heights[:, None] + np.einsum("cnk,cnk->cn", scores, centred) / 2, scores
 
-    def terms(self, z: Array, basis: Array, second: bool) -> Terms:
+    def weight(self, z: Array, basis: Array, second: bool) -> Weight:
         if len(self.shares) == 1:
             pull = basis @ self.precisions[0]
-            return Terms(np.ones(len(z)), (self.means - z) @ pull.T, -pull @ basis.T)
+            return Weight(np.ones(len(z)), (self.means - z) @ pull.T, -pull @ basis.T)
         logs, scores = self.parts(z)
         memberships, scores = softmax(logs, axis=0), scores @ basis.T
         score = np.einsum("cn,cnk->nk", memberships, scores)
         if not second:
-            return Terms(np.ones(len(z)), score, 0.0)
+            return Weight(np.ones(len(z)), score, 0.0)
         spread = (scores - score).transpose(1, 0, 2)
         curvature = (memberships.T[..., None] * spread).transpose(0, 2, 1) @ spread
         curvature -= np.tensordot(memberships.T, basis @ self.precisions @ basis.T, axes=1)
-        return Terms(np.ones(len(z)), score, curvature)
+        return Weight(np.ones(len(z)), score, curvature)
 
 
 def _mixture(

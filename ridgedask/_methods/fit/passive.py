@@ -5,8 +5,9 @@ whitening, search and clustering as the Hessians that `identify` samples.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -19,8 +20,7 @@ from ridgedask._linalg import Array, packing
 from ridgedask._linalg.rank import Spectrum, gap_at
 from ridgedask._methods.fit.densities import Density, Supplied, UniformBall, UniformBox
 from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_density
-from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
-from ridgedask._methods.fit.survey import Survey
+from ridgedask._methods.fit.survey import Survey, stored, summed
 from ridgedask._methods.fit.weak_derivatives import (
     averages,
     draw_shifts,
@@ -47,17 +47,6 @@ _BEYOND = 0.5
 _TAG_ROWS = 5
 
 
-@dataclass(frozen=True)
-class _Sums:
-    values: Array
-
-
-@dataclass(frozen=True)
-class WeakGradients:
-    basis: Array  # (k, k) rows, strongest first
-    rank: int  # how many of them stand above the sampling error
-
-
 def _supplied(log_density: LogDensity, survey: Survey) -> Supplied:
     z, frame = survey.z, survey.frame
     density = Supplied(log_density, frame.center, frame.colouring)
@@ -79,7 +68,7 @@ def supplied_tag(log_density: LogDensity, survey: Survey) -> str:
     return " ".join(f"{value:.5g}" for value in values)
 
 
-def choose_density(run: Run, survey: Survey, choice: str | LogDensity) -> Density:
+def _density(run: Run, survey: Survey, choice: str | LogDensity) -> Density:
     """A ball or a box is the smallest around the working sample: any inner window is exact."""
     z, colouring = survey.z, survey.frame.colouring
     if callable(choice):
@@ -93,58 +82,46 @@ def choose_density(run: Run, survey: Survey, choice: str | LogDensity) -> Densit
     return estimate_density(z[:_DENSITY_ROWS], colouring, run.rng("density"))
 
 
-def _weak_means(
-    run: Run, name: str, rows: Rows, frame: SampleFrame, kernel: Callable[..., Array], shifts: Array
-) -> tuple[Array, Array]:
-    def compute() -> _Sums:
-        return _Sums(rows.total(run, remainder_sums(frame.leading, partial(kernel, shifts))))
+class PlainEstimate:
+    """It begins with Algorithm 2.1 on (2.11). The gradients are centred, which removes any linear
+    term of f."""
 
-    return averages(run.steps.remember(name, _Sums, compute, shifts).values)
-
-
-def _shifts(run: Run, name: str, k: int) -> Array:
-    pairs = min(max(_FEWEST_PAIRS, _PAIRS_PER_DIMENSION * k), _MOST_PAIRS)
-    return draw_shifts(run.rng(name), pairs, k)
-
-
-def weak_gradients(run: Run, rows: Rows, survey: Survey, density: Density) -> WeakGradients:
-    """Algorithm 2.1 on (2.11). The gradients are centred, which removes any linear term of f."""
-    with run.stage("gradients"):
-        kernel, shifts = (
-            partial(gradient_sums, density),
-            _shifts(run, "gradients", survey.z.shape[1]),
-        )
-        means, errors = _weak_means(run, "weak-gradients", rows, survey.frame, kernel, shifts)
-        _, values, basis = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    def __init__(self, run: Run, rows: Rows, survey: Survey, density: str | LogDensity) -> None:
+        self.run, self.density = run, _density(run, survey, density)
+        self._summed = partial(summed, run, rows, survey.frame.leading)
+        with run.stage("gradients"):
+            kernel, k = partial(gradient_sums, self.density), survey.z.shape[1]
+            means, errors = self._means("gradients", "weak-gradients", kernel, k)
+        _, values, self.basis = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
         floor = float(np.linalg.norm(errors - errors.mean(axis=0), 2))
-        rank = int(np.sum(values > _SLACK * floor))
-        run.outcome.publish(
-            "gradient_spectrum", vars(Spectrum(values, rank, floor, gap_at(values, rank)))
-        )
-        return WeakGradients(basis, rank)
+        self.rank = int(np.sum(values > _SLACK * floor))  # those above the sampling error
+        spectrum = Spectrum(values, self.rank, floor, gap_at(values, self.rank))
+        run.outcome.publish("gradient_spectrum", vars(spectrum))
 
+    def _means(self, kind: str, name: str, kernel: Any, k: int) -> tuple[Array, Array]:
+        pairs = min(max(_FEWEST_PAIRS, _PAIRS_PER_DIMENSION * k), _MOST_PAIRS)
+        shifts = draw_shifts(self.run.rng(kind), pairs, k)
+        compute = partial(self._summed, partial(kernel, shifts))
+        return averages(stored(self.run, name, compute, shifts))
 
-def plain_directions(
-    run: Run, rows: Rows, survey: Survey, density: Density, gradients: WeakGradients, m: int
-) -> Array:
-    """(≤ m, k) directions by Algorithm 4.1 on (4.9), and the searches of §6."""
-    basis = gradients.basis[:m]
-    k = len(basis)
-    if k == 1:
-        return basis
-    name = f"weak-hessians{m}-{digest(basis)}"
-    with run.stage("hessians"):
-        kernel, shifts = partial(hessian_sums, density, basis), _shifts(run, "hessians", k)
-        means, errors = _weak_means(run, name, rows, survey.frame, kernel, shifts)
-        samples = packing.pack(means.reshape(-1, k, k))
-        y = Matrices(k, (run.steps.store(name, da.from_array(samples, -1), samples),))
-    pca = principal_components(run, name, y)
-    rank = min(m, k * (k + 1) // 2, int(np.sum(pca.values > 0)))
-    if not rank:  # no row lies inside the window, as when all inputs are at the box's corners
-        return basis[:0]
-    floor = float(np.linalg.norm(errors, 2))
-    spectrum = Spectrum(pca.values, rank, floor, gap_at(pca.values, rank))
-    run.outcome.publish("hessian_spectrum", vars(spectrum))
-    error = max(floor / pca.values[rank - 1], spectrum.error)
-    space = principal_space(run, name, y, pca, rank, error)
-    return find_directions(run, strategy_for(run, space, Starts()), Starts()) @ basis
+    def directions(self, m: int) -> Array:
+        """(≤ m, k) by Algorithm 4.1 on (4.9), and the searches of §6."""
+        run, basis = self.run, self.basis[:m]
+        if (k := len(basis)) == 1:
+            return basis
+        name = f"weak-hessians{m}-{digest(basis)}"
+        with run.stage("hessians"):
+            kernel = partial(hessian_sums, self.density, basis)
+            means, errors = self._means("hessians", name, kernel, k)
+            samples = packing.pack(means.reshape(-1, k, k))
+            y = Matrices(k, (run.steps.store(name, da.from_array(samples, -1), samples),))
+        pca = principal_components(run, name, y)
+        rank = min(m, k * (k + 1) // 2, int(np.sum(pca.values > 0)))
+        if not rank:  # no row lies inside the window, as when all inputs are at the box's corners
+            return basis[:0]
+        floor = float(np.linalg.norm(errors, 2))
+        spectrum = Spectrum(pca.values, rank, floor, gap_at(pca.values, rank))
+        run.outcome.publish("hessian_spectrum", vars(spectrum))
+        error = max(floor / pca.values[rank - 1], spectrum.error)
+        space = principal_space(run, name, y, pca, rank, error)
+        return find_directions(run, strategy_for(run, space, Starts()), Starts()) @ basis

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.polynomial.polynomial import polyfit, polyval
 from scipy.interpolate import BSpline
 from scipy.linalg import cho_solve, lapack
 
@@ -30,6 +31,9 @@ _MAX_UPDATES = 12
 _MOST_INTERVALS = 40
 # Below this share of y, a misfit may be the splines' own error, and twice the knots are tried.
 _NEARLY_EXACT = 0.03
+# The cosine of two ridges, and the correlation of their nonlinear parts. Pairs that imitated
+# products in trials were all beyond 0.93 and −0.7.
+_CLOSE, _OPPOSED = 0.9, -0.5
 
 
 def interval_count(n_rows: int) -> int:
@@ -212,3 +216,20 @@ def contributions(model: SplineModel, z: Array, y: Array) -> Array:
         dropped = slice(model.columns(i).start + kept, model.columns(i).stop)
         rises[kept, i] = np.sum(beta[dropped] * solve(inverse[dropped, dropped], beta[dropped]))
     return rises
+
+
+def cancelling(model: SplineModel, z: Array) -> Array:
+    """(m,) which ridges have a close neighbour whose profile works against their own.
+
+    A product h(a·x)·(b·x) is no sum of ridges, but is the limit of two whose directions merge
+    while their profiles grow and cancel. Every resample stops at about the same point on that
+    way, where the penalty begins to bite, so such a pair looks stable.
+    """
+    curves = np.empty((len(model.bases), model.coefficients[..., 0].size * len(z)))
+    for i, t in enumerate(model.directions @ z.T):
+        values = model.bases[i](t) @ model.coefficients[..., model.columns(i)].T
+        curves[i] = (values.T - polyval(t, polyfit(t, values, 1))).ravel()
+    products = curves @ curves.T
+    sizes = np.sqrt(np.diag(products))
+    close = np.abs(model.directions @ model.directions.T) > _CLOSE
+    return (close & (products < _OPPOSED * np.outer(sizes, sizes))).any(axis=1)

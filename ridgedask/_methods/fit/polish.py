@@ -1,6 +1,6 @@
 """From the working sample to all rows, by Gauss–Newton steps of one pass each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -9,9 +9,9 @@ from scipy.interpolate import BSpline
 
 from ridgedask._linalg import Array
 from ridgedask._methods.fit.penalised_splines import SplineModel, smooth
-from ridgedask._methods.fit.sample_frame import SampleFrame, remainder_sums
-from ridgedask._methods.fit.survey import Survey
-from ridgedask._methods.fit.variable_projection import Linearisation, normal_matrix
+from ridgedask._methods.fit.sample_frame import SampleFrame
+from ridgedask._methods.fit.survey import Survey, stored, summed
+from ridgedask._methods.fit.variable_projection import ReducedProblem, normal_matrix
 from ridgedask._model.layer import Layer
 from ridgedask._model.splines import support
 from ridgedask._runtime.run import Run
@@ -28,19 +28,10 @@ _INDEPENDENT = 0.05
 _UNSEEN, _ROUNDING, _NODES = 0.1, 1e-7, 101
 
 
-@dataclass(frozen=True)
-class _Normal:
-    matrix: Array
-
-
-def _linearise(run: Run, rows: Rows, frame: SampleFrame, model: SplineModel) -> Linearisation:
-    def compute() -> _Normal:
-        return _Normal(rows.total(run, remainder_sums(frame, partial(normal_matrix, model))))
-
+def _linearise(run: Run, rows: Rows, frame: SampleFrame, model: SplineModel) -> ReducedProblem:
     name = f"normal-{digest(model.directions, model.coefficients)}"
-    return Linearisation.at(
-        model, run.steps.remember(name, _Normal, compute, model.directions).matrix
-    )
+    compute = partial(summed, run, rows, frame, partial(normal_matrix, model))
+    return ReducedProblem.at(model, stored(run, name, compute, model.directions))
 
 
 def polish(run: Run, rows: Rows, survey: Survey, directions: Array, turn: bool) -> SplineModel:

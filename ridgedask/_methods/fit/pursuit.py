@@ -8,18 +8,18 @@ from ridgedask._methods.fit.penalised_splines import contributions, leading, sco
 from ridgedask._methods.fit.variable_projection import optimise
 
 _RANDOM_STARTS = 8
-_SCOUT_STEPS = 8
-_SCOUT_DEGREE = 5
-# Scouts that end with a larger cosine have found the same direction.
+_ROUGH_STEPS = 8
+_ROUGH_DEGREE = 5
+# Rough searches that end with a larger cosine have found the same direction.
 _SAME = 0.95
 # Directions with a larger cosine would fall back into the same minimum.
 _UNMOVED = 0.999
-_FINALISTS = 2
-# Rounds of variable projection: for each finalist, and then for the winner.
-_HEAT_ROUNDS, FINAL_ROUNDS = 1, 6
+_KEPT = 2
+# Rounds of variable projection: for each start that is kept, and then for the best.
+_FIRST_ROUNDS, _FINAL_ROUNDS = 1, 6
 
 
-def _scout(z: Array, residual: Array, starts: Array) -> tuple[Array, Array]:
+def _rough_search(z: Array, residual: Array, starts: Array) -> tuple[Array, Array]:
     """Move all ``starts`` (c, k) at once, each toward a single ridge that explains ``residual``.
 
     Profiles are polynomials in tanh(t/2), which far-out rows cannot dominate, and the normal
@@ -27,18 +27,18 @@ def _scout(z: Array, residual: Array, starts: Array) -> tuple[Array, Array]:
     Returns the directions and the sum of squares that each explains.
     """
     directions, n = unit_rows(starts), len(z)
-    powers = np.ones((len(starts), _SCOUT_DEGREE + 2, n))
-    for step in range(_SCOUT_STEPS + 1):
+    powers = np.ones((len(starts), _ROUGH_DEGREE + 2, n))
+    for step in range(_ROUGH_STEPS + 1):
         powers[:, -1] = t = directions @ z.T
         u = np.tanh(t / 2)
-        for degree in range(1, _SCOUT_DEGREE + 1):
+        for degree in range(1, _ROUGH_DEGREE + 1):
             np.multiply(powers[:, degree - 1], u, out=powers[:, degree])
-        gram = powers @ powers.transpose(0, 2, 1) + 1e-6 * n * np.eye(_SCOUT_DEGREE + 2)
+        gram = powers @ powers.transpose(0, 2, 1) + 1e-6 * n * np.eye(_ROUGH_DEGREE + 2)
         weights = np.linalg.solve(gram, (powers @ residual)[..., None]).transpose(0, 2, 1)
         fitted = (weights @ powers)[:, 0]
-        if step == _SCOUT_STEPS:
+        if step == _ROUGH_STEPS:
             break
-        derivative = weights[..., 1:-1] * np.arange(1, _SCOUT_DEGREE + 1)
+        derivative = weights[..., 1:-1] * np.arange(1, _ROUGH_DEGREE + 1)
         slopes = (derivative @ powers[:, :-2])[:, 0] * (1 - u**2) / 2
         slopes -= slopes.mean(axis=1, keepdims=True)  # the model's linear term takes the mean
         stiffness = np.sum(slopes**2, axis=1, keepdims=True) + np.finfo(float).tiny
@@ -63,9 +63,9 @@ def _starts(z: Array, residual: Array, known: Array, rng: np.random.Generator) -
 
 def best_of(z: Array, y: Array, starts: list[Array]) -> Array:
     """The directions (m, k) at the end of the most promising of several starts."""
-    heats = [optimise(z, y, start, _HEAT_ROUNDS) for start in starts]
-    winner = min(heats, key=lambda model: score(model, z, y))
-    return optimise(z, y, winner.directions, FINAL_ROUNDS).directions
+    begun = [optimise(z, y, start, _FIRST_ROUNDS) for start in starts]
+    best = min(begun, key=lambda model: score(model, z, y))
+    return optimise(z, y, best.directions, _FINAL_ROUNDS).directions
 
 
 def grow(
@@ -83,12 +83,12 @@ def grow(
     residual = leading(y - smooth(z, y, directions).predict(z))
     hints = unit_rows(hints[hints.any(axis=1)])
     starts = np.vstack([hints, _starts(z, residual, np.vstack([directions, hints]), rng)])
-    scouts, gains = _scout(z, residual, starts)
-    finalists: list[Array] = []
-    for scout in scouts[np.argsort(-gains)]:
-        if len(finalists) < _FINALISTS and all(abs(scout @ other) < _SAME for other in finalists):
-            finalists.append(scout)
-    return best_of(z, y, [np.vstack([directions, scout]) for scout in finalists] + rivals)
+    ends, gains = _rough_search(z, residual, starts)
+    kept: list[Array] = []
+    for end in ends[np.argsort(-gains)]:
+        if len(kept) < _KEPT and all(abs(end @ other) < _SAME for other in kept):
+            kept.append(end)
+    return best_of(z, y, [np.vstack([directions, end]) for end in kept] + rivals)
 
 
 def prune(z: Array, y: Array, grown: Array, before: Array) -> Array:
@@ -101,5 +101,5 @@ def prune(z: Array, y: Array, grown: Array, before: Array) -> Array:
     fewer = np.delete(grown, np.argmin(contributions(smooth(z, y, grown), z, y)[0]), axis=0)
     if np.abs(fewer @ before.T).max(axis=1).min() > _UNMOVED:
         return before
-    rival = optimise(z, y, fewer, FINAL_ROUNDS)
+    rival = optimise(z, y, fewer, _FINAL_ROUNDS)
     return rival.directions if score(rival, z, y) < score(smooth(z, y, before), z, y) else before

@@ -70,57 +70,35 @@ class FitRequest:
     density: str | LogDensity
     polish: bool
     search_rows: int
-    input_names: list[str] | None
+    input_names: Any  # a list or None, once checked
     seed: int
     surrogate: bool = False
     failures: Fields | None = None  # of the rows that were left out
 
-    @classmethod
-    def checked(
-        cls,
-        x: Any,
-        y: Any,
-        n_ridges: int | None,
-        density: str | LogDensity,
-        polish: bool,
-        search_rows: int,
-        input_names: Sequence[str] | None,
-        seed: int,
-        surrogate: bool = False,
-        on_failure: str = "stop",
-        client: Any = None,
-    ) -> Self:
+    def checked(self, on_failure: str, client: Any = None, table: Any = None) -> Self:
+        """With plain values, and without the rows to skip. ``table`` may name the inputs."""
+        rows, density, failures = self.rows, self.density, None
         if not (callable(density) or (isinstance(density, str) and density in DENSITIES)):
             raise UsageError(
                 f"density must be one of {', '.join(DENSITIES)}, or a function that returns the "
                 f"log density, not {density!r:.80}."
             )
-        rows, failures = Rows.of(x, y), None
-        if surrogate:
+        if self.surrogate:
             within_surrogate_limit(rows.dim)
-            if not polish or not isinstance(density, str):
+            if not self.polish or callable(density):
                 raise UsageError(
                     "A surrogate transforms its inputs and polishes its ridges, so it takes "
                     "neither a function as the density nor polish=False."
                 )
         if skips_failures(on_failure):
             rows, failures = _without_failures(rows, client)
-        n_ridges = None if n_ridges is None else whole_number("n_ridges", n_ridges)
-        search_rows = whole_number("search_rows", search_rows)
+        n_ridges = None if self.n_ridges is None else whole_number("n_ridges", self.n_ridges)
+        search_rows = whole_number("search_rows", self.search_rows)
         _check_size(rows.count, search_rows, rows.dim, n_ridges)
-        names = column_names(x, input_names, rows.dim)
-        seed = whole_number("seed", seed, 0)
-        return cls(
-            rows,
-            n_ridges,
-            density,
-            bool(polish),
-            search_rows,
-            names,
-            seed,
-            bool(surrogate),
-            failures,
-        )
+        names = column_names(table, self.input_names, rows.dim)
+        seed, polish = whole_number("seed", self.seed, 0), bool(self.polish)
+        choices = n_ridges, density, polish, search_rows, names, seed, bool(self.surrogate)
+        return type(self)(rows, *choices, failures)
 
     @property
     def labels(self) -> list[str]:

@@ -4,7 +4,7 @@ Each test is a sum Σ Wᵢⱼ rᵢ rⱼ over pairs of different rows, where W sa
 are. For independent noise, of even size or not, it has mean 0 and variance 2 Σ Wᵢⱼ² rᵢ² rⱼ².
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,8 +18,7 @@ _NEIGHBOURS = (2, 16)
 _MAX_ROWS = 2500
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(NamedTuple):
     significance: float  # in standard deviations of what noise alone gives
     variance: float  # of the residuals, that neighbours share
 
@@ -60,4 +59,4 @@ def residual_structure(z: Array, directions: Array, residual: Array) -> Structur
     if len(directions) > 1:
         views.append(z @ np.linalg.qr(directions.T)[0])
     found = [test for view in views for test in _among_neighbours(view, residual)]
-    return max([*found, _quadratic(z, residual)], key=lambda test: test.significance)
+    return max(*found, _quadratic(z, residual))

@@ -6,15 +6,21 @@ the search as well as for the fit, and the folds' agreement shows if the directi
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.fit.penalised_splines import contributions, mean_square, score, smooth
+from ridgedask._methods.fit.penalised_splines import (
+    cancelling,
+    contributions,
+    mean_square,
+    score,
+    smooth,
+)
 from ridgedask._methods.fit.pursuit import best_of, grow, prune
-from ridgedask._methods.fit.stability import cancelling
-from ridgedask._methods.fit.survey import N_FOLDS, Survey
+from ridgedask._methods.fit.survey import N_FOLDS, Survey, stored
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._runtime.steps import digest
@@ -120,13 +126,10 @@ def _extend(run: Run, survey: Survey, trials: list[Trial], plain: Array) -> None
     slopes = np.atleast_2d(survey.frame.slope) / survey.frame.spreads[:, None]
     slope = slopes[np.argmax(np.vecdot(slopes, slopes))]
     kernel = _Growth(survey.z, survey.remainder, survey.folds, before, plain, slope, run.seed)
-    tile = (1, (2 * m - 1) * k)
-    job = Job(
-        f"folds{m}-{digest(before, plain)}", (survey.folds,), (N_FOLDS, tile[1]), tile, kernel
-    )
-    grown, revised = np.split(
-        run.steps.fill(job, chunks=tile).read().reshape(N_FOLDS, -1, k), [m], 1
-    )
+    name, tile = f"folds{m}-{digest(before, plain)}", (1, (2 * m - 1) * k)
+    job = Job(name, (survey.folds,), (N_FOLDS, tile[1]), tile, kernel)
+    found = run.steps.fill(job, chunks=tile).read().reshape(N_FOLDS, -1, k)
+    grown, revised = found[:, :m], found[:, m:]
     if not np.array_equal(revised, before):
         trials[-1] = Trial.of(survey, revised)
     trials.append(Trial.of(survey, grown))
@@ -181,18 +184,8 @@ def along_axes(run: Run, survey: Survey, best: Trial) -> Trial | None:
     return trial if len(axes) and trial.lead_over(best) > _WORTH_KEEPING else None
 
 
-@dataclass(frozen=True)
-class _Pooled:
-    directions: Array
-
-
 def pool(run: Run, survey: Survey, trial: Trial) -> Array:
     """(m, k) the best directions for the whole working sample, starting from each fold's."""
-
-    def compute() -> _Pooled:
-        return _Pooled(best_of(survey.z, survey.remainder, list(trial.directions)))
-
+    compute = partial(best_of, survey.z, survey.remainder, list(trial.directions))
     with run.stage("ridge count"):
-        return run.steps.remember(
-            f"pooled-{digest(trial.directions)}", _Pooled, compute, survey.z
-        ).directions
+        return stored(run, f"pooled-{digest(trial.directions)}", compute, survey.z)

@@ -1,18 +1,17 @@
 """From a surveyed table to its sum of ridges and the verdict on it."""
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._methods.fit import ridge_count
-from ridgedask._methods.fit.passive import choose_density, plain_directions, weak_gradients
+from ridgedask._methods.fit.passive import PlainEstimate
 from ridgedask._methods.fit.penalised_splines import smooth
 from ridgedask._methods.fit.polish import as_layer, polish
 from ridgedask._methods.fit.request import FitRequest
-from ridgedask._methods.fit.survey import N_FOLDS, Survey
-from ridgedask._methods.fit.verdict import for_plain, gather_evidence, judge, judge_axes
+from ridgedask._methods.fit.survey import Survey
+from ridgedask._methods.fit.verdict import judge, judge_axes
 from ridgedask._model.layer import Layer
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
@@ -20,7 +19,7 @@ from ridgedask._sampling.rows import Rows
 
 
 @dataclass(frozen=True)
-class Ridges:
+class RidgeFit:
     model: Layer
     verdict: Verdict
     survey: Survey
@@ -33,7 +32,7 @@ class Ridges:
         return as_layer(model, survey.frame, self.verdict.misfit)[0]
 
 
-def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> Ridges:
+def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> RidgeFit:
     n, k = survey.z.shape
     wanted = ridge_count.MOST_SEARCHED if request.n_ridges is None else request.n_ridges + 1
     most = ridge_count.most_ridges(n, k, wanted) if survey.frame.unit else 0
@@ -41,30 +40,24 @@ def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> Ri
 
     start = np.empty((0, k))
     if most:
-        density = choose_density(run, survey, request.density)
-        gradients = weak_gradients(run, rows, survey, density)
-        plain_for = functools.partial(plain_directions, run, rows, survey, density, gradients)
-        start = plain_for(n_ridges or min(max(gradients.rank, 1), most))
+        plain = PlainEstimate(run, rows, survey, request.density)
+        start = plain.directions(n_ridges or min(max(plain.rank, 1), most))
 
     m, trials = ridge_count.cross_validate(run, survey, start, n_ridges, most)
     trial, free = trials[m], most and request.polish and request.n_ridges is None
     if free and (axes := ridge_count.along_axes(run, survey, trial)):
         trial, directions = axes, axes.directions[0]
         with run.stage("verdict"):
-            verdict = judge_axes(survey, axes, gather_evidence(survey, axes, directions))
+            verdict = judge_axes(survey, axes)
     else:
         directions = pooled = ridge_count.pool(run, survey, trial)
         if m and not request.polish:
-            directions = start if len(start) == m else plain_for(m)
+            directions = start if len(start) == m else plain.directions(m)
         with run.stage("verdict"):
-            evidence, plain = gather_evidence(survey, trial, pooled), None
-            if m and not request.polish:
-                evidence = for_plain(evidence, survey.frame, pooled, directions)
-                plain = ridge_count.Trial.of(survey, np.stack([directions] * N_FOLDS))
-            verdict = judge(survey, trials, m, evidence, plain)
+            verdict = judge(survey, trials, pooled, None if request.polish else directions)
 
     polished = polish(run, rows, survey, directions, turn=request.polish and trial is trials[m])
     model, owners = as_layer(polished, survey.frame, verdict.misfit)
     order = model.canonical_order
     verdict = replace(verdict, direction_errors=verdict.direction_errors[owners][order])
-    return Ridges(model[order], verdict, survey, trial.directions)
+    return RidgeFit(model[order], verdict, survey, trial.directions)

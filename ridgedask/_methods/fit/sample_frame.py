@@ -1,6 +1,5 @@
 """The coordinates in which samples are fitted: white inputs z, and y less its linear fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,8 +14,6 @@ _ROUNDING = 8 * np.finfo(float).eps
 _COLLINEAR = 1e-12
 # A linear fit from moments is good to about this share of the terms that it adds up.
 _LINEAR = 1e-14
-# Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
-_TILE_ROWS = 2048
 # Principal components of several outputs: each costs as much as an output of its own, and those
 # below this share of the first are below the splines' error.
 _MOST_PATTERNS, _FAINT = 16, 1e-5
@@ -134,17 +131,3 @@ class SampleFrame:
             patterns = patterns * canonical_form(patterns)[1][:, None]
         unit = size if size > _LINEAR * np.linalg.norm(terms) else 0.0
         return replace(self, unit=unit, patterns=patterns)
-
-
-def remainder_sums(
-    frame: SampleFrame, kernel: Callable[[Array, Array], Array]
-) -> Callable[[int, Array, Array], Array]:
-    """For `Rows.total`: Σ kernel(z, remainder of y), over short runs of rows."""
-
-    def block(_: int, x: Array, y: Array) -> Array:
-        z = frame.inputs(x)
-        remainder = frame.remainder(z, y)
-        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
-        return np.asarray(sum(kernel(z[rows], remainder[..., rows]) for rows in tiles))
-
-    return block

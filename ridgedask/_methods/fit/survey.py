@@ -1,10 +1,11 @@
-"""The first pass over fixed samples: check them, fingerprint them, and draw the working sample.
+"""Passes over fixed samples. The first checks and fingerprints them, and draws the working sample.
 
 Starts, the number of ridges and resampling need many small fits, so they use a random sample of
 the rows that fits in memory. Weak derivatives and the final polish use every row.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -20,10 +21,12 @@ from ridgedask._sampling.rows import Rows, draw_rows
 N_FOLDS = 5
 # Squares of spreads beyond this, or below its inverse, leave the range of float64.
 _WIDEST = 1e140
+# Tables that are much wider than x, such as a design matrix, are built this many rows at a time.
+_TILE_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Tally:
     """What one run of rows contributes."""
 
     moments: Moments
@@ -44,14 +47,14 @@ class _Share:
         )
 
 
-def _inspect(seed: int, wanted: int, n_rows: int, start: int, x: Array, y: Array) -> _Share:
+def _inspect(seed: int, wanted: int, n_rows: int, start: int, x: Array, y: Array) -> _Tally:
     table = np.column_stack([x, y])
     bad = np.argwhere(~np.isfinite(table))
     first = (start + int(bad[0, 0]), int(bad[0, 1]), table[tuple(bad[0])]) if len(bad) else None
     drawn = draw_rows(table, start, n_rows, wanted, seed)
     with np.errstate(over="ignore", invalid="ignore"):
         moments = Moments.of(table)
-    return _Share(moments, hashlib.sha256(table.data).digest(), (drawn,), len(bad), first)
+    return _Tally(moments, hashlib.sha256(table.data).digest(), (drawn,), len(bad), first)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Survey:
     folds: Array  # (n,) rows with equal inputs share a fold, so none is tested on its twin
 
 
-def _check(total: _Share, labels: list[str], dim: int) -> None:
+def _check(total: _Tally, labels: list[str], dim: int) -> None:
     if total.first_bad is not None:
         row, column, value = total.first_bad
         raise UsageError(
@@ -121,3 +124,24 @@ def take_survey(run: Run, rows: Rows, names: list[str], search_rows: int) -> Sur
             remainder=remainder if frame.unit else np.zeros_like(remainder),
             folds=np.argsort(np.argsort(first))[groups] % N_FOLDS,
         )
+
+
+@dataclass(frozen=True)
+class _Stored:
+    values: Array
+
+
+def stored(run: Run, name: str, compute: Callable[[], Array], *inputs: Array) -> Array:
+    return run.steps.remember(name, _Stored, lambda: _Stored(compute()), *inputs).values
+
+
+def summed(run: Run, rows: Rows, frame: SampleFrame, kernel: Callable[..., Array]) -> Array:
+    """Σ kernel(z, remainder of y) over all rows."""
+
+    def block(_: int, x: Array, y: Array) -> Array:
+        z = frame.inputs(x)
+        remainder = frame.remainder(z, y)
+        tiles = (slice(start, start + _TILE_ROWS) for start in range(0, len(x), _TILE_ROWS))
+        return np.asarray(sum(kernel(z[tile], remainder[..., tile]) for tile in tiles))
+
+    return rows.total(run, block)

@@ -11,13 +11,7 @@ from scipy.linalg import block_diag
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.fit.penalised_splines import (
-    JITTER,
-    SplineModel,
-    smooth,
-    solve,
-    with_knots,
-)
+from ridgedask._methods.fit.penalised_splines import JITTER, SplineModel, smooth, solve, with_knots
 
 # A step that lowers the sum of squares by a share s of one row's variance is √s standard errors
 # long, so shorter ones change nothing that the data can tell.
@@ -46,7 +40,7 @@ def normal_matrix(
 
 
 @dataclass(frozen=True)
-class Linearisation:
+class ReducedProblem:
     """The least-squares problem near a model, with the linear unknowns eliminated."""
 
     model: SplineModel
@@ -58,7 +52,7 @@ class Linearisation:
     response: Array  # of the coefficients: to each tangent, and last to the present residual
 
     @classmethod
-    def at(cls, model: SplineModel, normal: Array) -> "Linearisation":
+    def at(cls, model: SplineModel, normal: Array) -> "ReducedProblem":
         beta, penalty = np.atleast_2d(model.coefficients), model.penalty
         (q, p), normal = beta.shape, normal.reshape(-1, *normal.shape[-2:])
         tangents = block_diag(*(np.linalg.svd(a[None])[2][1:].T for a in model.directions))
@@ -112,7 +106,7 @@ def _descend(
     """A round of steps at fixed knots and smoothing: the model, the damping, and if it is over."""
     design, gram = model.design(z), None
     for _ in range(_STEPS_PER_ROUND):
-        here = Linearisation.at(model, normal_matrix(model, z, y, design, gram))
+        here = ReducedProblem.at(model, normal_matrix(model, z, y, design, gram))
         while True:
             trial, gain = here.step(damping)
             if gain < _NEGLIGIBLE_GAIN or damping > _MAX_DAMPING:

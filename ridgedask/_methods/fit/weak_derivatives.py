@@ -15,7 +15,7 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.fit.densities import Density
 
 # |ν|. Longer shifts tell the ridges apart better, but weigh down all but exp(−|ν|²) of the rows.
-_SHIFT = 0.7
+_SHIFT_LENGTH = 0.7
 # ψ levels off where ν·z passes this, which is over four deviations out.
 _CEILING = 3.0
 _HALVES = (slice(0, None, 2), slice(1, None, 2))
@@ -23,7 +23,7 @@ _HALVES = (slice(0, None, 2), slice(1, None, 2))
 
 def draw_shifts(rng: np.random.Generator, n_pairs: int, k: int) -> Array:
     """(2·n_pairs, k) the νⱼ, in opposite pairs."""
-    shifts = _SHIFT * unit_rows(rng.standard_normal((n_pairs, k)))
+    shifts = _SHIFT_LENGTH * unit_rows(rng.standard_normal((n_pairs, k)))
     return np.vstack([shifts, -shifts])
 
 
@@ -41,11 +41,11 @@ def gradient_sums(density: Density, shifts: Array, z: Array, y: Array) -> Array:
     """(2, J, 1 + k): Σ φⱼ/p, and −Σ y ∇φⱼ/p."""
     sums = []
     for half in _HALVES:
-        terms = density.terms(z[half], np.eye(z.shape[1]), second=False)
-        psi, weight = _logistic(shifts, z[half]), terms.window * y[half]
-        gradient = psi @ (weight[:, None] * terms.score)
-        gradient += ((psi - psi**2) @ weight)[:, None] * shifts
-        sums.append(np.column_stack([psi @ terms.window, -gradient]))
+        base = density.weight(z[half], np.eye(z.shape[1]), second=False)
+        psi, values = _logistic(shifts, z[half]), base.window * y[half]
+        gradient = psi @ (values[:, None] * base.score)
+        gradient += ((psi - psi**2) @ values)[:, None] * shifts
+        sums.append(np.column_stack([psi @ base.window, -gradient]))
     return np.array(sums)
 
 
@@ -53,14 +53,14 @@ def hessian_sums(density: Density, basis: Array, shifts: Array, z: Array, y: Arr
     """(2, J, 1 + k²): Σ φⱼ/p, and Σ y ∇²φⱼ/p along the rows of ``basis``, as ``shifts`` are."""
     sums = []
     for half in _HALVES:
-        terms = density.terms(z[half], basis, second=True)
-        psi, weight = _logistic(shifts @ basis, z[half]), terms.window * y[half]
-        slope, pull = psi - psi**2, weight[:, None] * terms.score
-        base = pull[:, :, None] * terms.score[:, None, :] + weight[:, None, None] * terms.curvature
-        mixed = slope @ pull + ((slope * (0.5 - psi)) @ weight)[:, None] * shifts
+        base = density.weight(z[half], basis, second=True)
+        psi, values = _logistic(shifts @ basis, z[half]), base.window * y[half]
+        slope, pull = psi - psi**2, values[:, None] * base.score
+        second = pull[:, :, None] * base.score[:, None, :] + values[:, None, None] * base.curvature
+        mixed = slope @ pull + ((slope * (0.5 - psi)) @ values)[:, None] * shifts
         cross = mixed[:, :, None] * shifts[:, None, :]
-        hessian = np.tensordot(psi, base, axes=1) + cross + cross.transpose(0, 2, 1)
-        sums.append(np.column_stack([psi @ terms.window, hessian.reshape(len(shifts), -1)]))
+        hessian = np.tensordot(psi, second, axes=1) + cross + cross.transpose(0, 2, 1)
+        sums.append(np.column_stack([psi @ base.window, hessian.reshape(len(shifts), -1)]))
     return np.array(sums)
 
 

@@ -4,37 +4,37 @@ Errors are always those of rows that tuned nothing: neither the ridges nor the k
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import compress
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 from ridgedask._linalg import Array
-from ridgedask._methods.fit.ridges import Ridges
+from ridgedask._methods.fit.ridges import RidgeFit
 from ridgedask._methods.fit.surrogate import blend
-from ridgedask._methods.fit.surrogate.all_rows import Regression
 from ridgedask._methods.fit.surrogate.candidates import (
-    MOST_CENTRES,
-    RECIPES,
-    Outcome,
-    Recipe,
+    CANDIDATES,
+    Candidate,
     Sample,
-    attempt,
     finish,
+    try_out,
+    typical_error,
 )
 from ridgedask._methods.fit.surrogate.likelihood import Covariance
-from ridgedask._methods.fit.surrogate.logarithms import scaling_of, typical_error
-from ridgedask._methods.fit.survey import N_FOLDS, Survey
-from ridgedask._model.process import Process
-from ridgedask._model.surrogate import Member, Surrogate
+from ridgedask._methods.fit.survey import N_FOLDS
+from ridgedask._model.surrogate import Member, Process, Scaling, Surrogate
 from ridgedask._model.transforms import Logarithms
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.rows import Rows
 
+# A process is conditioned on at most so many rows, whose matrices take 18 MB each.
+_MOST_CENTRES, _TILE_ROWS = 1500, 512
 # Folds are held out in turn until so many rows have been.
 _ENOUGH_HELD = 300
-# Candidates stay in the race if their error is within this factor of the best, up to so many.
-_CONTENDER, _FINALISTS = 2.0, 3
+# Candidates go on to further folds if their error is within this factor of the best, up to so many.
+_NEAR_BEST, _MOST_KEPT = 2.0, 3
 _EXACT = 1e-9  # smaller errors differ by rounding, which says nothing about the other folds
+_ROUNDING = 1e-15  # of the trace: above the rounding of a Gram matrix
 
 
 @dataclass(frozen=True)
@@ -45,133 +45,124 @@ class _HeldOut:
     residuals: Array  # (n, p), scaled
     deviations: Array  # (n,)
 
+    def __add__(self, other: "_HeldOut") -> "_HeldOut":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return _HeldOut(*map(np.concatenate, pairs))
 
-class _Builder:
-    def __init__(
-        self, run: Run, rows: Rows, survey: Survey, ridges: Ridges, outputs: Logarithms
-    ) -> None:
-        self.run, self.rows, self.survey, self.ridges = run, rows, survey, ridges
-        self.outputs, self.scaling = outputs, scaling_of(survey.x, survey.y)
+
+def _normal_equations(process: Process, z: Array, y: Array) -> Array:
+    """(centres, centres + p) of the regression of these rows on the process's features."""
+    total = np.zeros((len(process.centres), len(process.centres) + y.shape[1]))
+    for top in range(0, len(z), _TILE_ROWS):
+        features = process.features(z[top : top + _TILE_ROWS])
+        total += np.hstack([features @ features.T, features @ y[top : top + _TILE_ROWS]])
+    return total
+
+
+def _regressed(process: Process, equations: Array) -> Process:
+    gram, moments = np.hsplit(equations, [len(equations)])
+    penalty = max(process.noise, _ROUNDING * np.trace(gram))
+    weights = cho_solve(cho_factor(gram + penalty * np.eye(len(gram))), moments)
+    return replace(process, values=process.factor @ weights)
+
+
+class Builder:
+    """From transformed ``rows``, and the ridges that were fitted to them."""
+
+    def __init__(self, run: Run, rows: Rows, ridges: RidgeFit, outputs: Logarithms) -> None:
+        survey = self.survey = ridges.survey
+        self.run, self.rows, self.ridges = run, rows, ridges
+        self.outputs, self.scaling = outputs, Scaling.of(survey.x, survey.y)
         self.z, self.y = self.scaling.inputs(survey.x), self.scaling.outputs(survey.y)
         self.observed = outputs.undone(survey.y.reshape(len(self.y), -1))
-        self.unit = scaling_of(survey.x, self.observed).unit
+        self.unit, self.long = Scaling.of(survey.x, self.observed).unit, rows.count > _MOST_CENTRES
 
-    def predicted(self, held: _HeldOut) -> Array:
+    def _predicted(self, held: _HeldOut) -> Array:
         scaled = self.y[held.rows] - held.residuals
         return self.outputs.undone(self.scaling.level + self.scaling.unit * scaled)
 
-    def errors(self, held: _HeldOut) -> Array:
+    def _errors(self, held: _HeldOut) -> Array:
         """On the user's scale, as shares of each output's deviation."""
-        return np.clip((self.observed[held.rows] - self.predicted(held)) / self.unit, -1e99, 1e99)
+        return np.clip((self.observed[held.rows] - self._predicted(held)) / self.unit, -1e99, 1e99)
 
-    def split(self, fold: int) -> tuple[Array, Sample]:
+    def _shares(self, tests: list[_HeldOut]) -> Array:
+        return blend.shares_of(np.array([self._errors(held) for held in tests]))
+
+    def _split(self, fold: int) -> tuple[Array, Sample]:
         """The rows that this fold holds out, and a sample that ends with them."""
-        held = np.flatnonzero(self.survey.folds == fold)[: MOST_CENTRES // N_FOLDS + 1]
-        rows = np.append(
-            np.flatnonzero(self.survey.folds != fold)[: MOST_CENTRES - len(held)], held
-        )
+        held = np.flatnonzero(self.survey.folds == fold)[: _MOST_CENTRES // N_FOLDS + 1]
+        rows = np.r_[np.flatnonzero(self.survey.folds != fold)[: _MOST_CENTRES - len(held)], held]
         model = self.ridges.without(fold)
         fitted = self.scaling.outputs(model(self.survey.x[rows]))
         directions = np.unique(model.directions, axis=0) * self.scaling.width
         return held, Sample(self.z[rows], self.y[rows], fitted, directions, len(held))
 
-    def race(self) -> dict[Recipe, tuple[Covariance, _HeldOut]]:
+    def _shortlist(self) -> tuple[dict[Candidate, Covariance], dict[Candidate, _HeldOut]]:
         """All candidates meet the first fold, and the best of them the others."""
-        held, sample = self.split(0)
-        recipes = [recipe for recipe in RECIPES if len(sample.directions) or not recipe.ridges]
-        first = dict(
-            zip(recipes, self.run.map(partial(attempt, sample=sample), recipes), strict=True)
-        )
-
-        def tested(rows: Array, outcome: Outcome) -> _HeldOut:
-            return _HeldOut(rows, outcome.residuals[-len(rows) :], outcome.deviations[-len(rows) :])
-
-        parts = {recipe: [tested(held, outcome)] for recipe, outcome in first.items()}
-        errors = {recipe: typical_error(self.errors(part)) for recipe, (part,) in parts.items()}
-        best = sorted(recipes, key=errors.__getitem__)[:_FINALISTS]
+        held, sample = self._split(0)
+        kinds = [c for c in CANDIDATES if len(sample.directions) or not c.ridges]
+        first = dict(zip(kinds, self.run.map(lambda c: try_out(c, sample), kinds), strict=True))
+        tests = {c: _HeldOut(held, *first[c][1:]) for c in kinds}
+        errors = {c: typical_error(self._errors(tests[c])) for c in kinds}
+        best = sorted(kinds, key=errors.__getitem__)[:_MOST_KEPT]
         # The ridges err in other places than the kernels do, which a blend gains from. And on a
         # long table, only they have learnt from all rows so far.
-        best += [recipe for recipe in recipes if recipe.after_ridges and recipe not in best]
-        long, limit = self.rows.count > MOST_CENTRES, _CONTENDER * max(errors[best[0]], _EXACT)
-        best = [r for r in best if errors[r] <= limit or (long and r.after_ridges)]
-        splits = [
-            self.split(fold) for fold in range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held))))
-        ]
-        heats = [(recipe, *split) for recipe in best for split in splits]
-        outcomes = self.run.map(_attempt, heats) if heats else []
-        for (recipe, rows, _), outcome in zip(heats, outcomes, strict=True):
-            parts[recipe].append(tested(rows, outcome))
-        return {recipe: (first[recipe].covariance, _joined(parts[recipe])) for recipe in best}
+        best += [c for c in kinds if c.after_ridges and c not in best]
+        limit = _NEAR_BEST * max(errors[best[0]], _EXACT)
+        best = [c for c in best if errors[c] <= limit or (self.long and c.after_ridges)]
+        splits = map(self._split, range(1, min(N_FOLDS, -(-_ENOUGH_HELD // len(held)))))
+        if jobs := [(c, part, rows) for rows, part in splits for c in best]:
+            found = self.run.map(lambda job: try_out(job[0], job[1])[1:], jobs)
+            for (c, _, rows), test in zip(jobs, found, strict=True):
+                tests[c] += _HeldOut(rows, *test)
+        return {c: first[c][0] for c in best}, tests
 
-    def on_all_rows(
-        self, recipe: Recipe, kernel: Covariance, sample: Sample
-    ) -> tuple[Process, _HeldOut]:
-        """A fold is held out by taking its share off the normal equations."""
-        scaling, ridges = self.scaling, self.ridges.model
+    def _on_all_rows(self, process: Process, after_ridges: bool) -> tuple[Process, _HeldOut]:
+        """For more rows than a process can be conditioned on.
 
-        def target(t: Array, u: Array) -> Array:
-            return scaling.outputs(u) - (scaling.outputs(ridges(t)) if recipe.after_ridges else 0)
+        Its mean is sought among the kernel's translates to its centres (the subset of regressors).
+        That is a ridge regression, whose normal equations add up over blocks of rows. A fold is
+        held out by taking its share off them.
+        """
+        scaling, ridges, process = self.scaling, self.ridges.model, replace(process, nugget=0.0)
 
-        regression, held = Regression.on(kernel, sample.z), np.flatnonzero(self.survey.folds == 0)
-        sums = self.rows.total(
-            self.run, lambda _, t, u: regression.sums(scaling.inputs(t), target(t, u))
-        )
-        z, y = self.z[held], target(self.survey.x[held], self.survey.y[held])
-        without = regression.process(sums - regression.sums(z, y))
-        return regression.process(sums), _HeldOut(held, y - without.mean(z), without.deviation(z))
+        def scaled(t: Array, u: Array) -> tuple[Array, Array]:
+            fitted = scaling.outputs(ridges(t)) if after_ridges else 0
+            return scaling.inputs(t), scaling.outputs(u) - fitted
 
-    def finalists(self) -> dict[Recipe, tuple[Process, _HeldOut]]:
-        raced, large = self.race(), self.rows.count > MOST_CENTRES
-        if not large:
-            shares = blend.shares_of(np.array([self.errors(held) for _, held in raced.values()]))
-            raced = {r: raced[r] for r, share in zip(raced, shares, strict=True) if share}
-        rows = np.flatnonzero((self.survey.folds != 0) | (not large))[:MOST_CENTRES]
+        held = np.flatnonzero(self.survey.folds == 0)
+        z, y = scaled(self.survey.x[held], self.survey.y[held])
+        share = _normal_equations(process, z, y)
+        sums = self.rows.total(self.run, lambda _, t, u: _normal_equations(process, *scaled(t, u)))
+        without = _regressed(process, sums - share)
+        return _regressed(process, sums), _HeldOut(held, y - without.mean(z), without.deviation(z))
+
+    def _members(self) -> tuple[list[Member], _HeldOut]:
+        starts, tests = self._shortlist()
+        kinds = list(starts)
+        if not self.long:
+            kinds = list(compress(kinds, self._shares([tests[c] for c in kinds])))
+        rows = np.flatnonzero((self.survey.folds != 0) | (not self.long))[:_MOST_CENTRES]
         fitted = self.scaling.outputs(self.ridges.model(self.survey.x[rows]))
-        sample = Sample(self.z[rows], self.y[rows], fitted, self.z[:0])
-        kernels = self.run.map(_finish, [(r, start, sample) for r, (start, _) in raced.items()])
-        found = {}
-        for (recipe, (_, held)), kernel in zip(raced.items(), kernels, strict=True):
+        sample, processes = Sample(self.z[rows], self.y[rows], fitted, self.z[:0]), {}
+        kernels = self.run.map(lambda c: finish(c, starts[c], sample), kinds)
+        for c, kernel in zip(kinds, kernels, strict=True):
             noise = float(np.exp(kernel.log_noise))
-            exact = Process(kernel.terms, sample.z, sample.target(recipe), noise, noise)
-            found[recipe] = self.on_all_rows(recipe, kernel, sample) if large else (exact, held)
-        return found
+            processes[c] = Process(kernel.terms, sample.z, sample.target(c), noise, noise)
+            if self.long:
+                processes[c], tests[c] = self._on_all_rows(processes[c], c.after_ridges)
+        shares = self._shares(parts := [tests[c] for c in kinds])
+        residuals = np.tensordot(shares, [part.residuals for part in parts], 1)
+        held = _HeldOut(parts[0].rows, residuals, shares @ [part.deviations for part in parts])
+        pairs = zip(kinds, shares.tolist(), strict=True)
+        return [Member(processes[c], c.after_ridges, share) for c, share in pairs if share], held
 
-
-def _attempt(heat: tuple[Recipe, Array, Sample]) -> Outcome:
-    return attempt(heat[0], heat[2])
-
-
-def _finish(arguments: tuple[Recipe, Covariance, Sample]) -> Covariance:
-    return finish(*arguments)
-
-
-def _joined(parts: list[_HeldOut]) -> _HeldOut:
-    return _HeldOut(
-        *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-    )
-
-
-def build(
-    run: Run, rows: Rows, survey: Survey, ridges: Ridges, inputs: Logarithms, outputs: Logarithms
-) -> tuple[Surrogate, Array, Array]:
-    """From transformed rows. Also returns observed and predicted values of held-out rows."""
-    with run.stage("process"):
-        builder = _Builder(run, rows, survey, ridges, outputs)
-        found = builder.finalists()
-    tests = [held for _, held in found.values()]
-    shares = blend.shares_of(np.array([builder.errors(held) for held in tests]))
-    held = replace(
-        tests[0],
-        residuals=np.tensordot(shares, [test.residuals for test in tests], 1),
-        deviations=shares @ [test.deviations for test in tests],
-    )
-    observed, predicted = builder.observed[held.rows], builder.predicted(held)
-    deviations = np.outer(held.deviations, builder.scaling.unit) * outputs.stretch(predicted)
-    members = tuple(
-        Member(process, recipe.after_ridges, float(share))
-        for (recipe, (process, _)), share in zip(found.items(), shares, strict=True)
-        if share
-    )
-    widening = blend.widening(observed - predicted, deviations)
-    model = Surrogate(inputs, outputs, ridges.model, builder.scaling, members, widening)
-    return model, observed, predicted
+    def build(self, inputs: Logarithms) -> tuple[Surrogate, Array, Array]:
+        """Also returns observed and predicted values of held-out rows."""
+        with self.run.stage("process"):
+            members, held = self._members()
+        observed, predicted = self.observed[held.rows], self._predicted(held)
+        deviations = np.outer(held.deviations, self.scaling.unit) * self.outputs.stretch(predicted)
+        widening = blend.widening(observed - predicted, deviations)
+        parts = self.ridges.model, self.scaling, tuple(members), widening
+        return Surrogate(inputs, self.outputs, *parts), observed, predicted

@@ -1,24 +1,21 @@
 """The kinds of process that are tried, and how well each predicts rows that did not tune it."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._methods.fit.surrogate.likelihood import Covariance, Posterior, first_guess, tune
 from ridgedask._model.kernels import Term
 
-# A process is conditioned on at most so many rows, whose matrices take 18 MB each.
-MOST_CENTRES = 1500
-# Rows that tune a candidate, and a process that was chosen.
+# Rows and steps that tune a candidate, and a process that was chosen.
 TRIAL_ROWS, _FINAL_ROWS = 400, 1000
 _TRIAL_STEPS, _FINAL_STEPS = 30, 12
 _TUNED_OUTPUTS = 3  # principal components
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Candidate:
     parts: tuple[tuple[str, str], ...]  # the kind and the shape of each term
     ridges: str | None = None  # the shape of a term for each ridge, or "first": they are the mean
 
@@ -37,18 +34,18 @@ class Recipe:
 
 
 _DISTANCE, _AXES = ("distance", "smooth"), ("axes", "smooth")
-PLAIN = Recipe((_DISTANCE,))
-RECIPES = (
+PLAIN = Candidate((_DISTANCE,))
+CANDIDATES = (
     PLAIN,
-    Recipe((("distance", "twice"),)),
-    Recipe((_AXES,)),
-    Recipe((("axes", "once"),)),
-    Recipe((("axes", "kinked"),)),
-    Recipe((_DISTANCE, _DISTANCE)),
-    Recipe((("linear", "squared"), _DISTANCE)),
-    Recipe((_DISTANCE,), "smooth"),
-    Recipe((("distance", "twice"),), "twice"),
-    Recipe((_DISTANCE,), "first"),
+    Candidate((("distance", "twice"),)),
+    Candidate((_AXES,)),
+    Candidate((("axes", "once"),)),
+    Candidate((("axes", "kinked"),)),
+    Candidate((_DISTANCE, _DISTANCE)),
+    Candidate((("linear", "squared"), _DISTANCE)),
+    Candidate((_DISTANCE,), "smooth"),
+    Candidate((("distance", "twice"),), "twice"),
+    Candidate((_DISTANCE,), "first"),
 )
 
 
@@ -62,33 +59,29 @@ class Sample:
     directions: Array  # (m, d) of those ridges, in z
     n_held: int = 0
 
-    def target(self, recipe: Recipe) -> Array:
-        return self.y - self.fitted if recipe.after_ridges else self.y
-
-    def head(self, n: int) -> Self:
-        return replace(self, z=self.z[:n], y=self.y[:n], fitted=self.fitted[:n], n_held=0)
+    def target(self, candidate: Candidate) -> Array:
+        return self.y - self.fitted if candidate.after_ridges else self.y
 
 
-@dataclass(frozen=True)
-class Outcome:
-    covariance: Covariance
-    residuals: Array  # (n, p) of all rows, each when it is left out
-    deviations: Array  # (n,)
-
-
-def _tuned(recipe: Recipe, start: Covariance, sample: Sample, steps: int) -> Covariance:
-    y = sample.target(recipe)
+def _tuned(start: Covariance, z: Array, y: Array, steps: int) -> Covariance:
     patterns = np.linalg.svd(y, full_matrices=False)[2][:_TUNED_OUTPUTS]
-    return tune(start, sample.z, y @ patterns.T / y.shape[1] ** 0.5, steps)
+    return tune(start, z, y @ patterns.T / y.shape[1] ** 0.5, steps)
 
 
-def attempt(recipe: Recipe, sample: Sample) -> Outcome:
-    training = sample.head(min(TRIAL_ROWS, len(sample.z) - sample.n_held))
-    start = recipe.start(training.z, sample.directions)
-    covariance = _tuned(recipe, start, training, _TRIAL_STEPS)
-    posterior = Posterior(covariance, sample.z, sample.target(recipe), tunable=False)
-    return Outcome(covariance, *posterior.left_out())
+def try_out(candidate: Candidate, sample: Sample) -> tuple[Covariance, Array, Array]:
+    """Its kernel, and the residuals (n, p) and deviations (n,) of the held rows, or of all if none
+    are held, each when it is left out."""
+    z, y, n = sample.z, sample.target(candidate), min(TRIAL_ROWS, len(sample.z) - sample.n_held)
+    kernel = _tuned(candidate.start(z[:n], sample.directions), z[:n], y[:n], _TRIAL_STEPS)
+    residuals, deviations = Posterior(kernel, z, y, tunable=False).left_out()
+    return kernel, residuals[-sample.n_held :], deviations[-sample.n_held :]
 
 
-def finish(recipe: Recipe, start: Covariance, sample: Sample) -> Covariance:
-    return _tuned(recipe, start, sample.head(_FINAL_ROWS), _FINAL_STEPS)
+def finish(candidate: Candidate, start: Covariance, sample: Sample) -> Covariance:
+    z, y = sample.z[:_FINAL_ROWS], sample.target(candidate)[:_FINAL_ROWS]
+    return _tuned(start, z, y, _FINAL_STEPS)
+
+
+def typical_error(errors: Array) -> float:
+    """Between the RMS, which one row may decide, and the mean size, which overlooks the worst."""
+    return float(np.sqrt(rms(errors) * np.abs(errors).mean()))

@@ -17,14 +17,8 @@ from ridgedask._model.kernels import JITTER, Term, variances
 
 # Centres and deviations of the normal priors, for inputs within ±1 and outputs of unit variance.
 # They only keep parameters finite that the data leave open.
-_SIZE, _RATE, _WARP, _SHARE, _WEIGHT, _NOISE = (
-    (0, 5),
-    (-0.7, 3),
-    (0, 0.5),
-    (0, 4),
-    (0, 2),
-    (-15, 10),
-)
+_SIZE, _NOISE = (0, 5), (-15, 10)  # logarithms of variances
+_RATE, _WARP, _SHARE, _WEIGHT = (-0.7, 3), (0, 0.5), (0, 4), (0, 2)  # one for each input
 _PRIORS = {
     "linear": (),
     "ridge": (_WEIGHT,),

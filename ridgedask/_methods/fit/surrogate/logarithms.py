@@ -7,7 +7,13 @@ from itertools import product
 import numpy as np
 
 from ridgedask._linalg import Array, rms
-from ridgedask._methods.fit.surrogate.candidates import PLAIN, TRIAL_ROWS, Sample, attempt
+from ridgedask._methods.fit.surrogate.candidates import (
+    PLAIN,
+    TRIAL_ROWS,
+    Sample,
+    try_out,
+    typical_error,
+)
 from ridgedask._methods.fit.survey import Survey
 from ridgedask._model.surrogate import Scaling
 from ridgedask._model.transforms import Logarithms
@@ -23,26 +29,14 @@ class _Signs:
     outputs: Array
 
 
-def scaling_of(t: Array, u: Array) -> Scaling:
-    """Evenly spread inputs come to lie within ±1."""
-    u = u.reshape(len(u), -1)
-    width, unit = (np.where(np.ptp(a, axis=0) > 0, a.std(axis=0), 1.0) for a in (t, u))
-    return Scaling(t.mean(axis=0), 3**0.5 * width, u.mean(axis=0), unit)
-
-
-def typical_error(errors: Array) -> float:
-    """Between the RMS, which one row may decide, and the mean size, which overlooks the worst."""
-    return float(np.sqrt(rms(errors) * np.abs(errors).mean()))
-
-
 def _error(x: Array, y: Array, signs: _Signs) -> float:
     outputs = Logarithms(signs.outputs)
     t, u = Logarithms(signs.inputs)(x), outputs(y)
-    scaling = scaling_of(t, u)
+    scaling = Scaling.of(t, u)
     z, scaled = scaling.inputs(t), scaling.outputs(u)
-    residuals = attempt(PLAIN, Sample(z, scaled, scaled, z[:0])).residuals
+    residuals = try_out(PLAIN, Sample(z, scaled, scaled, z[:0]))[1]
     predicted = outputs.undone(u - scaling.unit * residuals)
-    return typical_error(np.clip((y - predicted) / scaling_of(x, y).unit, -1e100, 1e100))
+    return typical_error(np.clip((y - predicted) / Scaling.of(x, y).unit, -1e100, 1e100))
 
 
 def _skew(table: Array) -> Array:
