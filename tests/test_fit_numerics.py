@@ -5,8 +5,13 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from ridgedask._linalg.directions import direction_errors, unit_rows
-from ridgedask._methods.fit.densities import Supplied, UniformBall, UniformBox
-from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_density
+from ridgedask._methods.fit.densities import (
+    GaussianMixture,
+    Supplied,
+    UniformBall,
+    UniformBox,
+    estimate_density,
+)
 from ridgedask._methods.fit.penalised_splines import SplineBasis, contributions, smooth
 from ridgedask._methods.fit.residual_structure import residual_structure
 from ridgedask._methods.fit.sample_frame import Moments, SampleFrame

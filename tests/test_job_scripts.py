@@ -9,7 +9,7 @@ import sys
 import dask
 import pytest
 
-from ridgedask._cli import identify
+from ridgedask._cli.commands import identify
 from ridgedask._cli.options import as_arguments
 from ridgedask._cluster.examples import example_configs
 from tests.cli_support import DIM, Project, invoke
@@ -132,7 +132,7 @@ def test_awkward_paths_stay_text_when_the_scripts_run(tmp_path, monkeypatch):
         return done.stdout.splitlines()
 
     assert f"/a b/{AWKWARD}" in words(jobs["worker"])
-    parsed = identify.command.make_context("identify", words(jobs["driver"])[3:]).params
+    parsed = identify.make_context("identify", words(jobs["driver"])[3:]).params
     assert (parsed["store"], parsed["input_names"]) == (str(project.store), names)
     assert not list(tmp_path.rglob("gotcha"))
 
@@ -145,8 +145,8 @@ def test_the_driver_gets_every_option_unchanged():
         " --memory-limit 1.5GB"
         " --chunk-size 1MiB --cluster c.yaml --performance-report r.html --json -- -m.py:f"
     )
-    given = identify.command.make_context("identify", shlex.split(line)).params
-    again = identify.command.make_context("identify", as_arguments(identify.command, given)).params
+    given = identify.make_context("identify", shlex.split(line)).params
+    again = identify.make_context("identify", as_arguments(identify, given)).params
     assert again == given
 
 

@@ -81,7 +81,7 @@ def test_no_error_of_a_direction_is_shown_beside_a_verdict_that_denies_it(tmp_pa
     x = np.random.default_rng(0).standard_normal((400, 3))
     result = ridgedask.fit(x, np.tanh(3 * x[:, 0]) + 0.05 * x[:, 1] * x[:, 2], 1, store=tmp_path)
     assert not result.verified
-    assert "Direction error" not in text_of(tmp_path)
+    assert "Error estimate</dt>" not in invoke("report", tmp_path, "-o", "-").stdout
 
 
 def test_a_category_is_one_input(tmp_path):

@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import ridgedask
-from ridgedask._methods.fit.density_estimate import GaussianMixture
+from ridgedask._methods.fit.densities import GaussianMixture
 from ridgedask._methods.fit.weak_derivatives import (
     averages,
     draw_shifts,

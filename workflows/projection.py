@@ -18,8 +18,8 @@ from scipy.optimize import nnls
 
 from ridgedask._api.calibration import Rates, machine_rates
 from ridgedask._api.cost_model import Cost, Team
-from ridgedask._cli.summary import duration
 from ridgedask._linalg import Array
+from ridgedask._report.words import duration
 from ridgedask._settings import Settings, byte_size
 from workflows._common import COUNTS, Row, Table, new_figure, show, show_markdown, workflow
 from workflows._recorded import Problem, Recorded, read_runs

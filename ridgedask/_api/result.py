@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ridgedask._api.categories import with_indicators
-from ridgedask._api.sensitivity import sensitivity
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.model import checked_points
@@ -219,7 +218,10 @@ class Result:
         They are over the run's box, or over the distributions of its table's columns. Give another
         table ``x``, or ``bounds`` (lower, upper), for others, or if the run has neither.
         """
-        return sensitivity(self._stored, None if x is None else self._points(x), bounds)
+        indices, caveats = self._stored.sensitivity(None if x is None else self._points(x), bounds)
+        for caveat in caveats:
+            warnings.warn(caveat, stacklevel=2)
+        return indices
 
     def profile(self, i: int, t: ArrayLike) -> Array:
         """gᵢ(t), where t stands for ``directions[i] @ x``."""

@@ -1,78 +1,35 @@
-"""The driver of a run from the command line: its workers, its progress and its launch record."""
+"""The commands that run f: `demo`, `identify` and `approximate`."""
 
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ridgedask._api import approximate, identify
+import numpy as np
+
+import ridgedask
+from ridgedask._api.approximate import execute as run_study
+from ridgedask._api.identify import execute as run_identification
+from ridgedask._api.plan import pencil_hint
 from ridgedask._api.result import Result
-from ridgedask._cli.request import Request
-from ridgedask._cluster import dashboard, sbatch, slurm
-from ridgedask._cluster.commands import AtLimit, Busy
+from ridgedask._cli.printing import stdout_reserved
+from ridgedask._cli.request import Request, read_request, read_study, require
+from ridgedask._cli.stopping import NOT_VERIFIED, stopping_cleanly
+from ridgedask._cli.summary import print_summary
+from ridgedask._cluster import dashboard
 from ridgedask._cluster.connect import connect
-from ridgedask._cluster.launch import Launch, await_record
+from ridgedask._cluster.launch import is_submitted
 from ridgedask._cluster.state import cancel_leftovers, refuse_if_launched
-from ridgedask._cluster.succession import giving_way, take_over
 from ridgedask._report.progress import progress_bars, say
+from ridgedask._settings import Resources, Settings
 from ridgedask._study import Study
+from ridgedask._targets.target import Target
 
-if TYPE_CHECKING:
-    from ridgedask._cluster.config import ClusterConfig
-
-# A long wait in the queue is repeated this often, so that it does not look like a hang.
-_REMINDER_SECONDS = 300.0
+_N_RIDGES, _DIM = 12, 30
+_TEST_POINTS = 2000
 
 
-def submitted_launch(request: Request) -> Launch | None:
-    """The launch whose driver this process is, if `submit` queued it."""
-    if request.cluster is None:
-        return None
-    await_record(request.store)
-    return Launch.of_this_job(request.store)
-
-
-@contextmanager
-def _slurm_workers(request: Request, config: "ClusterConfig") -> Iterator[Any]:
-    from ridgedask._cluster.jobs import slurm_client
-    from ridgedask._cluster.scripts import unique_name, worker_script
-
-    store, said_at = request.store, 0.0
-    name = unique_name(config, "worker")
-    script = worker_script(config, name, config.logs(store.live))
-    if note := sbatch.environment_note():
-        say(note)
-    # A driver that has had its wait in the queue outlasts a controller's restart.
-    sbatch.check(script, "worker", bearable=(Busy if slurm.this_job() else AtLimit,))
-    jobs = slurm.Jobs(name, sbatch.clusters(script))
-    take_over(store, say)
-    with store.claim(request.settings.to_json()):
-        refuse_if_launched(store)
-        cancel_leftovers(store)
-        launch = submitted_launch(request) or Launch(name)
-        launch.worker_name, launch.worker_clusters = name, jobs.clusters
-        launch.begin(store)
-
-    def on_wait(reason: str | None) -> None:
-        nonlocal said_at
-        if reason and (reason != launch.waiting or time.monotonic() - said_at > _REMINDER_SECONDS):
-            say(f"Waiting for {reason}")
-            said_at = time.monotonic()
-        if reason != launch.waiting:
-            launch.waiting = reason
-            launch.try_write(store)
-
-    say(f"Asking SLURM for {config.n_workers} workers, in jobs named {name}")
-    with (
-        launch.kept(store),
-        giving_way(store, launch, say),
-        slurm_client(config, jobs, store.live, on_wait) as client,
-    ):
-        yield client
-
-
-def drive(request: Request) -> Result:
+def _drive(request: Request) -> Result:
     request.check_worker_memory()
     resources = request.resources
     # Always present, so that a resumed run shows no link of an earlier one.
@@ -85,9 +42,10 @@ def drive(request: Request) -> Result:
                 cancel_leftovers(request.store)
             client = stack.enter_context(connect(request.workers, resources.memory_limit))
         else:
-            client = stack.enter_context(_slurm_workers(request, request.cluster))
-            if submitted_launch(request):
-                resources = replace(resources, memory_limit=request.cluster.driver_memory)
+            from ridgedask._cluster.driver import launched_client  # dask-jobqueue is slow to import
+
+            store, settings = request.store, request.settings.to_json()
+            client = stack.enter_context(launched_client(store, settings, request.cluster, say))
             notes["tunnel"] = dashboard.tunnel_command(client)
         if client is not None:
             notes["dashboard"] = dashboard.dashboard_link(client)
@@ -96,7 +54,7 @@ def drive(request: Request) -> Result:
             say(f"To reach it from your own computer: {notes['tunnel']}")
         if request.performance_report is not None:
             stack.enter_context(dashboard.performance_report(request.performance_report))
-        execute: Any = (approximate if isinstance(request.settings, Study) else identify).execute
+        execute: Any = run_study if isinstance(request.settings, Study) else run_identification
         return execute(
             request.target,
             request.settings,
@@ -106,3 +64,50 @@ def drive(request: Request) -> Result:
             input_names=request.input_names,
             notes=notes,
         )
+
+
+def _run(read: Callable[[dict[str, Any]], Request], options: dict[str, Any]) -> tuple[Result, str]:
+    """The result, and the path of its store."""
+    requeues = 0
+    advice = "Finished blocks stay in the store, and the same command resumes."
+    require(options, "store", "the folder that keeps the run and its result")
+    with stopping_cleanly(advice, lambda: requeues), stdout_reserved():
+        request = read(options)
+        if (config := request.cluster) is not None and is_submitted(request.store):
+            resources = replace(request.resources, memory_limit=config.driver_memory)
+            request, requeues = replace(request, resources=resources), config.requeue
+        return _drive(request), str(request.store.path)
+
+
+def approximate(as_json: bool, **options: Any) -> None:
+    result, store = _run(read_study, options)
+    print_summary(result, as_json, store=store)
+
+
+def identify(as_json: bool, **options: Any) -> None:
+    result, store = _run(read_request, options)
+    m, gradients = len(result.directions), result._snapshot.outcome.get("gradient_spectrum")
+    independent = gradients is not None and m == gradients["rank"]
+    hint = pencil_hint(m, result.stages) if result.verified and independent else None
+    print_summary(result, as_json, store=store, hint=hint)
+    if not result.verified:
+        raise SystemExit(NOT_VERIFIED)
+
+
+def demo(store: str | None, seed: int, workers: int | None, as_json: bool) -> None:
+    say(f"A tanh network with {_N_RIDGES} hidden neurons and {_DIM} inputs, as a black box.")
+    network = ridgedask.random_network(_N_RIDGES, _DIM, seed=seed)
+    settings = Settings(_DIM, seed=seed)
+    target = Target(network, None, settings.domain)
+    result = _drive(Request(target, settings, Resources(), store, workers=workers))
+    x = settings.domain.to_user(settings.domain.sample(np.random.default_rng(seed), _TEST_POINTS))
+    errors = ridgedask.direction_errors(result.directions, network.directions)
+    print_summary(
+        result,
+        as_json,
+        planted_ridges=_N_RIDGES,
+        direction_error=float(errors.max()),
+        prediction_error=float(np.abs(result.predict(x) - network(x)).max()),
+    )
+    if not result.verified:
+        raise SystemExit(NOT_VERIFIED)

@@ -1,4 +1,4 @@
-"""The options that several commands share, declared once."""
+"""The commands' options. Those that several share are declared once."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,7 +48,10 @@ def _choice(name: str, *choices: str, help: str) -> Callable[[Command], Command]
 
 
 _COUNT = click.IntRange(min=1)
+_METHODS = ("auto", "subspace", "pencil", "dantzig", "kinks")
+_LINKS = ("auto", "identity", "softmax", "log_softmax", "logistic")
 
+_store = click.option("--store", type=click.Path(), help="The Zarr store; resumed if it exists.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 workers = click.option("--workers", type=_COUNT, help="Worker processes. Default: threads only.")
@@ -64,7 +67,7 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
 target_options = _together(
     click.argument("target"),
     click.option("--dim", type=_COUNT, help="Number of inputs. Models and servers know theirs."),
-    click.option("--store", type=click.Path(), help="The run's Zarr store; resumed if it exists."),
+    _store,
     click.option("--output", help="Which output of a model or server with several."),
     click.option(
         "--bounds",
@@ -83,20 +86,8 @@ method_options = _together(
     click.option("--gradient", metavar="TARGET", help="The gradient of f: (n, dim) -> (n, dim)."),
     click.option("--n-ridges", type=_COUNT, help="Number of ridges. Default: detect it."),
     click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
-    _choice(
-        "--method",
-        *("auto", "subspace", "pencil", "dantzig", "kinks"),
-        help="How to find the directions.",
-    ),
-    _choice(
-        "--link",
-        "auto",
-        "identity",
-        "softmax",
-        "log_softmax",
-        "logistic",
-        help="How f makes probabilities.",
-    ),
+    _choice("--method", *_METHODS, help="How to find the directions."),
+    _choice("--link", *_LINKS, help="How f makes probabilities."),
     click.option(
         "--sketch",
         default="auto",
@@ -144,6 +135,44 @@ resource_options = _together(
     as_json,
 )
 run_options = _together(target_options, method_options, resource_options)
+table_options = _together(
+    click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file."),
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The decimal mark, where the numbers leave it open.",
+    ),
+)
+fit_options = _together(
+    click.option(
+        "--output",
+        metavar="COLUMNS",
+        help="The column to explain, or several as for --inputs. Without a header, its number "
+        "from 1. Default: all columns of RESULTS.",
+    ),
+    click.option(
+        "--inputs",
+        metavar="COLUMNS",
+        help="Names or patterns with commas, such as 'mach,x*'. Default: all other columns.",
+    ),
+    _store,
+    click.option("--surrogate", is_flag=True, help="Add logarithms and Gaussian processes."),
+    on_failure,
+    click.option("--n-ridges", type=_COUNT, help="Default: by held-out error."),
+    _choice("--density", "estimate", "gaussian", "ball", "box", help="Of the inputs."),
+    click.option("--polish/--no-polish", default=True, help="Polish the paper's plain directions."),
+    click.option(
+        "--search-rows",
+        type=_COUNT,
+        default=10_000,
+        show_default=True,
+        help="Rows for the count, the starts and the resampling.",
+    ),
+    seed,
+    table_options,
+    workers,
+    as_json,
+)
 
 
 def _word(value: Any) -> str:

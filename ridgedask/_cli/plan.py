@@ -1,22 +1,18 @@
 """`ridgedask plan`"""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
+from dask.utils import format_bytes
 
-from ridgedask._cli.options import run_options
-from ridgedask._cli.stopping import stopping_cleanly
+from ridgedask._api.cost_model import Team
+from ridgedask._api.plan import Plan, make_plan
+from ridgedask._cli.printing import print_json, print_rows, stdout_reserved
+from ridgedask._cli.request import read_request
+from ridgedask._report.words import duration, query_counts
 
-if TYPE_CHECKING:
-    from ridgedask._api.plan import Plan
 
-
-def _plan(options: dict[str, Any]) -> "Plan":
-    from ridgedask._api.cost_model import Team
-    from ridgedask._api.plan import make_plan
-    from ridgedask._cli.request import read_request
-
+def _plan(options: dict[str, Any]) -> Plan:
     request = read_request(options)
     resources, memory, team = request.resources, request.worker_memory, None
     if (config := request.cluster) is not None:
@@ -28,11 +24,7 @@ def _plan(options: dict[str, Any]) -> "Plan":
     return make_plan(request.target, request.settings, resources, team, store)
 
 
-def _rows(plan: "Plan") -> dict[str, str | None]:
-    from dask.utils import format_bytes
-
-    from ridgedask._cli.summary import duration, query_counts
-
+def _rows(plan: Plan) -> dict[str, str | None]:
     measured, y = plan.calibration, "{:,} x {:,}".format(*plan.y_shape)
     team = f"workers: {plan.workers}, threads each" if plan.workers else "no workers, threads"
     batch = f"; {plan.search_batch} searches a task" if plan.search_batch else ""
@@ -66,19 +58,10 @@ def _rows(plan: "Plan") -> dict[str, str | None]:
     }
 
 
-@click.command()
-@run_options
-def command(as_json: bool, **options: Any) -> None:
-    """Say what `identify` will need: queries, memory and time.
-
-    It times f and this machine briefly, and starts no worker, job or store.
-    """
-    from ridgedask._cli.streams import stdout_reserved
-    from ridgedask._cli.summary import print_json, print_rows
-
-    with stopping_cleanly(), stdout_reserved():
-        plan = _plan(options)
+def plan(as_json: bool, **options: Any) -> None:
+    with stdout_reserved():
+        made = _plan(options)
     if as_json:
-        print_json(asdict(plan))
+        print_json(asdict(made))
     else:
-        print_rows(_rows(plan))
+        print_rows(_rows(made))

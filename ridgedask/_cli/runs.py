@@ -6,6 +6,9 @@ import io
 import click
 
 from ridgedask._errors import UsageError
+from ridgedask._store.run_log import RunLog
+from ridgedask._store.snapshot import Snapshot
+from ridgedask._store.store import Store
 
 
 def _as_text(cell: str) -> str:
@@ -14,17 +17,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
-@click.command()
-@click.argument("store", type=click.Path())
-def command(store: str) -> None:
-    """Print the runs of `approximate` in STORE as CSV, even if it has not finished.
-
-    The columns are the inputs, the outputs, which are empty where f failed, and `status`.
-    """
-    from ridgedask._store.run_log import RunLog
-    from ridgedask._store.snapshot import Snapshot
-    from ridgedask._store.store import Store
-
+def runs(store: str) -> None:
     snapshot = Snapshot.read(store)
     if (method := snapshot.settings["method"]) != "approximate":
         raise UsageError(f"Only `approximate` keeps single runs, and {store} is of {method!r}.")

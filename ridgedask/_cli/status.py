@@ -1,22 +1,27 @@
-"""`ridgedask status`"""
+"""`ridgedask status` and `ridgedask report`: how a run stands."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
+from dask.utils import format_bytes
 
-from ridgedask._cli import options
+from ridgedask._cli.printing import print_json, print_rows
+from ridgedask._cluster.state import run_state
+from ridgedask._errors import RidgeDaskError, UsageError
+from ridgedask._report.progress import stage_line
+from ridgedask._report.words import duration, query_counts, verdict_text
+from ridgedask._store.outcome import outcome_folder
+from ridgedask._store.records import read_record
+from ridgedask._store.snapshot import Snapshot, current_status
+from ridgedask._store.store import Store
 
 _PLAIN_FIELDS = ("state", "waiting", "jobs", "log", "stages")
 _LIVE_FIELDS = ("stage", "host", "pid", "dashboard", "tunnel")
 
 
 def _read(path: str) -> dict[str, Any]:
-    from ridgedask._cluster.state import run_state
-    from ridgedask._store.outcome import outcome_folder
-    from ridgedask._store.records import read_record
-    from ridgedask._store.snapshot import current_status
-    from ridgedask._store.store import Store
-
     store = Store.at(path)
     status = run_state(store)
     stages = status["stages"].values()
@@ -36,11 +41,6 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def _rows(status: dict[str, Any]) -> dict[str, str | None]:
-    from dask.utils import format_bytes
-
-    from ridgedask._cli.summary import duration, query_counts, verdict_text
-    from ridgedask._report.progress import stage_line
-
     stages = [
         f"{stage_line(name, books['done'], books['total'])} {duration(books['seconds']):>9}"
         f" {format_bytes(max(books['driver_memory'], books['worker_memory'])):>11}"
@@ -71,18 +71,29 @@ def _rows(status: dict[str, Any]) -> dict[str, str | None]:
     }
 
 
-@click.command()
-@click.argument("store", type=click.Path())
-@options.as_json
-def command(store: str, as_json: bool) -> None:
-    """Show how the run in STORE stands.
-
-    Its state is queued, running, interrupted, failed or done.
-    """
-    from ridgedask._cli.summary import print_json, print_rows
-
-    status = _read(store)
+def status(store: str, as_json: bool) -> None:
     if as_json:
-        print_json(status)
+        print_json(_read(store))
     else:
-        print_rows(_rows(status))
+        print_rows(_rows(_read(store)))
+
+
+def report(store: str, output: str) -> None:
+    from ridgedask._report.page import page_html  # Matplotlib is slow to import
+
+    source = Store.at(store)
+    if output != "-" and Path(output).resolve().is_relative_to(source.path):
+        raise UsageError(f"{output} is inside the store. Write the report elsewhere, with -o.")
+    if not (folder := Path(output).absolute().parent).is_dir():
+        raise UsageError(f"Cannot write {output}: there is no folder {folder}.")
+    # The state first, so that a run seen as done has its outcome. SLURM knows of queued runs.
+    state = run_state(source)
+    snapshot = replace(Snapshot.read(source.path), status=state)
+    page = page_html(snapshot, source.path.name).encode("utf-8", errors="replace")
+    try:
+        with click.open_file(output, "wb") as file:
+            file.write(page)
+    except OSError as error:
+        raise RidgeDaskError(f"Cannot write {output}: {error.strerror}.") from error
+    if output != "-":
+        click.echo(output)

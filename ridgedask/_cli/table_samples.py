@@ -19,7 +19,7 @@ from ridgedask._report.progress import say
 
 
 @dataclass(frozen=True)
-class Samples:
+class Dataset:
     x: Array
     y: Array  # (n, p)
     input_names: list[str]
@@ -112,7 +112,7 @@ def read_samples(
     inputs: str | None,
     gaps: bool = False,
     results: Table | None = None,
-) -> Samples:
+) -> Dataset:
     """The outputs are in ``results``, if there is such a second table. Columns that are not named
     are all others of numbers, but for indices. With ``gaps``, a cell that holds no value is NaN."""
     source, repeated = results or table, repeated_columns(table, results) if results else {}
@@ -147,7 +147,7 @@ def read_samples(
     y, names = np.column_stack([values[j] for j in outputs]), [source.names[j] for j in outputs]
     if results:
         check_rows(table, len(next(iter(x.values()))), results, len(y))
-    return Samples(_side_by_side(table, [*x.values()], len(y)), y, list(x), names, categories)
+    return Dataset(_side_by_side(table, [*x.values()], len(y)), y, list(x), names, categories)
 
 
 def _side_by_side(table: Table, columns: list[Array], length: int) -> Array:

@@ -26,17 +26,11 @@ def connect(
     """
     limit = None if memory_limit is None else parse_bytes(memory_limit)
     if config is not None:
-        from ridgedask._cluster import sbatch, slurm
         from ridgedask._cluster.config import read_config
-        from ridgedask._cluster.jobs import slurm_client
-        from ridgedask._cluster.scripts import unique_name, worker_script
+        from ridgedask._cluster.jobs import checked_jobs, slurm_client
 
         checked, folder = read_config(config, workers, limit), Path(folder).absolute()
-        name = unique_name(checked, "worker")
-        script = worker_script(checked, name, checked.logs(folder))
-        sbatch.check(script, "worker")
-        jobs = slurm.Jobs(name, sbatch.clusters(script))
-        with slurm_client(checked, jobs, folder, on_wait) as client:
+        with slurm_client(checked, checked_jobs(checked, folder), folder, on_wait) as client:
             yield client
     elif workers is not None:
         from ridgedask._cluster.local import local_client

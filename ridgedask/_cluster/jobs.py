@@ -1,6 +1,7 @@
 """A scheduler in this process, and its workers as SLURM jobs."""
 
 import logging
+import signal
 import tempfile
 import threading
 import time
@@ -11,15 +12,15 @@ from pathlib import Path
 import dask
 from distributed import Client, Security
 
-from ridgedask._cluster import simulators, slurm
+from ridgedask._cluster import sbatch, simulators, slurm
+from ridgedask._cluster.allocator import Trimming
 from ridgedask._cluster.background import in_background
+from ridgedask._cluster.commands import AtLimit, Busy
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.fleet import Fleet
 from ridgedask._cluster.jobqueue import SLURMCluster
 from ridgedask._cluster.privacy import keep_pages_private
-from ridgedask._cluster.scripts import WorkerJob, worker_options
-from ridgedask._cluster.signals import alarm
-from ridgedask._cluster.trimming import Trimming
+from ridgedask._cluster.scripts import WorkerJob, unique_name, worker_options, worker_script
 from ridgedask._errors import ClusterError
 
 _ROUND_SECONDS = 0.25
@@ -84,16 +85,29 @@ def _await_workers(fleet: Fleet) -> None:
 
 @contextmanager
 def _tended(fleet: Fleet) -> Iterator[None]:
+    """The main thread would wait for workers for ever, so a signal raises the fleet's error there,
+    even while it waits for Dask."""
+    errors: list[Exception] = []
+
+    def raise_error(*_: object) -> None:
+        if errors:
+            raise errors.pop()
+
     def tend(stop: threading.Event) -> None:
         try:
             while not stop.wait(_ROUND_SECONDS):
                 fleet.tend()
-        except Exception as error:  # the main thread would wait for workers for ever
+        except Exception as error:
             if not stop.is_set():
-                sound(error)
+                errors.append(error)
+                signal.pthread_kill(main, signal.SIGUSR2)
 
-    with alarm() as sound, in_background(tend):
-        yield
+    main, previous = threading.get_ident(), signal.signal(signal.SIGUSR2, raise_error)
+    try:
+        with in_background(tend):
+            yield
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
 
 
 def _cancel_and_wait(jobs: slurm.Jobs) -> None:
@@ -109,6 +123,14 @@ def _cancel_and_wait(jobs: slurm.Jobs) -> None:
 def _cancel(jobs: slurm.Jobs) -> None:
     with suppress(ClusterError):
         jobs.cancel()
+
+
+def checked_jobs(config: ClusterConfig, folder: Path, bearable: type[Busy] = AtLimit) -> slurm.Jobs:
+    """A name for worker jobs, and their clusters, once SLURM has said that it would take them."""
+    name = unique_name(config, "worker")
+    script = worker_script(config, name, config.logs(folder))
+    sbatch.check(script, "worker", (bearable,))
+    return slurm.Jobs(name, sbatch.clusters(script))
 
 
 @contextmanager

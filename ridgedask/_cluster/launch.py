@@ -133,18 +133,21 @@ def soon(condition: Callable[[], object], folder: Path, seconds: float) -> None:
         refresh(folder)
 
 
-def await_record(store: Store) -> None:
-    """A submitted driver may start before `submit` has written its record, or before NFS shows
-    that. It would take an earlier launch for a rival, or itself for a driver started by hand."""
-    if DRIVER_VARIABLE not in os.environ:
-        return
-    soon(lambda: Launch.of_this_job(store), store.path.parent, _SILENCE_SECONDS)
-    if Launch.of_this_job(store) is None:
+def is_submitted(store: Store) -> bool:
+    """Whether this process is the driver that `submit` queued.
+
+    It may start before `submit` has written its record, or before NFS shows that. It would then
+    take an earlier launch for a rival, or itself for a driver started by hand. So it waits.
+    """
+    if DRIVER_VARIABLE in os.environ:
+        soon(lambda: Launch.of_this_job(store), store.path.parent, _SILENCE_SECONDS)
+    if (launch := Launch.of_this_job(store)) is None and DRIVER_VARIABLE in os.environ:
         raise ClusterError(
             f"After {_SILENCE_SECONDS:g} s, {store.live / 'launch.json'} still does not name this "
             "job. Either this node cannot see the store, or `submit` failed after queueing the "
             "job, or a later one has replaced it."
         )
+    return launch is not None
 
 
 def log_tail(path: Path) -> str:

@@ -14,12 +14,11 @@ from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from ridgedask._cluster import simulators
-from ridgedask._cluster.allocator import malloc_environment
+from ridgedask._cluster.allocator import Trimming, malloc_environment
 from ridgedask._cluster.background import in_background
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.privacy import keep_pages_private
 from ridgedask._cluster.signals import handling
-from ridgedask._cluster.trimming import Trimming
 from ridgedask._errors import ClusterError
 
 # All workers import this as they start, and not one after another in their first tasks.

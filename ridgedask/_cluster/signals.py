@@ -68,25 +68,3 @@ def until_next_signal() -> Iterator[None]:
         yield
     finally:
         _stopping.impatient = False
-
-
-@contextmanager
-def alarm() -> Iterator[Callable[[Exception], None]]:
-    """A function with which another thread raises an error in the main one, even while that
-    waits for Dask. The other thread must have ended before the ``with`` block does."""
-    errors: list[Exception] = []
-
-    def handler(*_: Any) -> None:
-        if errors:
-            raise errors.pop()
-
-    def sound(error: Exception) -> None:
-        errors.append(error)
-        signal.pthread_kill(main, signal.SIGUSR2)
-
-    main = threading.get_ident()
-    previous = signal.signal(signal.SIGUSR2, handler)
-    try:
-        yield sound
-    finally:
-        signal.signal(signal.SIGUSR2, previous)

@@ -1,7 +1,5 @@
 """Tables of what each input does: its Sobol′ indices, and its part in the linear term."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ridgedask._linalg import Array, rms
@@ -13,34 +11,21 @@ _LINEAR_ROWS = 20
 _NEGLIGIBLE = 1e-9
 
 
-@dataclass(frozen=True)
-class SobolRow:
-    name: str
-    first: str
-    total: str
-    percent: int  # of the total
-
-
-@dataclass(frozen=True)
-class SobolTable:
-    rows: list[SobolRow]  # by the total index
-    notes: list[str]
-
-
 def _with_interval(index: float, interval: Array) -> str:
     return f"{index:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]"
 
 
-def sobol_table(model: StoredModel) -> SobolTable | None:
+def sobol_table(model: StoredModel) -> tuple[list[tuple[str, str, str, int]], list[str]]:
+    """Rows of a name, its first and total index, and the total in percent; and notes on them."""
     if model.shown_sensitivity is None:
-        return None
+        return [], []
     found, caveats = model.shown_sensitivity
     arrays = [found.first, found.total, found.first_interval, found.total_interval]
     if several := found.total.ndim == 2:
         arrays = [array.mean(axis=1) for array in arrays]
     first, total, first_interval, total_interval = arrays
     rows = [
-        SobolRow(
+        (
             found.input_names[j],
             _with_interval(first[j], first_interval[j]),
             _with_interval(total[j], total_interval[j]),
@@ -50,7 +35,7 @@ def sobol_table(model: StoredModel) -> SobolTable | None:
     ]
     over = "the box" if model.snapshot.settings.get("bounds") else "the table's own distributions"
     note = f"Shares of the variance over {over}{', as means over the outputs' * several}."
-    return SobolTable(rows, [note, *caveats])
+    return rows, [note, *caveats]
 
 
 def linear_rows(model: StoredModel) -> list[tuple[str, str]]:

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from ridgedask._linalg import Array
 from ridgedask._report.ridges import Curves
 from ridgedask._report.stored import StoredModel
-from ridgedask._report.words import count, memory, quantity, r_squared, seconds
+from ridgedask._report.words import count, duration, quantity
 from ridgedask._store.snapshot import Snapshot
 
 _LEADING_INPUTS = 4
 _NEGLIGIBLE = 0.005  # of a unit vector: rounds to 0.00
 _LONGEST_SETTING = 200
+_MEMORIES, _QUERIES = ("driver_memory", "worker_memory"), ("queries", "gradient_queries")
 # A table of more ridges than these two together is cut down to them.
 STRONGEST, _LEAST_CERTAIN = 150, 50
 
@@ -55,42 +57,6 @@ def searched_matrix(snapshot: Snapshot) -> str:
     return "Jacobian" if only_jacobians else "Hessian"
 
 
-def key_figures(snapshot: Snapshot) -> dict[str, str]:
-    outcome, stages = snapshot.outcome, snapshot.status["stages"].values()
-    figures = {}
-    if "model" in outcome:
-        figures["Ridges"] = f"{len(outcome['model']['directions']):,}"
-    figures["Inputs"] = f"{snapshot.settings['dim']:,}"
-    model = outcome.get("model", {})
-    if "outer" in model:
-        figures["Outputs"] = f"{model['outer'].shape[1]:,}"
-    if "activation" in model:
-        figures["Activation"] = model["activation"] + (", gated" if "multipliers" in model else "")
-    if verdict := outcome.get("verdict"):
-        if verdict.get("r2") is not None:
-            figures["Held-out R²"] = r_squared(verdict["r2"])
-        if verdict["verified"] and len(verdict["direction_errors"]):
-            figures["Direction error"] = quantity(verdict["direction_errors"].max())
-        if len(verdict["observed"]):
-            figures["Misfit"] = quantity(verdict["misfit"])
-            figures["Noise"] = quantity(verdict["noise"])
-            figures["Detection floor"] = quantity(verdict["detection_floor"])
-        for limit in ("unseen_share", "resolution_angle"):
-            if verdict.get(limit) is not None:
-                figures[limit.replace("_", " ").capitalize()] = quantity(verdict[limit])
-    if snapshot.settings["method"] == "fit" and (n_rows := snapshot.status.get("n_rows")):
-        figures["Rows"] = f"{n_rows:,}"
-    if n_failed := outcome.get("failures", {}).get("count"):
-        figures["Failed runs"] = f"{n_failed:,}"
-    for label, key in (("Values of f", "queries"), ("Gradients", "gradient_queries")):
-        if total := sum(stage[key] for stage in stages):
-            done = snapshot.status["state"] == "done"
-            figures[label if done else f"{label}, made or planned"] = f"{total:,}"
-    if stages:
-        figures["Time"] = seconds(snapshot.status.get("seconds", 0.0))
-    return figures
-
-
 def _leading_terms(direction: Array, names: list[str]) -> list[tuple[str, str]]:
     order = np.argsort(-np.abs(direction), kind="stable")[:_LEADING_INPUTS]
     order = order[(np.abs(direction[order]) >= _NEGLIGIBLE) | (order == order[0])]
@@ -101,10 +67,8 @@ def ridge_rows(model: StoredModel | None) -> list[dict[str, Any]]:
     """A row for each ridge, strongest first. Of very many: the strongest and the least certain."""
     if model is None or not len(model.ridges):
         return []
-    strengths, verdict = (
-        Curves.of(model.ridges).strengths,
-        model.snapshot.outcome.get("verdict", {}),
-    )
+    strengths = Curves.of(model.ridges).strengths
+    verdict = model.snapshot.outcome.get("verdict", {})
     errors = verdict.get("direction_errors", ())
     order, known = np.argsort(-strengths, kind="stable"), len(errors) == len(strengths)
     if len(order) > STRONGEST + _LEAST_CERTAIN:
@@ -131,15 +95,10 @@ def stage_rows(snapshot: Snapshot) -> list[dict[str, Any]]:
             "name": name,
             "unfinished": books["done"] < books["total"],
             "blocks": f"{books['done']:,} / {books['total']:,}",
-            "time": seconds(books["seconds"]),
+            "time": duration(books["seconds"]),
             "percent": round(100 * books["seconds"] / longest),
-            "cells": [
-                *(
-                    memory(n) if n else "–"
-                    for n in (books["driver_memory"], books["worker_memory"])
-                ),
-                *(f"{n:,}" if n else "–" for n in (books["queries"], books["gradient_queries"])),
-            ],
+            "memory": [books[key] and format_bytes(books[key]) for key in _MEMORIES],
+            "queries": [books[key] and f"{books[key]:,}" for key in _QUERIES],
         }
         for name, books in stages.items()
     ]

@@ -1,7 +1,6 @@
 """A run as HTML: the whole report in one file, and a summary for Jupyter."""
 
 import base64
-import functools
 import io
 import warnings
 from typing import Any
@@ -12,22 +11,19 @@ import matplotlib
 from ridgedask._report import effects, facts
 from ridgedask._report.plots import available, plot
 from ridgedask._report.stored import StoredModel
+from ridgedask._report.words import key_figures
 from ridgedask._store.snapshot import Snapshot
 
 _DOTS_PER_INCH = 170  # of heat maps and dense clouds; the rest of a picture is vectors
 _SUMMARY_RIDGES = 5
 _NOT_ON_THE_PAGE = ("overview", "stages")
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("ridgedask._report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ridgedask._report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def _picture(snapshot: Snapshot, name: str) -> str:
@@ -45,19 +41,16 @@ def _picture(snapshot: Snapshot, name: str) -> str:
 def _render(template: str, snapshot: Snapshot, **more: Any) -> str:
     model = StoredModel(snapshot) if "model" in snapshot.outcome else None
     done = snapshot.status["state"] == "done" and "verdict" in snapshot.outcome
-    return (
-        _templates()
-        .get_template(template)
-        .render(
-            headline=facts.headline(snapshot),
-            figures=facts.key_figures(snapshot),
-            ridges=facts.ridge_rows(model),
-            model=model,
-            link=snapshot.choice["link"],
-            sobol=effects.sobol_table(model) if model and done else None,
-            linear=effects.linear_rows(model) if model else [],
-            **more,
-        )
+    sobol, notes = effects.sobol_table(model) if model and done else ([], [])
+    return _TEMPLATES.get_template(template).render(
+        headline=facts.headline(snapshot),
+        figures=key_figures(snapshot),
+        ridges=facts.ridge_rows(model),
+        model=model,
+        sobol=sobol,
+        sobol_notes=" ".join(notes),
+        linear=effects.linear_rows(model) if model else [],
+        **more,
     )
 
 
@@ -74,7 +67,7 @@ def page_html(snapshot: Snapshot, title: str) -> str:
         matrix=facts.searched_matrix(snapshot),
         has_jacobians="jacobian_spectrum" in snapshot.outcome,
         strongest=facts.STRONGEST,
-        n_ridges=len(snapshot.outcome.get("model", {}).get("directions", ())),
+        link=snapshot.choice["link"],
         pictures={name: _picture(snapshot, name) for name in shown},
         stages=facts.stage_rows(snapshot),
         settings=facts.settings_rows(snapshot),

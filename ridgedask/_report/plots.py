@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from ridgedask._errors import UsageError
 from ridgedask._report import evidence, facts, ridges
-from ridgedask._report.failures import failures_figure
 from ridgedask._report.stored import StoredModel
 from ridgedask._report.style import new_figure
 from ridgedask._store.snapshot import Snapshot
@@ -33,17 +32,11 @@ def _spectrum_panels(snapshot: Snapshot) -> list[Panel]:
     ]
 
 
-def _grid(panels: list[Panel], across: int) -> Figure:
-    down = -(-len(panels) // across)
-    figure = new_figure(_ROW_HEIGHT * down)
+def _row(panels: list[Panel]) -> Figure:
+    figure = new_figure(_ROW_HEIGHT)
     for number, draw in enumerate(panels, start=1):
-        draw(figure.add_subplot(down, across, number))
+        draw(figure.add_subplot(1, len(panels), number))
     return figure
-
-
-def _spectra(snapshot: Snapshot) -> Figure:
-    panels = _spectrum_panels(snapshot)
-    return _grid(panels, len(panels))
 
 
 def _searches(snapshot: Snapshot) -> Figure:
@@ -57,19 +50,10 @@ def _searches(snapshot: Snapshot) -> Figure:
     return figure
 
 
-def _directions(snapshot: Snapshot) -> Figure:
+def _rows(name: str, noun: str, snapshot: Snapshot) -> Figure:
     model = StoredModel(snapshot)
-    return ridges.rows_figure(model.effects, model.labels, "direction")
-
-
-def _outer(snapshot: Snapshot) -> Figure:
-    outer = snapshot.outcome["model"]["outer"]
-    return ridges.rows_figure(outer, StoredModel(snapshot).output_labels, "outer vector")
-
-
-def _multipliers(snapshot: Snapshot) -> Figure:
-    multipliers = snapshot.outcome["model"]["multipliers"]
-    return ridges.rows_figure(multipliers, snapshot.input_names, "multiplier")
+    rows = model.effects if name == "directions" else snapshot.outcome["model"][name]
+    return ridges.rows_figure(rows, model.output_labels if name == "outer" else model.labels, noun)
 
 
 def _profiles(snapshot: Snapshot) -> Figure:
@@ -77,9 +61,8 @@ def _profiles(snapshot: Snapshot) -> Figure:
 
 
 def _predictions(snapshot: Snapshot) -> Figure:
-    verdict = snapshot.outcome["verdict"]
     draws = evidence.predictions, evidence.residuals
-    return _grid([partial(draw, verdict=verdict) for draw in draws], 2)
+    return _row([partial(draw, verdict=snapshot.outcome["verdict"]) for draw in draws])
 
 
 def _stages(snapshot: Snapshot) -> Figure:
@@ -101,19 +84,19 @@ def _overview(snapshot: Snapshot) -> Figure:
         ]
     if "predictions" in names and len(panels) < 3:
         panels.append(partial(evidence.predictions, verdict=snapshot.outcome["verdict"]))
-    return _grid(panels, len(panels))
+    return _row(panels)
 
 
-_PLOTS = {
+_PLOTS: dict[str, Callable[[Snapshot], Figure]] = {
     "overview": _overview,
-    "spectra": _spectra,
+    "spectra": lambda snapshot: _row(_spectrum_panels(snapshot)),
     "searches": _searches,
-    "directions": _directions,
-    "outer": _outer,
-    "multipliers": _multipliers,
+    "directions": partial(_rows, "directions", "direction"),
+    "outer": partial(_rows, "outer", "outer vector"),
+    "multipliers": partial(_rows, "multipliers", "multiplier"),
     "profiles": _profiles,
     "predictions": _predictions,
-    "failures": failures_figure,
+    "failures": evidence.failures_figure,
     "stages": _stages,
 }
 

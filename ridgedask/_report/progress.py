@@ -1,21 +1,15 @@
 """Progress on standard error: live bars in a terminal, and whole lines in a log."""
 
+import functools
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TaskID,
-    TextColumn,
-    TimeElapsedColumn,
-)
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
     from ridgedask._runtime.journal import Observer
@@ -34,27 +28,13 @@ def stage_line(name: str, done: int, total: int) -> str:
     return f"{name:<12} [{'#' * filled:.<{_BAR_WIDTH}}] {f'{done}/{total}':>9}"
 
 
-class _LiveBars:
-    def __init__(self, console: Console) -> None:
-        self._progress = Progress(
-            TextColumn("{task.description:<12}", markup=False),
-            BarColumn(_BAR_WIDTH),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            console=console,
-            refresh_per_second=4,
-        )
-        self._bars: dict[str, TaskID] = {}
-
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage not in self._bars:
-            self._progress.start()
-            self._bars[stage] = self._progress.add_task(stage)
-        self._progress.update(self._bars[stage], completed=done, total=total)
-
-    def close(self) -> None:
-        if self._bars:
-            self._progress.stop()
+@contextmanager
+def _live_bars(console: Console) -> Iterator["Observer"]:
+    name = TextColumn("{task.description:<12}", markup=False)
+    columns = name, BarColumn(_BAR_WIDTH), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, refresh_per_second=4) as progress:
+        bar_of = functools.cache(progress.add_task)
+        yield lambda stage, done, total: progress.update(bar_of(stage), completed=done, total=total)
 
 
 class _LogLines:
@@ -74,12 +54,7 @@ class _LogLines:
         self._unsaid, self._said_at = "", time.monotonic()
 
 
-@contextmanager
-def progress_bars() -> Iterator["Observer"]:
+def progress_bars() -> AbstractContextManager["Observer"]:
     """An observer that shows one bar for each stage."""
     console = Console(file=sys.stderr)
-    bars = _LiveBars(console) if console.is_interactive else _LogLines()
-    try:
-        yield bars
-    finally:
-        bars.close()
+    return _live_bars(console) if console.is_interactive else closing(_LogLines())

@@ -12,18 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ridgedask._linalg import Array
 from ridgedask._model.layer import Layer
-from ridgedask._report.style import (
-    BLUE,
-    GREY,
-    INK,
-    SMALL,
-    VERBATIM,
-    dots,
-    dress,
-    label_text,
-    new_figure,
-    whole_numbers,
-)
+from ridgedask._report import style
+from ridgedask._report.style import BLUE, GREY, INK, SMALL, VERBATIM, dots, dress
 from ridgedask._report.words import count
 
 _POSITIONS = np.linspace(-1, 1, 161)
@@ -83,18 +73,16 @@ def heat_map(
         extent=(-0.5, cells.shape[1] * across - 0.5, cells.shape[0] * down + 0.5, 0.5),
     )
     pooling = f" (largest of each {down} × {across})" if down * across > 1 else ""
-    dress(axes, f"{count(m, noun)}{pooling}", "", "ridge")
+    dress(axes, f"{count(m, noun)}{pooling}", "", "ridge", "y")
     axes.set(xlim=(-0.5, dim - 0.5), ylim=(m + 0.5, 0.5))
     axes.grid(False)
     axes.spines[:].set(visible=True, color=GREY)
     if m <= _MOST_NUMBERS:
         axes.set_yticks(range(1, m + 1))
-    else:
-        axes.yaxis.set_major_locator(whole_numbers())
     room = _MOST_NAMES * share
     rounded = MaxNLocator(int(room / 3), integer=True, steps=[1, 2, 5, 10]).tick_values(0, dim - 1)
     named = range(0, dim, 1 if dim <= room else int(rounded[1] - rounded[0]))
-    labels = [label_text(names[j]) for j in named]
+    labels = [style.label_text(names[j]) for j in named]
     upright = len(labels) * (max(map(len, labels)) + 2) <= 2 * room
     slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     turn = {} if upright else slanted if 2 * len(labels) <= room else {"rotation": 90}
@@ -111,8 +99,8 @@ def heat_map(
 
 def rows_figure(rows: Array, names: list[str], noun: str) -> Figure:
     """A heat map with a row for each ridge and a column for each name."""
-    longest = max(len(label_text(name)) for name in names)
-    figure = new_figure(min(1.2 + 0.3 * len(rows), 5.2) + 0.065 * longest)
+    longest = max(len(style.label_text(name)) for name in names)
+    figure = style.new_figure(min(1.2 + 0.3 * len(rows), 5.2) + 0.065 * longest)
     heat_map(figure.subplots(), rows, names, noun=noun)
     return figure
 
@@ -138,8 +126,7 @@ def _strengths(axes: Axes, strengths: Array) -> None:
         axes.set_yscale("log")
     else:
         axes.set_ylim(bottom=0)
-    dress(axes, "Strengths", "ridges, strongest first", "RMS of the nonlinear part")
-    axes.xaxis.set_major_locator(whole_numbers())
+    dress(axes, "Strengths", "ridges, strongest first", "RMS of the nonlinear part", "x")
 
 
 def _panels(parent: FigureBase, curves: Curves, titles: dict[int, str]) -> None:
@@ -156,10 +143,10 @@ def profiles_figure(model: Layer) -> Figure:
     """A panel for each profile. Of many: all in one panel, and a range of them by strength."""
     curves, m = Curves.of(model), len(model)
     if m <= _PANELS:
-        figure = new_figure(2.1 * math.ceil(m / _PANELS_ACROSS) + (1.0 if m < 3 else 0.3))
+        figure = style.new_figure(2.1 * math.ceil(m / _PANELS_ACROSS) + (1.0 if m < 3 else 0.3))
         _panels(figure, curves, {i: f"ridge {i + 1}" for i in range(m)})
         return figure
-    figure = new_figure(6.8)
+    figure = style.new_figure(6.8)
     halves = figure.add_gridspec(2, 1, height_ratios=[3, 3.8])
     left, right = figure.add_subfigure(halves[0]).subplots(1, 2)
     all_profiles(left, curves)

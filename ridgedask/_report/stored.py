@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -11,9 +12,9 @@ from ridgedask._errors import UsageError
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.model import Model
-from ridgedask._model.sobol import Sensitivity, dependent_pair, sobol_indices
-from ridgedask._model.surrogate import Surrogate
-from ridgedask._model.transforms import Logarithms
+from ridgedask._model.sobol import MOST_INPUTS, Sensitivity, dependent_pair, sobol_indices
+from ridgedask._model.surrogate import Logarithms, Surrogate
+from ridgedask._settings import checked_bounds
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._targets.design import InputBox
 
@@ -82,11 +83,8 @@ class StoredModel:
             return self.model.predict(x)
         if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
             row, j = bad[0]
-            why = (
-                "its logarithm is an input of the model"
-                if np.isfinite(x[row, j])
-                else "must be finite"
-            )
+            finite = np.isfinite(x[row, j])
+            why = "its logarithm is an input of the model" if finite else "must be finite"
             raise UsageError(
                 f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}."
             )
@@ -127,9 +125,19 @@ class StoredModel:
         return rms(errors, 0) * np.sqrt(n / chdtri(n, 0.95))
 
     def sensitivity(
-        self, sample: Array | None = None, bounds: list[list[float]] | None = None
-    ) -> tuple[Sensitivity, list[str]] | None:
-        """With its caveats. None if nothing says how the inputs are spread."""
+        self, sample: Array | None = None, bounds: Any = None
+    ) -> tuple[Sensitivity, list[str]]:
+        """With its caveats."""
+        if self.dim > MOST_INPUTS:
+            raise UsageError(f"Sobol indices take {MOST_INPUTS:,} inputs at most, not {self.dim}.")
+        if sample is not None and bounds is not None:
+            raise UsageError("Give x or bounds, not both.")
+        if sample is not None and (len(sample) < 2 or not np.isfinite(sample).all()):
+            raise UsageError("x must have at least two rows, and no cell that is NaN or infinite.")
+        if bounds is not None:
+            if self.categories:
+                raise UsageError("A category has no bounds. Give x, or neither x nor bounds.")
+            bounds = checked_bounds(bounds, self.dim)
         (groups, names), outcome, caveats = self.groups(), self.snapshot.outcome, []
         settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
         inputs: Callable[[Array], Array] | Array
@@ -137,7 +145,10 @@ class StoredModel:
         if sample is None and settings.get("bounds"):
             inputs, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
         elif extent is None:
-            return None
+            raise UsageError(
+                "Sobol indices need independent inputs, and this result knows neither a box nor "
+                "its table. Give bounds=(lower, upper), or a table x whose columns are the inputs."
+            )
         else:
             inputs = extent
             if pair := dependent_pair(extent, groups):
@@ -156,4 +167,5 @@ class StoredModel:
     def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:
         """For summaries, which do not wait for a large model."""
         size = len(self.ridges) * (self.dim + self.ridges.n_outputs)
-        return self.sensitivity() if self.dim <= _SHOWN_INPUTS and size <= _SHOWN_WEIGHTS else None
+        small = self.dim <= _SHOWN_INPUTS and size <= _SHOWN_WEIGHTS
+        return self.sensitivity() if small and self.ranges is not None else None

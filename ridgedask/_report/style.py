@@ -34,7 +34,8 @@ def new_figure(height: float) -> Figure:
     return NotebookFigure(figsize=(WIDTH, height), layout=layout, facecolor="white")
 
 
-def dress(axes: Axes, title: str, xlabel: str = "", ylabel: str = "") -> None:
+def dress(axes: Axes, title: str, xlabel: str = "", ylabel: str = "", counts: str = "") -> None:
+    """``counts`` has "x" and "y" for the axes that take only whole numbers."""
     axes.set_title(title, loc="left", fontsize=SMALL + 1.5, color=INK)
     axes.set_xlabel(xlabel, fontsize=SMALL, color=INK)
     axes.set_ylabel(ylabel, fontsize=SMALL, color=INK)
@@ -47,16 +48,15 @@ def dress(axes: Axes, title: str, xlabel: str = "", ylabel: str = "") -> None:
     if axes.get_yscale() == "log":  # less than two decades might hold no labelled tick
         low, high = axes.get_ylim()
         axes.set_ylim(min(low, high / 100), high)
+    for letter in counts:
+        whole = MaxNLocator(nbins=6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        getattr(axes, f"{letter}axis").set_major_locator(whole)
     axes.set_axisbelow(True)
     axes.grid(color=FAINT, linewidth=0.7)
 
 
 def legend(axes: Axes, where: Any = "best") -> None:
     axes.legend(loc=where, fontsize=SMALL - 1, labelcolor=INK, edgecolor=GREY, framealpha=0.9)
-
-
-def whole_numbers() -> MaxNLocator:
-    return MaxNLocator(nbins=6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
 
 
 def dots(axes: Axes, x: Array, y: Array, color: str, among: int, label: str | None = None) -> None:

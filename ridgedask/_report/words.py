@@ -1,7 +1,9 @@
-"""Figures as people read them."""
+"""Figures as people read them, in the shell and in the report alike."""
 
 import math
 from datetime import timedelta
+
+from ridgedask._store.snapshot import Snapshot
 
 
 def quantity(value: float) -> str:
@@ -16,7 +18,7 @@ def quantity(value: float) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
-def r_squared(value: float) -> str:
+def _r_squared(value: float) -> str:
     """Never rounded up to a perfect fit."""
     return f"1 - {quantity(1 - value)}" if 0.99995 <= value < 1 else f"{value:.4f}"
 
@@ -25,11 +27,49 @@ def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
-def seconds(value: float) -> str:
-    if value < 100:
-        return f"{value:.2f} s" if value < 1 else f"{value:.1f} s"
-    return str(timedelta(seconds=round(value)))
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+    return str(timedelta(seconds=round(seconds)))
 
 
-def memory(n_bytes: float) -> str:
-    return f"{n_bytes / 2**20:.0f} MiB" if n_bytes < 2**30 else f"{n_bytes / 2**30:.2f} GiB"
+def query_counts(values: int, gradients: int) -> str:
+    return f"{values:,} values" + (f", {gradients:,} gradients" if gradients else "")
+
+
+def verdict_text(verified: bool, reason: str) -> str:
+    return f"{'verified' if verified else 'NOT verified'}. {reason}"
+
+
+def key_figures(snapshot: Snapshot) -> dict[str, str]:
+    outcome, stages = snapshot.outcome, snapshot.status["stages"].values()
+    figures, model = {}, outcome.get("model", {})
+    if model:
+        figures["Ridges"] = f"{len(model['directions']):,}"
+    figures["Inputs"] = f"{snapshot.settings['dim']:,}"
+    if "outer" in model:
+        figures["Outputs"] = f"{model['outer'].shape[1]:,}"
+    if "activation" in model:
+        figures["Activation"] = model["activation"] + (", gated" if "multipliers" in model else "")
+    if verdict := outcome.get("verdict"):
+        if verdict.get("r2") is not None:
+            figures["Held-out R²"] = _r_squared(verdict["r2"])
+        if verdict["verified"] and len(verdict["direction_errors"]):
+            figures["Error estimate"] = quantity(verdict["direction_errors"].max())
+        if len(verdict["observed"]):
+            figures["Misfit"] = quantity(verdict["misfit"])
+            figures["Noise"] = quantity(verdict["noise"])
+            figures["Detection floor"] = quantity(verdict["detection_floor"])
+        for limit in ("unseen_share", "resolution_angle"):
+            if verdict.get(limit) is not None:
+                figures[limit.replace("_", " ").capitalize()] = quantity(verdict[limit])
+    if snapshot.settings["method"] == "fit" and (n_rows := snapshot.status.get("n_rows")):
+        figures["Rows"] = f"{n_rows:,}"
+    if n_failed := outcome.get("failures", {}).get("count"):
+        figures["Failed runs"] = f"{n_failed:,}"
+    if any(totals := [sum(s[key] for s in stages) for key in ("queries", "gradient_queries")]):
+        done = snapshot.status["state"] == "done"
+        figures["Queries" if done else "Queries, made or planned"] = query_counts(*totals)
+    if stages:
+        figures["Time"] = duration(snapshot.status.get("seconds", 0.0))
+    return figures

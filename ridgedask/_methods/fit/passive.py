@@ -18,8 +18,14 @@ from ridgedask._decomposition.strategy import Starts
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array, packing
 from ridgedask._linalg.rank import Spectrum, gap_at
-from ridgedask._methods.fit.densities import Density, Supplied, UniformBall, UniformBox
-from ridgedask._methods.fit.density_estimate import GaussianMixture, estimate_density
+from ridgedask._methods.fit.densities import (
+    Density,
+    GaussianMixture,
+    Supplied,
+    UniformBall,
+    UniformBox,
+    estimate_density,
+)
 from ridgedask._methods.fit.survey import Survey, stored, summed
 from ridgedask._methods.fit.weak_derivatives import (
     averages,

@@ -22,8 +22,7 @@ from ridgedask._methods.fit.surrogate.candidates import (
 )
 from ridgedask._methods.fit.surrogate.likelihood import Covariance
 from ridgedask._methods.fit.survey import N_FOLDS
-from ridgedask._model.surrogate import Member, Process, Scaling, Surrogate
-from ridgedask._model.transforms import Logarithms
+from ridgedask._model.surrogate import Logarithms, Member, Process, Scaling, Surrogate
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.rows import Rows
 

@@ -15,8 +15,7 @@ from ridgedask._methods.fit.surrogate.candidates import (
     typical_error,
 )
 from ridgedask._methods.fit.survey import Survey
-from ridgedask._model.surrogate import Scaling
-from ridgedask._model.transforms import Logarithms
+from ridgedask._model.surrogate import Logarithms, Scaling
 from ridgedask._runtime.run import Run
 
 # Logarithms must lower the error by this factor, or the user's own units are kept.
