@@ -25,7 +25,19 @@ class TargetRaisedError(FailedRunError):
     """The user's function raised an exception."""
 
 
-class NotFiniteError(TargetError):
+class TimedOutError(FailedRunError):
+    """A served model took longer for a point than its URL allows."""
+
+
+class StuckServerError(TargetError):
+    """A server has stopped answering, since a run that it goes on with passed its time-out."""
+
+
+class KilledRunError(TargetError):
+    """A signal cut a run short, which says nothing about its point."""
+
+
+class NotFiniteError(FailedRunError):
     """The user's function returned NaN or infinity."""
 
 

@@ -91,8 +91,9 @@ class Served(umbridge.Model):
 class Server:
     """umbridge's own server on a thread. Its port stays ours while it is stopped."""
 
-    def __init__(self, *models, middleware=None):
+    def __init__(self, *models, middleware=None, slots=2):
         self.models, self._middleware, self._runner = list(models), middleware, None
+        self._slots = slots
 
     def __enter__(self):
         self._reservation = socket.socket()
@@ -112,7 +113,7 @@ class Server:
     def start(self):
         # serve_models would listen on every interface, and block. Take the application from it.
         with mock.patch.object(web, "run_app") as run_app:
-            umbridge.serve_models(self.models, max_workers=2)
+            umbridge.serve_models(self.models, max_workers=self._slots)
         application = run_app.call_args.args[0]
         if self._middleware is not None:
             application.middlewares.append(self._middleware)

@@ -88,7 +88,7 @@ class RemoteModel:
 
     def values(self, entry: tuple[int, int], x: Array) -> Array:
         i, j = entry
-        return self._map(lambda inputs: self._outputs(inputs)[i][j], x)
+        return self.vectors(x)[..., sum(self.output_sizes[:i]) + j]
 
     def gradients(self, entry: tuple[int, int], x: Array) -> Array:
         i, j = entry
@@ -101,20 +101,22 @@ class RemoteModel:
             ]
             return np.concatenate(parts)
 
-        return self._map(gradient, x)
+        return self._map(gradient, x, f"Gradient {entry}")
 
     def vectors(self, x: Array) -> Array:
         """All outputs, end to end."""
-        return self._map(lambda inputs: np.concatenate(self._outputs(inputs)), x)
+        return self._map(lambda inputs: np.concatenate(self._outputs(inputs)), x, "Evaluate")
 
-    def _map(self, request: Callable[[Inputs], Any], x: Array) -> Array:
+    def _map(self, request: Callable[[Inputs], Any], x: Array, kind: str) -> Array:
         """The protocol takes one point at a time."""
         cuts = np.cumsum(self.input_sizes)[:-1]
 
         def at(point: Array) -> Any:
             inputs = [part.tolist() for part in np.split(point, cuts)]
             return self.server.evaluate(
-                lambda: request(inputs), lambda: f"at x = {point.tolist()!r:.400}"
+                lambda: request(inputs),
+                lambda: f"at x = {point.tolist()!r:.400}",
+                f"{self.name} {kind} {point.tobytes().hex()}",
             )
 
         return np.array([at(point) for point in x] if np.ndim(x) == 2 else at(x))

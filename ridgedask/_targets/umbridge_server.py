@@ -4,31 +4,45 @@ The umbridge client drops the server's own account of some errors, and cannot re
 own server sends. So requests about a model are posted from here.
 """
 
+import hashlib
 import json
-import logging
 import re
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from ridgedask._errors import FailedRunError, TargetError, UsageError
+from ridgedask._errors import (
+    FailedRunError,
+    RidgeDaskError,
+    StuckServerError,
+    TargetError,
+    TimedOutError,
+    UsageError,
+)
+from ridgedask._targets.caller import CALLER
 from ridgedask._targets.loading import import_extra
+from ridgedask._targets.umbridge_request import Request, StuckError
 
-_POINT_SECONDS = 600.0
 # A server that is up accepts a connection at once, however long its answer takes.
 _CONNECT_SECONDS = 10.0
-# Describing a model takes no simulation, so after this long the user hears of the wait.
-_SILENT_SECONDS = 10.0
+# After this long the user hears of the wait: for a model's description, and for a point.
+_SILENT_SECONDS, _POINT_SECONDS = 10.0, 600.0
 # Pauses between attempts double from the first to the longest.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30.0
 _SHOWN_CHARACTERS = 4000
 # The Python server prints its outputs as Python does.
 _NOT_JSON = {"nan": "NaN", "inf": "Infinity", "None": "null"}
+# Statuses with which a model answers or fails. Any other comes from the way to it.
+_OF_THE_MODEL = (200, 400, 422, 500)
+
+# A point that is asked again waits for the request that it still has in flight.
+_IN_FLIGHT: dict[str, Request] = {}
+_SENDING = threading.RLock()
 
 
 class _Refusal(Exception):
@@ -36,21 +50,11 @@ class _Refusal(Exception):
 
 
 class _Crash(OSError):
-    """Any other reply that is no answer."""
+    """The reply of a server whose model has raised an error, or of some other kind of server."""
 
 
-def _started(request: Callable[[], Any]) -> Future[Any]:
-    """On a thread that can be left behind."""
-    answer: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            answer.set_result(request())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=work, name="ridgedask-umbridge", daemon=True).start()
-    return answer
+class _Away(OSError):
+    """A reply that is not the model's, such as a gateway's."""
 
 
 def _shown(text: str) -> str:
@@ -66,6 +70,8 @@ def _field(response: Any, key: str) -> Any:
         text = re.sub("|".join(_NOT_JSON), lambda word: _NOT_JSON[word[0]], text)
     with suppress(ValueError):
         reply = json.loads(text)
+    if response.status_code not in _OF_THE_MODEL:
+        raise _Away(f"{response.status_code} {text}")
     if isinstance(reply, dict) and (error := reply.get("error")):
         parts = error.values() if isinstance(error, dict) else [error]
         raise _Refusal(": ".join(map(str, parts)))
@@ -81,7 +87,7 @@ class Server:
 
     url: str
     model: str | None = None
-    timeout: float | None = None  # seconds for one reply
+    timeout: float | None = None  # seconds that the server may spend on one request
     retries: int = 4
     gradient: bool = True
     config: dict[str, Any] = field(default_factory=dict)
@@ -104,6 +110,13 @@ class Server:
         parts = urlsplit(self.url)
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
+    @property
+    def config_digest(self) -> str:
+        """Not its text, which may hold a secret. The order of its keys does not count."""
+        config = json.loads(json.dumps(self.config), parse_float=Decimal, parse_int=Decimal)
+        text = json.dumps(config, sort_keys=True, default=lambda n: [str(n.normalize())])
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
     def post(self, route: str, key: str, **body: Any) -> Any:
         """The field ``key`` of the reply. For use within `describe` or `evaluate`."""
         response = import_extra("requests", "umbridge").post(
@@ -115,59 +128,84 @@ class Server:
         """A load balancer answers only once a job has left the queue, and queues another job for
         each further attempt. So this waits without a limit, unless the URL gives one."""
 
-        def attempt() -> Any:
-            answer, limit = _started(request), self.timeout
-            if limit is not None and limit <= _SILENT_SECONDS:
-                return answer.result(limit)
-            if wait([answer], _SILENT_SECONDS).not_done:
-                logging.getLogger(__name__).warning(
-                    "Waiting for the UM-Bridge server at %s. A load balancer answers once its job "
-                    "has left the queue.",
-                    self,
+        def attempt(_: bool) -> Any:
+            sent = Request(request)
+            if self.timeout is None or self.timeout > _SILENT_SECONDS:
+                sent.remark_after(
+                    _SILENT_SECONDS,
+                    f"Waiting for the UM-Bridge server at {self}. A load balancer answers once its "
+                    "job has left the queue.",
                 )
-            return answer.result(limit and limit - _SILENT_SECONDS)
+            return sent.result(self.timeout)
 
         return self._ask(attempt, lambda: "to describe its models")
 
-    def evaluate(self, request: Callable[[], Any], where: Callable[[], str]) -> Any:
-        def attempt() -> Any:
-            return _started(request).result(self.timeout or _POINT_SECONDS)
+    def evaluate(self, request: Callable[[], Any], where: Callable[[], str], name: str) -> Any:
+        """Requests with the same ``name`` ask the same."""
+        caller, key = CALLER.get(), f"{self.url} {self.config} {name}"
+
+        def attempt(is_retry: bool) -> Any:
+            if is_retry:
+                caller.charge(1)
+            with _SENDING:
+                if (sent := _IN_FLIGHT.get(key)) is None or sent.answer.done():
+                    folder = caller.folder if self.timeout else None
+                    sent = _IN_FLIGHT[key] = Request(request, folder)
+                    sent.answer.add_done_callback(lambda _: _landed(key))
+            if self.timeout is None:
+                sent.remark_after(
+                    _POINT_SECONDS,
+                    f"Still waiting for a run of the UM-Bridge server at {self}. If one that takes "
+                    "so long should count as failed, add ?timeout=SECONDS to the URL.",
+                )
+            return sent.result(self.timeout)
 
         return self._ask(attempt, where, FailedRunError)
 
     def _ask(
         self,
-        attempt: Callable[[], Any],
+        attempt: Callable[[bool], Any],
         what: Callable[[], str],
         failure: type[TargetError] = TargetError,
     ) -> Any:
-        """``attempt()``, again after failures of transport but not after a refusal. ``failure`` is
-        raised if the model is at fault, and not the way to it."""
-        pause = _FIRST_PAUSE_SECONDS
+        """``attempt``, again after a crash or a failure of transport. Not after a refusal, nor
+        after a time-out, since the server is still at work. ``failure`` is raised if the model is
+        at fault, and not the way to it."""
+        pause, server = _FIRST_PAUSE_SECONDS, f"The UM-Bridge server at {self}"
         for earlier in range(self.retries + 1):
             if earlier:
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             try:
-                return attempt()
+                return attempt(earlier > 0)
             except TimeoutError:
-                kind = failure
-                problem = (
-                    f"gave no answer within {self.timeout or _POINT_SECONDS:g} s (for a slower "
-                    "model or a longer queue, add ?timeout=SECONDS to the URL)"
-                )
+                raise (TimedOutError if failure is FailedRunError else failure)(
+                    f"{server} gave no answer within {self.timeout:g} s {what()}. For a slower "
+                    "model, raise ?timeout=SECONDS in the URL."
+                ) from None
+            except StuckError:
+                raise StuckServerError(
+                    f"{server} answers nothing since a run was given up. Restart it if it "
+                    "is stuck on that run, and run the same command again."
+                ) from None
             except OSError as error:  # the base of all that `requests` raises
                 kind = failure if isinstance(error, _Crash) else TargetError
                 problem = _transport_problem(error)
+            except RidgeDaskError:
+                raise
             except Exception as error:
                 cause = str(error) if isinstance(error, _Refusal) else repr(error)
-                raise failure(
-                    f"The UM-Bridge server at {self} failed {what()}: {_shown(cause)}"
-                ) from error
+                raise failure(f"{server} failed {what()}: {_shown(cause)}") from error
         raise kind(
-            f"The UM-Bridge server at {self} {problem}. Attempts {what()}: {self.retries + 1}. "
-            "Finished blocks stay in the store: once the server works, run the same command again."
+            f"{server} {problem}. Attempts {what()}: {self.retries + 1}. Finished blocks stay in "
+            "the store: once the server works, run the same command again."
         )
+
+
+def _landed(key: str) -> None:
+    with _SENDING:
+        if key in _IN_FLIGHT and _IN_FLIGHT[key].answer.done():
+            del _IN_FLIGHT[key]
 
 
 def _option(name: str, raw: str) -> Any:
@@ -191,8 +229,13 @@ def _option(name: str, raw: str) -> Any:
 
 
 def _transport_problem(error: BaseException) -> str:
+    text = " ".join(_shown(getattr(error, "doc", str(error))).split())
+    if isinstance(error, _Away):
+        return (
+            f'answered "{text}": it is out of service, or this is no UM-Bridge server. If a '
+            "gateway gives up on slow runs, a ?timeout=SECONDS below its own makes those fail"
+        )
     if isinstance(error, json.JSONDecodeError | _Crash):
-        text = " ".join(_shown(getattr(error, "doc", str(error))).split())
         return (
             f'answered "{text}": the model raised an error (see the server\'s log), or this is no '
             "UM-Bridge server"
