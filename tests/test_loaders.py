@@ -1,6 +1,8 @@
 """Targets named as file.py:name and package.module:name."""
 
+import os
 import pickle
+import py_compile
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -86,18 +88,44 @@ def test_threads_of_a_new_process_import_once(folder, monkeypatch):
 def test_a_late_worker_refuses_a_file_that_changed_or_is_gone(folder, monkeypatch):
     target = load_target("user_model.py:model.predict", dim=3)
     monkeypatch.setattr(loading, "_LOADED", {})
-    Path("user_model.py").write_text("f = lambda x: 1")
-    with pytest.raises(TargetError, match="has changed"):
-        target.function(X)
+    for name in ("user_constants.py", "user_model.py"):
+        Path(name).write_text("f = FACTOR = 1")
+        with pytest.raises(TargetError, match="has changed"):
+            target.function(X)
     Path("user_model.py").unlink()
     with pytest.raises(TargetError, match="every worker share"):
         target.function(X)
 
 
-def test_an_edit_is_seen_by_the_next_load(folder):
-    for value in (1, 2):
-        Path("user_edited.py").write_text(f"f = lambda x: {value}")
-        assert load_target("user_edited.py:f", dim=3).function(X) == value
+@pytest.mark.parametrize("spec", ["user_edited.py:f", "user_edited:f"])
+def test_an_edit_of_any_source_is_seen_by_the_next_load(folder, spec):
+    Path("far").mkdir()
+    sys.path.append(str(folder / "far"))
+    for near, far, own in ((1, 1, 1), (2, 1, 1), (2, 3, 1), (2, 3, 5)):
+        Path("user_near.py").write_text(f"A = {near}")
+        Path("far/user_far.py").write_text(f"B = {far}")
+        source = "from user_near import A\nfrom user_far import B\nf = lambda x: A * B * "
+        Path("user_edited.py").write_text(source + str(own))
+        assert load_target(spec, dim=3).function(X) == near * far * own
+
+
+def test_a_file_gets_its_own_neighbours_and_reads_its_data_again(folder):
+    for value, name in enumerate("abab"):
+        Path(name).mkdir(exist_ok=True)
+        Path(name, "value").write_text(str(value))
+        Path(name, "user_part.py").write_text(f"V = open('{name}/value').read()")
+        Path(name, "user_main.py").write_text("def f(x):\n import user_part\n return user_part.V")
+        assert load_target(f"{name}/user_main.py:f", dim=3).function(X) == str(value)
+
+
+def test_compiled_code_that_has_changed_is_refused(folder):
+    Path("user_solver.py").write_text("")
+    py_compile.compile("user_solver.py", "user_compiled.pyc")
+    Path("user_main.py").write_text("import user_compiled\nf = abs")
+    load_target("user_main.py:f", dim=3)
+    os.utime("user_compiled.pyc", (0, 0))
+    with pytest.raises(TargetError, match="Start a new process"):
+        load_target("user_main.py:f", dim=3)
 
 
 @pytest.mark.parametrize("name", ["json.py", "my model:v1.2.py"])
@@ -186,8 +214,11 @@ def test_every_kind_of_target_on_a_worker_process(folder):
         for spec in ("elsewhere/user_network.py:model.network", "user_module:f", server.url):
             futures = client.map(load_target(spec, dim=3).function, [X] * 4, pure=False)
             assert np.array(client.gather(futures)) == pytest.approx(np.tile(network(X), (4, 1)))
+        importers = Path("elsewhere/imports").read_text().split()
+        Path("elsewhere/user_constants.py").write_text("FACTOR = 5.0")
+        edited = load_target("elsewhere/user_network.py:gradient", dim=3).function
+        assert (client.submit(edited, X).result() == 5).all()
         result = ridgedask.identify(write_network("model.onnx", network), 3, client=client)
     assert result.verified, result.reason
     assert ridgedask.direction_errors(result.directions, network.weights).max() < 1e-3
-    importers = Path("elsewhere/imports").read_text().split()
     assert len(importers) == len(set(importers)) == 2  # the driver and the worker, once each

@@ -4,14 +4,16 @@ A loaded function pickles as little more than its name. Each worker process impo
 starts the runtime once, when the function is first called there.
 """
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from functools import partial
 
 from ridgedask._errors import UsageError
+from ridgedask._targets.domain import Domain
 from ridgedask._targets.loading import agreed_dim
 from ridgedask._targets.onnx_model import OnnxModel
 from ridgedask._targets.python_function import PythonFunction
-from ridgedask._targets.target import Function
+from ridgedask._targets.target import Function, Target
 from ridgedask._targets.umbridge_model import RemoteModel
 
 
@@ -21,6 +23,12 @@ class LoadedTarget:
     gradient: Function | None
     dim: int
     input_names: list[str] | None = None  # if the model has its own
+    # What chooses among the functions of one file or server. Never a name or a text that f may
+    # change when it is mended, nor an address.
+    source: dict[str, str | None] = field(default_factory=dict)
+
+    def on(self, domain: Domain, vectorized: bool) -> Target:
+        return Target(self.function, self.gradient, domain, vectorized, source=self.source)
 
 
 def load_target(
@@ -39,30 +47,32 @@ def load_target(
     output = None if output is None else str(output)
     function: Function
     slope: Function | None = None
-    names = None
+    names, source, loading = None, {"output": output}, time.time_ns()
     if _is_url(spec):
         remote = RemoteModel.open(spec, dim)
         function, dim = remote.vectors, remote.dim
+        source |= {"model": remote.name, "config": remote.server.config_digest}
         if output is not None or sum(remote.output_sizes) == 1:
             entry = remote.entry(output)
+            source["output"] = "output{}[{}]".format(*entry)
             function = partial(remote.values, entry)
             slope = partial(remote.gradients, entry) if remote.has_gradient else None
     elif _is_onnx(spec):
         model = OnnxModel.open(spec, dim)
         function, dim, names = model.function(output), model.dim, model.column_names
     else:
-        function = PythonFunction.open(*_split(spec), output)
+        function = PythonFunction.open(*_split(spec), loading, output)
         dim = agreed_dim(spec, None, dim)
-    slope = slope if gradient is None else _gradient(gradient, dim)
-    return LoadedTarget(function, slope, dim, names)
+    slope = slope if gradient is None else _gradient(gradient, dim, loading)
+    return LoadedTarget(function, slope, dim, names, source)
 
 
-def _gradient(spec: str, dim: int) -> Function:
+def _gradient(spec: str, dim: int, loading: int) -> Function:
     if _is_url(spec):
         return RemoteModel.open(spec, dim).vectors
     if _is_onnx(spec):
         return OnnxModel.open(spec, dim).vector()
-    return PythonFunction.open(*_split(spec))
+    return PythonFunction.open(*_split(spec), loading)
 
 
 def _is_url(spec: str) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +13,11 @@ from ridgedask._targets.domain import within_limit
 
 # Re-entrant, because a user's file may itself load a target.
 _LOCK = threading.RLock()
-_LOADED: dict[Path, tuple[str, Any]] = {}
+_LOADED: dict[Path, tuple[Any, Any]] = {}  # each file as it was pinned, and what it holds
 _NAMES_SHOWN = 8
 
 
-def _digest(*paths: Path) -> str:
+def digest_of(*paths: Path) -> str:
     state = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -32,6 +32,7 @@ class PinnedFile:
     path: Path
     digest: str  # of the file and its companions
     companions: tuple[Path, ...] = ()
+    time: int = 0  # of the driver's loading, if what was loaded before that may be out of date
 
     @classmethod
     def at(
@@ -41,30 +42,44 @@ class PinnedFile:
         given = Path(name).expanduser().absolute()
         try:
             path, *companions = locate(given)
-            return cls(path, _digest(path, *companions), tuple(companions))
+            return cls(path, digest_of(path, *companions), tuple(companions))
         except OSError as error:
             raise UsageError(
                 f"Cannot read the target {error.filename or given}: {error.strerror}."
             ) from error
 
+    def first_loaded(self, load: Callable[[Path], Any], companions: Sequence[Path]) -> Self:
+        """With the ``companions`` that show only as ``load`` runs."""
+        with _LOCK:
+            pinned, found = _LOADED.get(self.path, (None, None))
+            if pinned is None or pinned.time != self.time:
+                found, others = load(self.path), tuple(set(companions) - {self.path})
+                pinned = replace(self, digest=digest_of(self.path, *others), companions=others)
+                _LOADED[self.path] = pinned, found
+            return pinned
+
     def loaded(self, load: Callable[[Path], Any]) -> Any:
         """``load(path)``, called once in each process however many threads ask."""
         with _LOCK:
-            if self.path not in _LOADED or _LOADED[self.path][0] != self.digest:
+            pinned, found = _LOADED.get(self.path, (None, None))
+            if pinned is None or pinned.digest != self.digest or pinned.time < self.time:
                 self._check()
-                _LOADED[self.path] = self.digest, load(self.path)
-            return _LOADED[self.path][1]
+                _LOADED[self.path] = self, (found := load(self.path))
+            return found
 
     def _check(self) -> None:
         try:
-            unchanged = _digest(self.path, *self.companions) == self.digest
+            unchanged = digest_of(self.path, *self.companions) == self.digest
         except OSError as error:
             raise TargetError(
                 f"A worker cannot read the target {error.filename or self.path}: {error.strerror}. "
                 "It must be on a file system that the driver and every worker share."
             ) from error
         if not unchanged:
-            what = f"{self.path} or a file of its weights" if self.companions else self.path
+            other = (
+                "a module that it imports" if self.path.suffix == ".py" else "a file of its weights"
+            )
+            what = f"{self.path} or {other}" if self.companions else self.path
             raise TargetError(
                 f"{what} has changed since the run started. If it still holds the same "
                 "function, run the same command again to resume."

@@ -6,28 +6,39 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ridgedask._errors import TargetError, UsageError
+from ridgedask._errors import FailedRunError, TargetError, UsageError
 from ridgedask._linalg import Array
-from ridgedask._targets.loading import PinnedFile, listing
+from ridgedask._targets import own_modules
+from ridgedask._targets.loading import PinnedFile, digest_of, listing
 
 _IMPORT_LOCK = threading.RLock()
-_IMPORTED: dict[str, ModuleType] = {}
+
+
+class _Import(NamedTuple):
+    module: ModuleType
+    sources: list[Path]  # of the user's own modules that it brought in
+    digest: str
+    loading: int  # the last time at which it was up to date
+
+
+_IMPORTED: dict[str, _Import] = {}
 
 
 @contextmanager
 def _importing(source: str, folder: Path) -> Iterator[None]:
     """Run the user's code with ``folder`` importable, and its prints kept out of our results."""
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))  # for good: f may import when it is called
+    # For good: f may import when it is called.
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -64,8 +75,9 @@ def _module_name(path: Path) -> str:
     return f"_ridgedask_target_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
-def _run_file(path: Path) -> ModuleType:
-    with _importing(str(path), path.parent):
+def _run_file(loading: int, sources: list[Path], path: Path) -> ModuleType:
+    own_modules.forget(loading, beside=path.parent)
+    with _importing(str(path), path.parent), own_modules.noted(loading, sources):
         name = _module_name(path)
         spec = spec_from_file_location(name, path)
         assert spec is not None
@@ -79,12 +91,30 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _import(name: str, folder: Path) -> ModuleType:
+def _import(name: str, folder: Path, loading: int) -> ModuleType:
+    """Again only if a source has changed: the user may have imported it too, and set it up."""
     with _IMPORT_LOCK:
-        if name not in _IMPORTED:
-            with _importing(name, folder):
-                _IMPORTED[name] = import_module(name)
-        return _IMPORTED[name]
+        known = _IMPORTED.get(name)
+        if known is not None and known.loading < loading:
+            if all(map(Path.is_file, known.sources)) and digest_of(*known.sources) == known.digest:
+                known = known._replace(loading=loading)
+            else:
+                own_modules.forget(loading)
+                known = None
+        if known is None:
+            sources: list[Path] = []
+            with _importing(name, folder), own_modules.noted(loading, sources):
+                module = import_module(name)
+            known = _Import(module, sources, digest_of(*sources), loading)
+        _IMPORTED[name] = known
+        return known.module
+
+
+def _pinned(name: str, loading: int) -> PinnedFile:
+    """Loaded afresh, and pinned with the modules that it imports."""
+    sources: list[Path] = []
+    file = replace(PinnedFile.at(name), time=loading)
+    return file.first_loaded(partial(_run_file, loading, sources), sources)
 
 
 @dataclass(frozen=True)
@@ -94,18 +124,20 @@ class PythonFunction:
     source: PinnedFile | str
     attribute: str  # may have dots, as in model.predict
     folder: Path  # the driver's working folder, where a module is looked for first
+    loading: int  # the time at which the driver loaded it
     column: int | None = None
 
     @classmethod
-    def open(cls, source: str, attribute: str, output: str | None = None) -> Self:
+    def open(cls, source: str, attribute: str, loading: int, output: str | None = None) -> Self:
         if output is not None and not output.isdecimal():
             raise UsageError(
                 f"For a Python function, --output is a column's number from 0, not {output!r}."
             )
         function = cls(
-            PinnedFile.at(source) if source.endswith(".py") else source,
+            _pinned(source, loading) if source.endswith(".py") else source,
             attribute,
             Path.cwd(),
+            loading,
             None if output is None else int(output),
         )
         function._resolve()
@@ -114,9 +146,12 @@ class PythonFunction:
     def _resolve(self) -> Callable[[Array], Any]:
         found: Any
         if isinstance(self.source, PinnedFile):
-            found, name = self.source.loaded(_run_file), f"{self.source.path}:"
+            found, name = (
+                self.source.loaded(partial(_run_file, self.loading, [])),
+                f"{self.source.path}:",
+            )
         else:
-            found, name = _import(self.source, self.folder), f"{self.source}:"
+            found, name = _import(self.source, self.folder, self.loading), f"{self.source}:"
         for part in self.attribute.split("."):
             if not hasattr(found, part):
                 public = [other for other in dir(found) if not other.startswith("_")]
@@ -137,7 +172,7 @@ class PythonFunction:
         if values.ndim == x.ndim - 1:
             values = values[..., None]
         if values.ndim != x.ndim or self.column >= values.shape[-1]:
-            raise TargetError(
+            raise FailedRunError(
                 f"--output is {self.column}, but {self.attribute} returned shape {values.shape} "
                 f"for points of shape {x.shape}. Columns count from 0."
             )

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ridgedask._errors import (
+    FailedRunError,
     NotFiniteError,
     ResourceError,
     RidgeDaskError,
-    TargetError,
     TargetRaisedError,
 )
 from ridgedask._linalg import Array
@@ -51,6 +51,7 @@ class Target:
     mix: Array | None = None  # (p,) that makes them one
     size: float = 1.0  # a power of two by which f and its gradient are divided first
     link: Link | None = None  # which turns f's probabilities into the values
+    source: dict[str, str | None] = field(default_factory=dict)  # what a store binds of its name
     caller: Caller = NOBODY
 
     @property
@@ -99,10 +100,10 @@ class Target:
     def shrinkage(self, layer: Any, z: Array) -> float:
         return 1.0
 
-    def first_values(self, z: Array) -> Array:
-        """(n, d) -> (n, p), while the number of outputs is not known. f is called only once."""
+    def first_values(self, z: Array, width: int | None = None) -> Array:
+        """(n, d) -> (n, p), while the number of outputs may not be known. f is called only once."""
         first = z if self.vectorized else z[:1]
-        values = self._batch(self.function, "f", first, None)
+        values = self._batch(self.function, "f", first, width)
         return np.vstack(
             [values, self._query(self.function, "f", z[len(first) :], values.shape[1])]
         )
@@ -193,9 +194,9 @@ class Target:
         except (ValueError, TypeError, RuntimeError):
             values = np.asarray(None)
         if values.dtype.kind not in "fiub":
-            raise TargetError(
-                f"{name} must return an array of real numbers, but returned {output!r:.80} "
-                f"at {self._where(z[0])}."
+            raise FailedRunError(
+                f"{name} must return an array of real numbers, but returned {output!r:.80}.\n"
+                f"The point was {self._where(z[0])}."
             )
         n = len(z)
         rows = values.shape[:-1] == (n,) or (not self.vectorized and values.ndim == 1)
@@ -206,9 +207,9 @@ class Target:
             allowed += [shape[1:] for shape in allowed]
         if values.shape not in allowed:
             changed = name == "f" and given != width
-            advice = "The number of its outputs must be the same in every call. " if changed else ""
-            raise TargetError(
+            advice = " The number of its outputs must be the same in every call." if changed else ""
+            raise FailedRunError(
                 f"{name} returned shape {values.shape} for {n} points of dim = {self.domain.dim}; "
-                f"expected {allowed[-1]}. {advice}The first point was {self._where(z[0])}."
+                f"expected {allowed[-1]}.{advice}\nThe point was {self._where(z[0])}."
             )
-        return values.reshape(n, width)
+        return np.where(np.ma.getmask(output), np.nan, values).reshape(n, width)
