@@ -76,6 +76,20 @@ def test_the_advised_budget_gets_further_and_a_smaller_one_spends_nothing(tmp_pa
     assert f.count == counted(tmp_path) <= budget
 
 
+@pytest.mark.parametrize(
+    ("shape", "options", "share"),
+    [((8, 8), {"method": "pencil"}, 0.9), ((8, 6), {}, 0.96)],
+    ids=["rounds", "wide"],
+)
+def test_the_budget_that_a_reason_advises_pays_for_the_refinement(shape, options, share, tmp_path):
+    network = ridgedask.random_network(*shape)
+    go = partial(identify, network, shape[1], **options)
+    short = go(store=tmp_path, max_queries=int(share * go().n_queries))
+    assert "budget ran out" in short.reason
+    further = go(store=tmp_path, max_queries=advised(short.reason))
+    assert further.stages["refine"]["queries"] > short.stages.get("refine", {}).get("queries", 0)
+
+
 @pytest.mark.parametrize(("on_failure", "cause"), [("stop", "diverged"), ("skip", "max_queries")])
 def test_failures_and_the_search_for_their_point_count(on_failure, cause, tmp_path, cost):
     def flaky(x):

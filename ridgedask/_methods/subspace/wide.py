@@ -98,9 +98,10 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
         needed = reserve + sum(
             wide_refinement.cost(m, active.rank, dim, lines.degree, settings.gradient)
         )
+        enough = run.limits.to_resume(needed + reserve)
         doubt = (
             "The query budget ran out before the refinement, which alone can measure a wide "
-            f"network's errors; it needs max_queries of at least {run.journal.spent + needed:,}."
+            f"network's errors; it needs max_queries of at least {enough:,}."
         )
         claim = Claim(plain, np.full(m, np.inf), None, (doubt,))
     if claim.layer is plain or not settings.refine:  # with the errors that the refinement has shown
