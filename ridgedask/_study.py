@@ -51,10 +51,19 @@ class Study:
     log: list[int]
     integer: list[int]
     seed: int
+    retry_failed: bool = False
 
     @classmethod
     def checked(
-        cls, dim: Any, budget: Any, bounds: Any, log: Any, integer: Any, seed: Any, names: Any
+        cls,
+        dim: Any,
+        budget: Any,
+        bounds: Any,
+        log: Any,
+        integer: Any,
+        seed: Any,
+        names: Any,
+        retry_failed: Any = False,
     ) -> Self:
         dim = within_surrogate_limit(whole_number("dim", dim))
         if isinstance(budget, float) and budget.is_integer():
@@ -83,7 +92,9 @@ class Study:
                 )
         if len(integer) == dim and (count := np.prod(np.subtract(upper, lower) + 1)) < _FEWEST_RUNS:
             raise UsageError(f"The bounds hold only {count:.0f} points. Run f at each of them.")
-        return cls(dim, budget, bounds, log, integer, whole_number("seed", seed, 0))
+        return cls(
+            dim, budget, bounds, log, integer, whole_number("seed", seed, 0), bool(retry_failed)
+        )
 
     @property
     def box(self) -> InputBox:
@@ -96,4 +107,5 @@ class Study:
 
     def to_json(self) -> dict[str, Any]:
         """What a store is bound to. The budget may grow."""
-        return {"method": "approximate"} | {k: v for k, v in vars(self).items() if k != "budget"}
+        bound = {k: v for k, v in vars(self).items() if k not in ("budget", "retry_failed")}
+        return {"method": "approximate"} | bound

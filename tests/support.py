@@ -1,11 +1,14 @@
 """Spies on f, and independent oracles for the tests of `identify`."""
 
 import threading
+from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 
 import ridgedask
 from ridgedask._linalg import packing
+from ridgedask._store.run_log import RunLog
 
 
 class Spy:
@@ -56,3 +59,11 @@ def tanh_hessians(network, x):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def only_runs(f, budget, store, **options):
+    """Those of `approximate` in two inputs, without the time that a surrogate takes."""
+    no_fit = mock.patch("ridgedask._api.approximate.survey_rows", side_effect=EOFError)
+    with no_fit, suppress(EOFError):
+        ridgedask.approximate(f, 2, budget, (0, 1), store=store, **options)
+    return list(RunLog(store / "live/runs").runs().values())

@@ -68,15 +68,15 @@ def test_the_store_gives_the_same_model_and_a_table(done):
         ridgedask.approximate(law, 3, 50, BOUNDS + np.outer([0, 1], [0, 0, 0.5]), store=store)
 
 
-def test_an_interrupted_run_and_a_larger_budget_repeat_no_run(tmp_path, done):
+def test_an_interrupted_run_and_a_larger_budget_repeat_one_run_each(tmp_path, done):
     f = Spy(law, stop_after=12)
     with pytest.raises(KeyboardInterrupt):
         ridgedask.approximate(f, 3, 30, BOUNDS, store=tmp_path, threads=1)
     assert len(invoke("runs", tmp_path).stdout.splitlines()) == 1 + 12
     f.stop_after = np.inf
-    for budget in (30, 50):
+    for resumes, budget in enumerate((30, 50), 1):
         result = ridgedask.approximate(f, 3, budget, BOUNDS, store=tmp_path)
-        assert f.count == result.n_queries == budget
+        assert f.count - resumes == result.n_queries == budget
     np.testing.assert_allclose(result.predict(X), done[0].predict(X), rtol=1e-9)
 
 

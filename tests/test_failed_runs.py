@@ -1,8 +1,11 @@
-"""Runs that raise, give NaN or kill their worker are recorded, counted and never repeated."""
+"""Runs that raise, give NaN or kill their worker are recorded. Those of an outage are not."""
 
 import base64
+import itertools
 import os
 import re
+import threading
+import time
 
 import dask.array as da
 import numpy as np
@@ -11,11 +14,12 @@ import pytest
 import ridgedask
 from ridgedask._cluster.local import local_client
 from ridgedask._errors import TargetError, UsageError
+from ridgedask._store.run_log import RunLog
 from ridgedask._targets.loaders import load_target
 from tests.cli_support import invoke
 from tests.fit_support import planted
 from tests.model_support import Served, Server
-from tests.support import Spy
+from tests.support import Spy, only_runs
 
 WEIGHTS = np.array([1, 2, 0, 0.5])
 
@@ -42,7 +46,7 @@ def test_approximate_goes_on_without_them(tmp_path):
     for budget in (50, 60):
         result = ridgedask.approximate(spy, 4, budget, (0, 1), store=store)
     x, y = result.runs
-    assert spy.count == len(np.unique(spy.points, axis=0)) == 60
+    assert spy.count - 1 == len(np.unique(spy.points, axis=0)) == 60  # one recognised f
     assert np.array_equal(np.isnan(y), (x[:, 0] > 0.98) | (x[:, 1] < 0.05))
     assert f"{result.n_failed} of 60 runs failed" in result.reason
     assert result.n_failed == np.isnan(y).sum() > 3
@@ -70,6 +74,122 @@ def test_if_all_fail_it_stops_early_with_their_error_and_can_be_mended(tmp_path)
     assert ridgedask.approximate(wave, 4, 10, (0, 1), store=tmp_path).n_failed == 0
 
 
+@pytest.mark.parametrize("share", [0.1, 0.7])
+@pytest.mark.parametrize(
+    "bad", [None, [], [1.0], 2.0, "diverged", [1j, 1, 1], [1, None, 1], np.ma.log([1, -1, 1])]
+)
+def test_a_run_without_all_its_values_has_failed(bad, share, tmp_path):
+    spy = Spy(lambda x: bad if x[0] < share else x[[0, 1, 1]])
+    runs = only_runs(spy, 30, tmp_path, vectorized=False)
+    assert [run["y"] is None for run in runs] == [run["x"][0] < share for run in runs]
+    assert len(spy.batches) == 30
+
+
+def test_a_store_that_holds_runs_of_several_widths_resumes(tmp_path):
+    only_runs(lambda x: x, 12, tmp_path)
+    log = RunLog(tmp_path / "live/runs")
+    for key, y in (("3", [0.5]), ("7", [0.5] * 3)):
+        log.write(key, {"x": log.read(key)["x"], "y": y, "error": None})
+    result = ridgedask.approximate(lambda x: x, 2, 12, (0, 1), store=tmp_path)
+    assert np.flatnonzero(np.isnan(result.runs[1][:, 0])).tolist() == [3, 7]
+
+
+def test_retry_failed_repeats_the_failures_alone(tmp_path):
+    def failing_below(edge):
+        return Spy(lambda x: np.where(x[:, 0] < edge, np.nan, x.sum(axis=1)))
+
+    failed = sum(not run["y"] for run in only_runs(failing_below(0.5), 40, tmp_path))
+    for edge in (0.5, 0.2):
+        runs = only_runs(f := failing_below(edge), 40, tmp_path, retry_failed=True)
+        assert f.count == 1 + failed
+        assert [not run["y"] for run in runs] == [run["x"][0] < edge for run in runs]
+    (tmp_path / "mended.py").write_text("f = lambda x: x.sum(axis=1)")
+    words = f"{tmp_path}/mended.py:f", "--dim", 2, "--budget", 5, "--bounds", 0, 1
+    invoke("approximate", *words, "--store", tmp_path, "--retry-failed")
+    assert ridgedask.load(tmp_path).n_failed == 0
+
+
+def away(f, first, last, how):
+    """f, but for those calls."""
+    calls = itertools.count(1)
+
+    def flaky(x):
+        if first <= next(calls) <= last:
+            return how(x)
+        return f(x)
+
+    return flaky
+
+
+def error_of(call, *arguments, **options):
+    """A short outage may have passed before it could stop the call."""
+    try:
+        call(*arguments, **options)
+    except TargetError as error:
+        return str(error)
+    return None
+
+
+def no_licence(x):
+    raise ConnectionError("no licence")
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+@pytest.mark.parametrize("calls", [(1, 10), (30, 42), (30, 99), (53, 99)])
+def test_an_outage_burns_no_run(calls, threads, tmp_path):
+    def healthy(x):
+        return np.where(x[:, 0] > 0.97, np.nan, x.sum(axis=1))
+
+    said = error_of(only_runs, away(healthy, *calls, no_licence), 60, tmp_path, threads=threads)
+    assert "no licence" in said if said else calls[1] < 60
+    runs = only_runs(healthy, 60, tmp_path)
+    assert [not run["y"] for run in runs] == [run["x"][0] > 0.97 for run in runs]
+
+
+def test_a_cache_of_old_runs_hides_no_outage(tmp_path):
+    cache = {}
+
+    def cached(x):
+        if x.tobytes() not in cache and len(cache) == 12:
+            no_licence(x)
+        return cache.setdefault(x.tobytes(), x.sum(axis=1))
+
+    with pytest.raises(TargetError, match="no licence"):
+        only_runs(spy := Spy(cached), 200, tmp_path)
+    assert spy.count < 100
+    assert all(run["y"] for run in only_runs(lambda x: x.sum(axis=1), 200, tmp_path))
+
+
+def test_a_slow_run_that_ends_in_an_outage_is_part_of_it(tmp_path):
+    calls, down = itertools.count(1), threading.Event()
+
+    def f(x):
+        call = next(calls)
+        if call == 5:
+            down.wait(30)
+        elif call == 30:
+            down.set()
+        return no_licence(x) if down.is_set() else x.sum(axis=1)
+
+    with pytest.raises(TargetError, match="no licence"):
+        only_runs(f, 60, tmp_path, threads=2)
+    assert all(run["y"] for run in only_runs(lambda x: x.sum(axis=1), 60, tmp_path))
+
+
+def test_quick_failures_among_slow_runs_are_no_outage(tmp_path):
+    spy = Spy(lambda x: None if x[0, 0] < 0.6 else time.sleep(0.2) or x.sum(axis=1))
+    assert len(only_runs(spy, 60, tmp_path, threads=16)) == spy.count == 60
+
+
+def test_f_is_not_taken_for_thread_safe(tmp_path):
+    def through_a_file(x):
+        np.save(tmp_path / "input.npy", x)
+        time.sleep(0.01)
+        return np.load(tmp_path / "input.npy")
+
+    assert all(run["y"] == run["x"] for run in only_runs(through_a_file, 10, tmp_path / "store"))
+
+
 @pytest.mark.slow
 def test_a_run_that_kills_its_worker(tmp_path):
     calls = tmp_path / "calls"
@@ -86,7 +206,8 @@ def test_a_run_that_kills_its_worker(tmp_path):
     assert np.isnan(y).any()
     assert np.array_equal(np.isnan(y), x[:, 0] > 0.95)
     lines = calls.read_text().splitlines()
-    assert len(lines) == len(set(lines)) == 30
+    assert len(set(lines)) == 30
+    assert len(lines) == 30 + 3 * np.isnan(y).sum()  # each had four workers
 
 
 def test_a_served_model_may_fail_but_its_server_may_not():
@@ -125,6 +246,29 @@ def test_identify_replaces_scattered_failures_and_never_repeats_one(tmp_path):
     assert result.verified
     assert ridgedask.direction_errors(result.directions, network.directions).max() < 1e-8
     assert result.n_failed == len(failed) == len(set(failed)) > 3
+
+
+@pytest.mark.parametrize("how", [no_licence, lambda x: np.full(len(x), np.nan)])
+@pytest.mark.parametrize("calls", [6, 25, 10**6])
+def test_identify_neither_cuts_its_domain_for_an_outage_nor_records_it(calls, how, tmp_path):
+    options = {"bounds": (0, 1), "on_failure": "skip", "store": tmp_path, "threads": 1}
+    said = error_of(ridgedask.identify, away(wave, 30, 30 + calls, how), 4, **options)
+    assert re.search("no licence|returned nan", said) if said else calls == 6
+    result = ridgedask.identify(wave, 4, **options)
+    assert (result.verified, result.n_failed) == (True, 0)
+    assert "holds only within" not in result.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vectorized", [True, False])
+def test_identify_skips_runs_that_stop_early(vectorized):
+    def series(x):
+        y = wave(x)[..., None] * [1, 2, 3]
+        return y[..., :1] if (x[..., 1] > 0.9).any() else y
+
+    result = ridgedask.identify(series, 4, bounds=(0, 1), on_failure="skip", vectorized=vectorized)
+    assert (result.verified, result.outer.shape) == (True, (1, 3))
+    assert re.search(r"holds only within 0 ≤ x1 ≤ 0\.8", result.reason)
 
 
 def test_identify_gives_up_on_an_f_that_nearly_always_fails():

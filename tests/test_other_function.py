@@ -1,12 +1,12 @@
-"""A verdict is about the function of the run that gives it."""
+"""A store holds one function, and a verdict is about that of the run that gives it."""
 
 import shutil
 
 import numpy as np
 import onnx
 import pytest
-from model_support import write_network
-from support import Spy, contents, worst_error
+from model_support import Served, Server, write_network
+from support import Spy, contents, only_runs, worst_error
 
 import ridgedask
 from ridgedask import RidgeDaskError, identify, random_network
@@ -91,6 +91,64 @@ def test_a_function_of_extreme_size_is_recognised(size, tmp_path):
     (tmp_path / "work/size/zarr.json").write_text("{")
     again = go(lambda x: size * NET(x), tmp_path)
     assert (again.verified, again.noise) == (True, first.noise)
+
+
+def plane(x):
+    return x @ [1.0, 2.0]
+
+
+RNG = np.random.default_rng(0)
+SIMULATORS = {
+    "exact": plane,
+    "printed": lambda x: plane(x).round(3),
+    "noisy": lambda x: plane(x) + 1e-4 * RNG.standard_normal(1),
+    "mixed": lambda x: np.c_[plane(x), RNG.standard_normal((1, 50))],
+}
+
+
+@pytest.mark.parametrize("kind", SIMULATORS)
+def test_approximate_refuses_a_changed_simulator(kind, tmp_path):
+    f = SIMULATORS[kind]
+    only_runs(f, 10, tmp_path)
+    before = contents(tmp_path)
+    for other in (lambda x: 1.03 * f(x), lambda x: np.c_[f(x), x]):
+        with pytest.raises(RidgeDaskError, match=r"[Aa]nother function"):
+            only_runs(other, 12, tmp_path)
+    assert contents(tmp_path) == before
+    assert len(only_runs(lambda x: f(x) * (1 + 1e-13), 12, tmp_path)) == 12
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: plane(x) + RNG.standard_normal(1),
+        lambda x: RNG.poisson(plane(x)),
+        lambda x: RNG.random((1, 20)) < x[0, 0],
+        lambda x: RNG.binomial(30, x[:, 0]) / 30,
+        lambda x: plane(x) if RNG.random() < 0.9 else None,
+    ],
+)
+def test_a_stochastic_simulator_resumes(f, tmp_path):
+    for budget in range(10, 20):
+        assert len(only_runs(f, budget, tmp_path)) == budget
+
+
+def test_a_store_is_bound_to_the_output_the_model_and_the_config_and_not_the_address(tmp_path):
+    models = [Served(plane, name, inputs=(2,), outputs=(2,)) for name in "ab"]
+    query = '?model=a&config={"key":"swordfish","level":1000}'
+    with Server(*models) as server, Server(*models) as moved:
+        only_runs(server.url + query, 6, tmp_path, output=1)
+        for name, url, output in (
+            ("output", query, 0),
+            ("model", query.replace("=a", "=b"), 1),
+            ("config", query.replace("1000", "1001"), 1),
+        ):
+            with pytest.raises(RidgeDaskError, match=f"another {name}"):
+                only_runs(server.url + url, 8, tmp_path, output=output)
+        assert sum(model.calls for model in models) == 6
+        same = '?model=a&config={"level":1e3,"key":"swordfish"}'
+        assert len(only_runs(moved.url + same, 8, tmp_path, output="output0[1]")) == 8
+    assert not any(b"swordfish" in data for data in contents(tmp_path).values())
 
 
 def export(path, network):

@@ -154,7 +154,7 @@ def test_format_3_predicts_as_it_did_and_goes_on_from_its_runs(tmp_path):
 
     spy = Spy(simulator)
     assert len(ridgedask.approximate(spy, 3, 45, (1, 2), store=store).runs[0]) == 45
-    assert spy.count == 5
+    assert spy.count == 5 + 1  # and recognising f
 
 
 RELU = random_block("relu", 3, 4, 3)

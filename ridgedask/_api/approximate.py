@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -15,12 +15,15 @@ from ridgedask._methods.fit.request import SEARCH_ROWS, FitRequest
 from ridgedask._methods.fit.survey import N_FOLDS
 from ridgedask._report.progress import progress_bars
 from ridgedask._runtime.journal import Observer
-from ridgedask._runtime.run import open_run
+from ridgedask._runtime.run import Run, open_run
+from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.budgeted import take_runs
+from ridgedask._sampling.budgeted import Campaign
+from ridgedask._sampling.repeats import recognise
 from ridgedask._sampling.rows import Rows
 from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
+from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._store.temporary import given_or_temporary
 from ridgedask._study import Study
@@ -30,6 +33,14 @@ from ridgedask._targets.target import Function, Target
 @dataclass(frozen=True)
 class _Table:
     digest: str
+
+
+def _scheduler_of_runs(run: Run, target: Target, resources: Resources) -> Scheduler:
+    """Runs that share a file or a buffer would get each other's values, and nothing would show it.
+    So only a server is asked from several threads, unless the user says otherwise."""
+    if resources.client is None and resources.threads is None and "model" not in target.source:
+        return Scheduler(replace(resources, threads=1))
+    return run.scheduler
 
 
 def execute(
@@ -45,10 +56,14 @@ def execute(
     """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
     notes = (notes or {}) | ({"input_names": input_names} if input_names else {})
     with open_run(store, study.to_json(), resources, observer) as run:
+        log, target = RunLog(run.store.live / "runs"), run.asking(target)
+        if worked := [record for record in log.runs().values() if not record["error"]]:
+            recognise(run, target, worked)
         run.journal.note(**notes)
         with run.working():
             points = study.box.design(run.rng("design"), study.budget)
-            runs = take_runs(run, target, points, N_FOLDS)
+            campaign = Campaign(run, _scheduler_of_runs(run, target, resources), target, log)
+            runs = campaign.take(points, N_FOLDS, study.retry_failed)
             x, y = runs.x[~runs.failed], runs.y[~runs.failed]
             run.outcome.publish(
                 "runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed}
@@ -78,12 +93,14 @@ def approximate(
     seed: int = 0,
     *,
     output: str | int | None = None,
+    retry_failed: bool = False,
     threads: int | None = None,
     progress: bool = False,
 ) -> Result:
     """A surrogate of f, which need not be a sum of ridges, from at most ``budget`` runs.
 
-    A run that raises, gives NaN or crashes its worker is recorded, and never repeated.
+    A run that raises, gives no usable value or keeps killing its worker is recorded as failed. One
+    that is interrupted, or fails in an outage, is made again.
 
     Parameters
     ----------
@@ -96,19 +113,22 @@ def approximate(
     integer : likewise, of those that take whole numbers, with both bounds among them.
     vectorized : False if f takes a point as (dim,).
     input_names : ``dim`` names for reports and data frames.
-    store : folder that keeps every run as it ends. A larger budget goes on from there.
+    store : folder that keeps every run as it ends. A larger budget goes on from there, once a
+        repeated run has shown that f is the same. None for a temporary one, kept after an error.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : of the design and of the fit.
     output : which output of an ONNX model or a UM-Bridge server with several.
-    threads : without a client, how many threads call f. Give 1 if f is not thread-safe.
+    retry_failed : make the runs again that the store has as failed.
+    threads : without a client, how many threads call f. By default one, since f may not be
+        thread-safe; for a UM-Bridge server, one for each core.
     progress : show a progress bar for each stage on standard error.
     """
     Study.checked(dim, budget, bounds, (), (), seed, None)  # a model may take long to load
-    f, _, input_names = functions_of(f, None, dim, output, input_names)
-    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
+    loaded, input_names = functions_of(f, None, dim, output, input_names)
+    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names, retry_failed)
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)
-    target = Target(f, None, study.domain, vectorized)
+    target = loaded.on(study.domain, vectorized)
     bars = progress_bars() if progress else nullcontext()
     with given_or_temporary(store) as path, bars as observer:
         return execute(target, study, resources, path, observer=observer, input_names=names)

@@ -47,10 +47,10 @@ def _repairing(run: Run, target: Target, settings: Settings) -> Recovery:
 def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> Recovery:
     while True:
         try:
-            return outliving_workers(target.log, partial(_repairing, run, target, settings))
+            return outliving_workers(run, target.log, partial(_repairing, run, target, settings))
         except skipping.FailingRegionError as error:
             cut = partial(skipping.cut_back, run, target, settings.domain, error)
-            target = outliving_workers(target.log, cut)
+            target = outliving_workers(run, target.log, cut)
             run.journal.replay()
 
 
@@ -90,6 +90,7 @@ def execute(
         log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, run.asking(target))
         if resources.skips_failures:
             target = skipping.Skipping(**vars(target), log=log)
+            skipping.forget_open_failures(log)
         identity.check(run, target, size_for)
         run.journal.note(**notes)
         run.steps.trusts_untagged = samples_as_format_1()
@@ -175,11 +176,11 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
-    f, gradient, input_names = functions_of(f, gradient, dim, output, input_names)
+    loaded, input_names = functions_of(f, gradient, dim, output, input_names)
     settings = Settings(
         dim=dim,
         n_ridges=n_ridges,
-        gradient=gradient is not None,
+        gradient=loaded.gradient is not None,
         radius=radius,
         bounds=bounds,
         method=method,
@@ -195,7 +196,7 @@ def identify(
     )
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     resources = replace(resources, skips_failures=skips_failures(on_failure))
-    target = Target(f, gradient, settings.domain, vectorized)
+    target = loaded.on(settings.domain, vectorized)
     with ExitStack() as stack:
         observer, store = None, stack.enter_context(given_or_temporary(store))
         if progress:

@@ -102,7 +102,7 @@ method_options = _together(
     _choice("--storage", "float64", "float32", help="Precision of the stored Hessians."),
     click.option("--curvature-bound", type=float, help="C2 of the dantzig method."),
     on_failure,
-    click.option("--max-queries", type=_COUNT, help="Budget of values and gradients together."),
+    click.option("--max-queries", type=_COUNT, help="Most values and gradients for one store."),
     click.option(
         "--chunk-size",
         metavar="SIZE",
@@ -119,10 +119,15 @@ study_options = _together(
         help="Log-uniform inputs: names, or positions from 0, with commas.",
     ),
     click.option("--integer", metavar="INPUTS", callback=_names, help="Whole numbers, likewise."),
+    click.option("--retry-failed", is_flag=True, help="Make the store's failed runs again."),
 )
 resource_options = _together(
     workers,
-    click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
+    click.option(
+        "--threads",
+        type=_COUNT,
+        help="Threads without workers. Default: all cores, but one for the runs of `approximate`.",
+    ),
     click.option(
         "--memory-limit", metavar="SIZE", callback=_size, help="For each process, such as 1GiB."
     ),

@@ -122,7 +122,7 @@ def _read(options: dict[str, Any], task_of: Callable[[LoadedTarget], Task]) -> R
     task = task_of(replace(loaded, input_names=names))
     report = options["performance_report"]
     return Request(
-        Target(loaded.function, loaded.gradient, task.domain, options["vectorized"]),
+        loaded.on(task.domain, options["vectorized"]),
         task,
         resources,
         options["store"],
@@ -156,6 +156,8 @@ def read_study(options: dict[str, Any]) -> Request[Study]:
             [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
             for kind in ("log", "integer")
         )
-        return Study.checked(loaded.dim, budget, bounds, log, integer, seed, names)
+        return Study.checked(
+            loaded.dim, budget, bounds, log, integer, seed, names, options["retry_failed"]
+        )
 
     return _read(options, study_of)

@@ -31,18 +31,17 @@ class Fingerprint:
     values: Array
 
 
-def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
+def _take(run: Run, query: Callable[..., Array], points: Array) -> Array:
     def timed() -> tuple[Array, float]:
         values, seconds = [], []
         for batch in np.array_split(points, _CALLS):
             start = perf_counter()
             values.append(query(batch))
             seconds.append(perf_counter() - start)
-        if len(widths := {batch.shape[1] for batch in values}) > 1:
-            raise TargetError(
-                f"f returned {' and '.join(map(str, sorted(widths)))} outputs for a point. The "
-                "number of its outputs must be the same in every call."
-            )
+        width = max(batch.shape[1] for batch in values)
+        for i, batch in enumerate(np.array_split(points, _CALLS)):
+            if values[i].shape[1] < width:  # a failure, which shows only now
+                values[i] = query(batch, width)
         return np.concatenate(values), min(seconds)
 
     values, seconds = run.scheduler.call(timed, "probe")
@@ -53,7 +52,7 @@ def _take(run: Run, query: Callable[[Array], Array], points: Array) -> Array:
     return values
 
 
-def _queries(target: Target) -> dict[str, Callable[[Array], Array]]:
+def _queries(target: Target) -> dict[str, Callable[..., Array]]:
     if target.gradient is None:
         return {"function": target.first_values}
     return {"function": target.first_values, "gradient": target.gradients}

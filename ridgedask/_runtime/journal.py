@@ -146,6 +146,10 @@ class Journal:
         if self._observer is not None:
             self._observer(self.stage_name, books["done"], books["total"])
 
+    def reach(self, done: int) -> None:
+        """For a stage whose work may be taken back."""
+        self.advance(done - self._status["stages"][self.stage_name]["done"])
+
     @property
     def spent(self) -> int:
         """All values and gradients that f has been asked. The ledger counts each only once."""

@@ -1,6 +1,7 @@
 """A run in progress, as the stages see it."""
 
 import math
+import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from ridgedask._errors import StoreError, StuckServerError
 from ridgedask._runtime import tasks
 from ridgedask._runtime.crews import WORTH_SHARING, Everywhere, Here
 from ridgedask._runtime.journal import Journal, Observer
@@ -45,8 +47,20 @@ class Run:
         self.outcome = Outcome(store, replacing=self.journal.has_result)
 
     def asking(self, target: Target) -> Target:
-        """``target``, with every query counted against max_queries."""
-        return replace(target, caller=Caller(self.journal.meter.charge))
+        """``target``, with every query counted. Refuses another output, model or config."""
+        known = (self.store.holds_values() and self.journal.noted("source")) or {}
+        for name, value in target.source.items():
+            if known.get(name, value) != value:
+                shown = "" if name == "config" else f" ({known[name]!r}, now {value!r})"
+                raise StoreError(
+                    f"{self.store.path} was made with another {name}{shown}, and was left "
+                    "untouched. Repeat that one to resume, or choose another store."
+                )
+        self.journal.note(source=known | target.source)
+        requests = self.store.live / "requests"  # a server goes on with those of an earlier call
+        if self.journal.noted("cause") == StuckServerError.__name__:  # but not once it is restarted
+            shutil.rmtree(requests, ignore_errors=True)
+        return replace(target, caller=Caller(self.journal.meter.charge, requests))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -11,6 +11,13 @@ from ridgedask._cluster.signals import until_next_signal
 
 _SILENT_SECONDS = 1.0
 
+_this_thread = threading.local()
+
+
+def is_interrupted() -> bool:
+    """In a task: whether a signal has ended the wait for it."""
+    return hasattr(_this_thread, "pool") and _this_thread.pool.interrupted
+
 
 class Threads(Executor):
     """Unlike Python's own pool, it does not keep the process from ending while f hangs."""
@@ -20,6 +27,7 @@ class Threads(Executor):
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished: set[Future[Any]] = set()
+        self.interrupted = False
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -32,6 +40,7 @@ class Threads(Executor):
         return future
 
     def _work(self) -> None:
+        _this_thread.pool = self
         for future, task in iter(self._queue.get, None):
             if future.set_running_or_notify_cancel():
                 try:
@@ -40,9 +49,10 @@ class Threads(Executor):
                     future.set_exception(error)
             del future, task
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         """Waits for the blocks in flight, so that none is written after the store's lock is gone,
         and none is lost to Ctrl-C. Another signal gives them up."""
+        self.interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
         running = [future for future in self._unfinished.copy() if not future.cancel()]
         for _thread in self._threads:
             self._queue.put(None)

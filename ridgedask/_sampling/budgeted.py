@@ -1,21 +1,23 @@
 """Spend a budget of runs on the workers. Each point is a call of f, a task and a file."""
 
+import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from ridgedask._errors import TargetError
+from ridgedask._errors import FailedRunError, KilledRunError, TargetError
 from ridgedask._linalg import Array
+from ridgedask._runtime.interruptions import await_abandoned_tasks
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.single_runs import outliving_workers, try_once
+from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._sampling import outages
+from ridgedask._sampling.repeats import repeat
+from ridgedask._sampling.single_runs import failure_record, outliving_workers, try_once
 from ridgedask._store.metadata import Fields
 from ridgedask._store.run_log import RunLog
 from ridgedask._targets.target import Target
-
-# Once so many runs have ended, this share of failures stops the rest.
-_FIRST_LOOK, _HOPELESS = 20, 0.95
 
 
 @dataclass(frozen=True)
@@ -29,72 +31,139 @@ class Runs:
         return np.isnan(self.y[:, 0])
 
 
-class _HopelessError(Exception):
+class _AlarmError(Exception):
     pass
 
 
-def _one_run(log: RunLog, target: Target, numbered: tuple[int, Array]) -> Fields:
-    number, x = numbered
-    if stored := log.read(str(number)):  # its worker was lost after the run
-        return stored
-    values, error = try_once(log, x, lambda: target.first_values(x[None])[0])
-    record = {"x": x.tolist(), "y": None if values is None else values.tolist(), "error": error}
-    log.write(str(number), record)
-    return record
+def _one_run(log: RunLog, target: Target, point: tuple[str, Array]) -> tuple[str, Fields]:
+    """Its record, or nothing if it was interrupted."""
+    key, x = point
+    if stored := log.read(key):  # its worker was lost after the run
+        return key, stored
+    began = time.time()
+
+    def call() -> Array:
+        nonlocal began
+        began = time.time()
+        return target.first_values(x[None])[0]
+
+    try:
+        found = try_once(log, x, call)
+    except KilledRunError:
+        return key, {}
+    if isinstance(found, FailedRunError):
+        record = failure_record(x, found)
+    else:
+        record = {"x": x.tolist(), "y": found.tolist(), "error": None}
+    log.write(key, record := record | {"began": began, "ended": time.time()})
+    return key, record
 
 
-def _gave_up(log: RunLog, vectorized: bool) -> TargetError:
-    """The failures are forgotten, so that the same command serves once f is mended."""
-    records = log.records()
-    failed = {key: record for key, record in records.items() if record["error"]}
-    error = Counter(record["error"] for record in failed.values()).most_common(1)[0][0]
-    point = next(record["x"] for record in failed.values() if record["error"] == error)
-    for key in failed:
-        log.forget(key)
-    hint = " If f takes one point at a time, pass vectorized=False (--pointwise)." * vectorized
-    return TargetError(
-        f"{len(failed):,} of {len(records):,} runs failed, so no more were made. {error}\n"
-        f"The point was x = {point}. Mend f and run this again: the runs that worked stay in the "
-        f"store. Narrower bounds need a new one.{hint}"
-    )
+def _failures(runs: dict[str, Fields]) -> list[str]:
+    return [key for key, record in runs.items() if record["error"]]
 
 
-def take_runs(run: Run, target: Target, points: Array, fewest: int) -> Runs:
-    """At ``points``, and all that the store has beyond them. ``fewest`` of them must work."""
-    log = RunLog(run.store.live / "runs")
-    tally: Counter[bool] = Counter()
+@dataclass
+class Campaign:
+    """The runs of one call. A streak of failures is put to the test by a run that has worked. If
+    that fails too, there is an outage. If not, it may have passed, so the streak is made again."""
 
-    def check(record: Fields) -> None:
-        tally[bool(record["error"])] += 1
-        run.journal.advance(done=1)
-        run.journal.book("runs", tally.total(), 0)
-        if tally.total() >= _FIRST_LOOK and tally[True] >= _HOPELESS * tally.total():
-            raise _HopelessError
+    run: Run
+    scheduler: Scheduler  # on which f runs
+    target: Target
+    log: RunLog
+    _points: dict[str, Array] = field(default_factory=dict)
+    _repeated: set[str] = field(default_factory=set)  # once they were in a streak
+    _retried: set[str] = field(default_factory=set)  # at the user's wish
+    _expected: set[str] = field(default_factory=set)  # whose failure would be no news
 
-    def make_missing() -> None:
-        records = log.records()
-        tally.clear()
-        tally.update(bool(record["error"]) for record in records.values())
-        if missing := [(i, x) for i, x in enumerate(points) if str(i) not in records]:
-            run.scheduler.map(partial(_one_run, log, target), missing, "runs", check)
+    def _forget(self, keys: list[str]) -> None:
+        for key in keys:
+            self.log.forget(key)
 
-    with run.stage("runs"):
-        stored = {int(key) for key in log.records()}
-        run.journal.advance(done=len(stored), total=len(stored | set(range(len(points)))))
-        try:
-            outliving_workers(log, make_missing)
-        except _HopelessError:
-            raise _gave_up(log, target.vectorized) from None
-        ordered = log.in_order()
-        run.journal.book("runs", len(ordered), 0)
-    widths = Counter(len(record["y"]) for record in ordered if not record["error"])
-    if widths.total() < min(fewest, len(ordered)):
-        raise _gave_up(log, target.vectorized)
-    if len(widths) > 1:
-        raise TargetError(
-            f"f returned {' and '.join(map(str, sorted(widths)))} outputs for a point. The number "
-            "of its outputs must be the same in every call."
+    def _gave_up(self, runs: dict[str, Fields], keys: list[str], what: str) -> TargetError:
+        """These failures are forgotten, so that the same command serves once f is mended."""
+        error = Counter(runs[key]["error"] for key in keys).most_common(1)[0][0]
+        point = next(runs[key]["x"] for key in keys if runs[key]["error"] == error)
+        self._forget(keys)
+        self.run.journal.book("runs", len(runs) - len(keys), 0)
+        hint = " If f takes one point at a time, pass vectorized=False (--pointwise)."
+        return TargetError(
+            f"{len(keys):,} {what}, so no more were made. {error}\nThe point was x = {point}. Once "
+            "f works, run this again: it makes those runs, and keeps the ones that worked. "
+            "Narrower bounds need a new store."
+            + hint
+            * (self.target.vectorized and len(_failures(runs)) == len(runs))
         )
-    y = np.array([record["y"] or [np.nan] * max(widths) for record in ordered])
-    errors = [record["error"] for record in ordered if record["error"]]
-    return Runs(np.array([record["x"] for record in ordered]), y, errors)
+
+    def _review(self) -> dict[str, Fields]:
+        """The runs that stand, while none is going."""
+        runs = self.log.runs()
+        news = {key: record for key, record in runs.items() if key not in self._expected}
+        if not (suspects := outages.suspect_failures(news)):
+            return runs
+        if (control := next((r for r in runs.values() if not r["error"]), None)) is None:
+            raise self._gave_up(runs, list(runs), f"of {len(runs):,} runs failed")
+        try:
+            repeat(self.run, self.target, control)
+        except FailedRunError:
+            keys = list({*suspects, *outages.last_failures(news)})
+            what = "runs failed in a row, and then one that had worked"
+            raise self._gave_up(runs, keys, what) from None
+        new = {key: record for key, record in runs.items() if key not in self._retried}
+        lasting = outages.suspect_failures(new, outages.HOPELESS)
+        if self._repeated.intersection(lasting):
+            raise self._gave_up(runs, lasting, "runs failed in a row")
+        self.log.forget_deaths()
+        self._expected |= self._repeated.intersection(suspects)
+        self._forget([key for key in suspects if key not in self._repeated])
+        self._repeated.update(suspects)
+        return self.log.runs()
+
+    def _make(self, runs: dict[str, Fields]) -> None:
+        """Those that ``runs`` lacks, or as many as end before a streak."""
+        lookout = outages.Lookout(runs.values(), self.scheduler.capacity().slots)
+        journal, ended = self.run.journal, set(runs)
+
+        def see(result: tuple[str, Fields]) -> None:
+            key, record = result
+            ended.update([key] if record else [])
+            journal.reach(len(ended))
+            journal.book("runs", len(ended), 0)
+            if record and key not in self._expected and lookout.is_alarmed_by(record):
+                raise _AlarmError
+
+        missing = [point for point in self._points.items() if point[0] not in runs]
+        try:
+            self.scheduler.map(partial(_one_run, self.log, self.target), missing, "runs", see)
+        except _AlarmError:
+            await_abandoned_tasks(self.scheduler.client)
+
+    def _complete(self) -> dict[str, Fields]:
+        while len(runs := self._review()) < len(self._points):
+            self._make(runs)
+        return runs
+
+    def take(self, points: Array, fewest: int, retry_failed: bool) -> Runs:
+        """At ``points``, and all that the store has beyond them. ``fewest`` of them must work."""
+        stored = self.log.runs()
+        self._points = {str(i): x for i, x in enumerate(points)}
+        self._points |= {key: np.array(record["x"]) for key, record in stored.items()}
+        self._retried = set(_failures(stored) if retry_failed else ())
+        self._expected = set(self._retried)
+        self._forget([*self._expected, *outages.last_failures(stored)])
+        with self.run.stage("runs"):
+            self.run.journal.advance(done=len(self.log.keys()), total=len(self._points))
+            runs = outliving_workers(self.run, self.log, self._complete)
+            self.run.journal.reach(len(runs))
+            self.run.journal.book("runs", len(runs), 0)
+            if len(runs) - len(failed := _failures(runs)) < min(fewest, len(runs)):
+                raise self._gave_up(runs, failed, f"of {len(runs):,} runs failed")
+        for key in failed:
+            self.log.settle(key)
+        blank = [np.nan] * max(len(record["y"] or ()) for record in runs.values())
+        return Runs(
+            np.array([record["x"] for record in runs.values()]),
+            np.array([record["y"] or blank for record in runs.values()]),
+            [runs[key]["error"] for key in failed],
+        )

@@ -1,43 +1,139 @@
-"""Runs of f that may fail, by raising, by a value that is not finite, or by killing a worker."""
+"""Runs of f that may fail, and how to tell those from runs that were only interrupted.
 
-from collections import Counter
-from collections.abc import Callable
+A run has failed if f raises or gives no usable value, or if it keeps killing its process. One that
+a signal from outside cuts short is made again.
+"""
+
+import subprocess
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from ridgedask._errors import FailedRunError, KilledWorkersError, NotFiniteError
+from ridgedask._errors import (
+    ClusterError,
+    FailedRunError,
+    KilledRunError,
+    KilledWorkersError,
+    NotFiniteError,
+    TimedOutError,
+)
 from ridgedask._linalg import Array
+from ridgedask._runtime.interruptions import await_abandoned_tasks, is_interrupted
+from ridgedask._runtime.run import Run
 from ridgedask._store.metadata import Fields
-from ridgedask._store.run_log import RunLog, key_of
+from ridgedask._store.run_log import RunLog
 
 Value = TypeVar("Value")
 
-CRASHED = "f killed its process, or the process was killed while f ran."
+_KILLS = "f keeps killing its process or its program at this point."
+# After so many deaths a run has its process to itself, so that it is not blamed for another's.
+SUSPECT = 2
+# After so many it has failed. Each death that other runs have outlived allows it one more, up to
+# the second number: processes are then being killed from outside, as at a time limit.
+_DEATHS, _MOST_DEATHS = 4, 10
+# SIGHUP, SIGINT, SIGKILL and SIGTERM, as `subprocess` reports them and as a shell does.
+_KILLED = {status for number in (1, 2, 9, 15) for status in (-number, 128 + number)}
+# A signal may reach f's program before it reaches this process. So a failure is believed only after
+# as long again as its run took, or after this long.
+_GRACE_SECONDS = 1.0
 _LONGEST_MESSAGE, _KINDS_KEPT = 2000, 5
 _STORED_ENTRIES = 2**20
 
 
-def try_once(log: RunLog, x: Array, call: Callable[[], Array]) -> tuple[Array | None, str | None]:
-    """The values at the one point ``x``, or else what went wrong."""
-    with log.begun(key_of(x)) as crashed:
+class _Turns:
+    """Lets the threads of a process run side by side, or one of them alone."""
+
+    def __init__(self) -> None:
+        self._door, self._left, self._inside = threading.Lock(), threading.Condition(), 0
+
+    @contextmanager
+    def taken(self, alone: bool) -> Iterator[None]:
+        with self._door:
+            with self._left:
+                self._left.wait_for(lambda: not (alone and self._inside))
+                self._inside += not alone
+            if alone:
+                yield
+                return
         try:
-            return (None, CRASHED) if crashed else (call(), None)
+            yield
+        finally:
+            with self._left:
+                self._inside -= 1
+                self._left.notify_all()
+
+
+_TURNS: defaultdict[Path, _Turns] = defaultdict(_Turns)
+
+
+def _program_was_killed(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, subprocess.CalledProcessError):
+        error = error.__cause__ or error.__context__
+    return error is not None and error.returncode in _KILLED
+
+
+def try_once(
+    log: RunLog, x: Array, call: Callable[[], Array], deaths: int = _DEATHS
+) -> Array | FailedRunError:
+    """The values at ``x``, or else why f fails there. Raises if the run was interrupted."""
+    if (count := len(log.deaths(x))) >= deaths:
+        outlived = set(log.all_deaths("outlived")) - set(log.all_deaths())
+        if count >= min(deaths + len(outlived), _MOST_DEATHS):
+            return FailedRunError(_KILLS)
+    with _TURNS[log.folder].taken(alone=count >= SUSPECT), log.begun(x):
+        start = time.monotonic()
+        try:
+            if not is_interrupted():
+                return call()
         except FailedRunError as error:
-            return None, str(error).partition("\nThe point was")[0][:_LONGEST_MESSAGE]
-        except NotFiniteError as error:
-            return None, str(error).partition(" at x = ")[0] + "."
+            time.sleep(min(time.monotonic() - start, _GRACE_SECONDS))
+            if not (is_interrupted() or _program_was_killed(error)):
+                return error
+        raise KilledRunError("A run of f was interrupted.")
 
 
-def outliving_workers(log: RunLog, work: Callable[[], Value]) -> Value:
-    """Dask gives up on a task that was on several dying workers, innocent as it may be."""
+def failure_record(x: Array, error: FailedRunError) -> Fields:
+    """An open one. Its text is without the point, so that like errors can be counted."""
+    text = str(error).partition("\nThe point was")[0][:_LONGEST_MESSAGE]
+    if isinstance(error, NotFiniteError):
+        text = text.partition(" at x = ")[0] + "."
+    timed_out = isinstance(error, TimedOutError)
+    return {"x": x.tolist(), "y": None, "error": text, "began": time.time(), "timed_out": timed_out}
+
+
+def outliving_workers(run: Run, log: RunLog, work: Callable[[], Value]) -> Value:
+    """``work()``, again after each interruption that spares the driver. Dask gives up on a task
+    that was on several dying workers, innocent as it may be.
+
+    Runs that are in flight when the driver itself ends them are not to blame for their deaths.
+    """
     seen = None
     while True:
         try:
-            return work()
-        except KilledWorkersError:
-            if seen == (seen := (len(log.keys()), log.n_marks())) or not any(seen):
+            found = work()
+        except (KilledWorkersError, KilledRunError):
+            await_abandoned_tasks(run.scheduler.client)
+            if seen == (seen := (len(log.keys()), sorted(log.all_deaths()))) or not any(seen):
                 raise
+            run.journal.replay()
+            continue
+        except ClusterError:
+            raise
+        except BaseException as error:
+            try:
+                if isinstance(error, Exception):
+                    await_abandoned_tasks(run.scheduler.client)
+            finally:
+                log.forget_deaths()
+            raise
+        log.forget_deaths()
+        return found
 
 
 def failure_fields(points: Array, errors: list[str], count: int | None = None) -> Fields:

@@ -3,19 +3,21 @@
 Differences need f at points that are given, so a failed point is replaced by two others a hair's
 breadth away, from which its value follows to about rounding. Where those fail too, f fails in a
 whole region. Then the domain is cut back until it avoids that region, and the run starts again.
+
+A failure stays open until f has worked after it, so that none is left of an outage.
 """
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.ndimage import binary_opening
 
 from ridgedask._errors import FailedRunError, TargetError
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.single_runs import try_once
+from ridgedask._sampling.single_runs import SUSPECT, failure_record, try_once
 from ridgedask._store.run_log import RunLog, key_of
 from ridgedask._targets.domain import Ball, Box, Domain
 from ridgedask._targets.target import Function, Target
@@ -24,15 +26,33 @@ AnyTarget = TypeVar("AnyTarget", bound=Target)
 
 # In the domain's norm. Along each, the neighbours are at these many multiples.
 _HAIRS, _MULTIPLES = (1e-8, 1e-6), 8
+# So many failures in a row may be an outage.
+_STREAK = 4
 _BISECTIONS = 7
 # A cut keeps this share of the way to the last point that worked, and no axis may lose more than
 # the second share of its length.
 _MARGIN, _MOST_LOST = 0.97, 0.75
 _MOST_CUTS, _SCOUTS = 40, 128
+_HOPELESS = "has stopped working, or fails in too much of the domain to be identified"
+
+
+class _Asked(NamedTuple):
+    name: str  # of f or of the gradient
+    width: int | None  # of its values, if that is known
 
 
 class FailingRegionError(TargetError):
-    """Its arguments are f's error, and a point in the region."""
+    """Its arguments are the error, a point x in the region, and what was `_Asked` there."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def forget_open_failures(log: RunLog) -> None:
+    """A time-out stays, or a run that blocks its server would come first for ever."""
+    for key, record in log.records().items():
+        if "began" in record and not record["timed_out"]:
+            log.forget(key)
 
 
 @dataclass(frozen=True)
@@ -45,79 +65,111 @@ class Skipping(Target):
     def _key(self, name: str, z: Array) -> str:
         return f"{name[0]}{key_of(self.domain.to_user(z))}"
 
-    def _alone(self, function: Function, name: str, z: Array, width: int | None) -> Array | str:
-        """The values at one point, or what went wrong. A point never fails twice."""
-        if known := self.log.read(key := self._key(name, z)):
-            return str(known["error"])
-        x = self.domain.to_user(z)
-        values, error = try_once(
-            self.log, x, partial(Target._batch, self, function, name, z[None], width)
-        )
-        if values is None:
-            self.log.write(key, {"x": x.tolist(), "error": error, "spare": 0})
-        return str(error) if values is None else values[0]
+    def _noted(self, name: str, z: Array, error: FailedRunError) -> None:
+        record = failure_record(self.domain.to_user(z), error)
+        self.log.write(self._key(name, z), record | {"spare": 0})
+
+    def _alone(
+        self, function: Function, name: str, z: Array, width: int | None, **deaths: int
+    ) -> Array | None:
+        """The values at one point. One that is known to fail is not asked."""
+        if self.log.read(self._key(name, z)):
+            return None
+        call = partial(Target._batch, self, function, name, z[None], width)
+        found = try_once(self.log, self.domain.to_user(z), call, **deaths)
+        if isinstance(found, FailedRunError):
+            self._noted(name, z, found)
+            return None
+        return found[0]
+
+    def _inward(self, z: Array) -> Array:
+        aside = np.cos(np.arange(1, len(z) + 1.0))
+        return 0.1 * aside / self.domain.norm(aside) - z
+
+    def works(self, z: Array, asked: _Asked, beside: bool = False) -> bool:
+        """There or at its neighbours. ``beside`` tries only a new point among those."""
+        function = self.gradient if asked.name != "f" and self.gradient else self.function
+        if beside:
+            point = z + 1.5 * _HAIRS[0] * self._inward(z)
+            return self._alone(function, asked.name, point, asked.width, deaths=1) is not None
+        try:
+            self._batch(function, asked.name, z[None], asked.width)
+        except FailingRegionError:
+            return False
+        return True
 
     def _from_neighbours(self, function: Function, name: str, z: Array, width: int | None) -> Array:
-        inward = np.cos(np.arange(1, len(z) + 1.0))
-        inward = 0.1 * inward / self.domain.norm(inward) - z
-        record, found = self.log.read(self._key(name, z)), {}
-        for count, (hair, multiple) in enumerate(product(_HAIRS, range(1, _MULTIPLES + 1)), 1):
-            value = self._alone(function, name, z + hair * multiple * inward, width)
-            if not isinstance(value, str):
-                found[hair * multiple] = value
+        key, found, failed = self._key(name, z), {}, []
+        for step in np.outer(_HAIRS, range(1, _MULTIPLES + 1)).flat:
+            point = z + step * self._inward(z)
+            if (value := self._alone(function, name, point, width, deaths=1)) is None:
+                failed.append(self._key(name, point))
+            else:
+                found[step], width = value, len(value)
             if len(found) == 2:
-                self.log.write(self._key(name, z), record | {"spare": count})
-                (s, near), (t, far) = found.items()
-                return near + (near - far) * s / (t - s)
-        self.log.write(self._key(name, z), record | {"spare": count})
-        raise FailingRegionError(record["error"], z)
+                break
+        record = self.log.read(key)
+        if len(found) < 2:
+            raise FailingRegionError(
+                record.get("error", f"{name} failed."), self.domain.to_user(z), _Asked(name, width)
+            )
+        if len(failed) + 1 >= _STREAK and "began" in record:
+            self.log.forget(key)
+            if (value := self._alone(function, name, z, width)) is not None:  # an outage has passed
+                for neighbour in failed:
+                    self.log.forget(neighbour)
+                return value
+        for neighbour in failed:
+            self.log.settle(neighbour)
+        self.log.settle(key, spare=len(failed) + 2)
+        (s, near), (t, far) = found.items()
+        return near + (near - far) * s / (t - s)
 
     def _together(
         self, function: Function, name: str, z: Array, width: int | None
-    ) -> list[Array | str]:
-        """A call that raises or crashes does not say at which point, so each is tried alone."""
-        with self.log.begun(key_of(z)) as crashed:
-            try:
-                if len(z) > 1 and not crashed:
-                    table = self._shaped(self._call(function, name, z), name, z, width)
-                    return [
-                        row if np.isfinite(row).all() else self._noted(name, p, row)
-                        for p, row in zip(z, table, strict=True)
-                    ]
-            except FailedRunError:
-                pass
-            return [self._alone(function, name, point, width) for point in z]
+    ) -> dict[int, Array]:
+        """The rows that one call gives. If it raises or crashes, it does not say at which point."""
 
-    def _noted(self, name: str, z: Array, row: Array) -> str:
-        error = f"{name} returned {row[~np.isfinite(row)][0]}."
-        self.log.write(
-            self._key(name, z), {"x": self.domain.to_user(z).tolist(), "error": error, "spare": 0}
-        )
-        return error
+        def call() -> Array:
+            return self._shaped(self._call(function, name, z), name, z, width)
+
+        if len(z) < 2 or len(self.log.deaths(z)) >= SUSPECT:
+            return {}
+        if isinstance(table := try_once(self.log, z, call), FailedRunError):
+            return {}
+        failed = ~np.isfinite(table).all(axis=1)
+        # Those in a streak are asked again, since it may be an outage.
+        for i in np.flatnonzero(failed & ~binary_opening(failed, np.ones(_STREAK))):
+            bad = table[i][~np.isfinite(table[i])][0]
+            self._noted(name, z[i], FailedRunError(f"{name} returned {bad}."))
+        return {int(i): table[i] for i in np.flatnonzero(~failed)}
 
     def _batch(self, function: Function, name: str, z: Array, width: int | None) -> Array:
         known = self.log.keys()
         fresh = [i for i in range(len(z)) if not (known and self._key(name, z[i]) in known)]
-        rows = dict(zip(fresh, self._together(function, name, z[fresh], width), strict=True))
+        answered = self._together(function, name, z[fresh], width) if self.vectorized else {}
+        rows = {fresh[i]: row for i, row in answered.items()}
         for i in range(len(z)):
-            if isinstance(rows.get(i, ""), str):
-                rows[i] = self._from_neighbours(function, name, z[i], width)
+            if i not in rows:
+                row = self._alone(function, name, z[i], width)
+                rows[i] = self._from_neighbours(function, name, z[i], width) if row is None else row
+        if len(widths := set(map(len, rows.values()))) > 1:  # the short ones have failed
+            return self._batch(function, name, z, max(widths))
         return np.array([rows[i] for i in range(len(z))])
+
+    def first_values(self, z: Array, width: int | None = None) -> Array:
+        return self._batch(self.function, "f", z, width)
 
 
 class _Cutter:
     """Runs in one task, and counts its queries."""
 
-    def __init__(self, target: Skipping) -> None:
-        self.target, self.queries = target, 0
+    def __init__(self, target: Skipping, asked: _Asked) -> None:
+        self.target, self.asked, self.queries = target, asked, 0
 
     def works(self, z: Array) -> bool:
         self.queries += 1
-        try:
-            self.target.first_values(z[None])
-        except FailingRegionError:
-            return False
-        return True
+        return self.target.works(z, self.asked)
 
     def cut(self, z: Array) -> Domain | None:
         """Along the one axis that leads out of the region, or else toward the centre."""
@@ -175,21 +227,26 @@ def as_cut(run: Run, target: AnyTarget) -> AnyTarget:
 
 def cut_back(run: Run, target: Skipping, whole: Domain, error: FailingRegionError) -> Skipping:
     """Forgets all that the run has sampled so far."""
-    message, z = error.args
+    message, x, asked = error.args
+    z = (x - target.domain.center) / target.domain.scale
     earlier = run.steps.recall("domain", _Cut)
     count, rng = 1 + (earlier.count if earlier else 0), run.rng("cut")
     with run.stage("probe"):
         domain, queries = run.scheduler.call(
-            lambda: _Cutter(target).clear_of(z, whole, rng), "probe"
+            lambda: _Cutter(target, asked).clear_of(z, whole, rng), "probe"
         )
         run.journal.book(f"cut{count}", queries, 0)
-    if domain is None or count > _MOST_CUTS:
-        target.log.clear()  # so that the same command serves once f is mended
+        passed = run.scheduler.call(partial(target.works, z, asked, beside=True), "probe")
+    if passed or domain is None or count > _MOST_CUTS:
+        forget_open_failures(target.log)  # so that the same command serves once f works
+        what = "failed for a while" if passed else _HOPELESS
         raise TargetError(
-            f"f fails in too much of the domain to be identified. {message}\nThe point was x = "
-            f"{target.domain.to_user(z).tolist()}. Mend f, choose a domain in which it works, or "
-            "use `approximate`, which needs no point in particular."
+            f"f {what}. {message}\nThe point was x = {x.tolist()}. Once f "
+            "works, run this again. Or choose a domain in which it does, or use `approximate`, "
+            "which needs no point in particular."
         ) from None
+    for key in target.log.records():
+        target.log.settle(key)
     ends = (
         (domain.lower, domain.upper) if isinstance(domain, Box) else (-domain.scale, domain.scale)
     )
