@@ -49,7 +49,9 @@ def test_a_mix_of_a_corner_of_minilm(tmp_path):
     assert total["within_1e-3"] == total.found == 36
 
 
-def test_pca(tmp_path):
-    rows = table(pca, tmp_path)
-    assert list(rows.svd) == ["tsqr", "compressed"]
-    assert (rows.sine_to_first < 1e-6).all()
+@pytest.mark.parametrize(("flags", "other"), [([], "compressed"), (["--sketch"], "blocked QR")])
+def test_pca(tmp_path, flags, other):
+    rows = table(pca, tmp_path, *flags)
+    assert list(rows.svd) == ["tsqr", other]
+    assert 0 < rows.sine_to_tsqr[1] < 1e-6
+    assert rows.times_as_fast[1] == pytest.approx(rows.seconds[0] / rows.seconds[1])

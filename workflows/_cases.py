@@ -4,7 +4,6 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import click
 import pandas as pd
@@ -12,8 +11,8 @@ import pandas as pd
 import ridgedask
 from workflows import block, large
 from workflows._blocks import planted_block
-from workflows._common import Command, ListOf, Row, workers_client
-from workflows._timing import ORACLES
+from workflows._common import Command, ListOf, Row
+from workflows._timing import ORACLES, Place
 
 _NEURONS_AN_INPUT, _FEWEST_INPUTS = 4, 16
 
@@ -66,26 +65,21 @@ class Case:
     m: int
     oracle: str
     starts: str
-    scratch: Path
-    workers: int | None
-    memory_limit: str | None
-    cluster: str | None
+    place: Place
     quick: bool
 
     def _measure(self) -> list[Row]:
-        workers = partial(
-            workers_client, self.workers, self.memory_limit, self.cluster, self.scratch
-        )
+        scratch, workers = self.place.scratch, self.place.client
         if self.kind == "outputs":
             dim = max(_FEWEST_INPUTS, self.m // _NEURONS_AN_INPUT)
             load = partial(planted_block, self.m, dim, dim)
-            return block.measure(load, self.scratch, workers, self.quick)
+            return block.measure(load, scratch, workers, self.quick)
         options = {"sketch": self.kind == "sketch" and "auto", "starts": self.starts}
         options["svd"] = "compressed" if self.kind == "compressed" else "tsqr"
         with workers() as client:
-            options["memory_limit"] = self.memory_limit if client is None else None
+            options["memory_limit"] = self.place.memory_limit if client is None else None
             network = ridgedask.random_network(self.m)
-            return large.measure(network, self.oracle, self.scratch, client, self.quick, **options)
+            return large.measure(network, self.oracle, scratch, client, self.quick, **options)
 
     def measure(self) -> list[Row]:
         """A row for each stage, and the total. The driver and the workers are new processes, whose

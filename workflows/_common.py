@@ -3,14 +3,10 @@
 A workflow reads::
 
     @workflow
-    @cluster_options
-    def main(quick, out, workers, memory_limit, cluster):
+    def main(quick, out):
         '''What it measures.'''
         table = Table(out, "name", quick, keys=["m"])
-        with workers_client(workers, memory_limit, cluster) as client:
-            for m in sizes:
-                if not table.has(m=m):
-                    table.add({"m": m, "seconds": ..., "dgemm_gflops": dgemm_gflops(client)})
+        frame = table.filled([{"m": m} for m in sizes], measure)
         figure, (axes,) = new_figure()
         table.save_plot(figure)
 """
@@ -106,11 +102,6 @@ def workers_client(
         if workers is not None:
             client.wait_for_workers(workers)
         yield client
-
-
-def resource_key(memory_limit: str | None, cluster: str | None) -> Row:
-    """These options as keys that come back unchanged from a `Table`'s file."""
-    return {"memory_limit": f"limit {memory_limit or 'default'}", "cluster": cluster or "local"}
 
 
 def dgemm_gflops(client: Any = None, *, threads: int | None = None, size: int = 2000) -> float:

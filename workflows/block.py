@@ -25,16 +25,8 @@ from ridgedask._runtime.scheduler import Scheduler
 from workflows import large
 from workflows._block_scores import score
 from workflows._blocks import Block, planted_block, read_block
-from workflows._common import (
-    COUNTS,
-    Row,
-    Table,
-    cluster_options,
-    dgemm_gflops,
-    workers_client,
-    workflow,
-)
-from workflows._timing import scratch_option, stage_rows, warm_up
+from workflows._common import COUNTS, Row, Table, dgemm_gflops, workflow
+from workflows._timing import Place, place_options, report, stage_rows, warm_up
 from workflows._trace import Trace
 
 _QUICK_NEURONS, _QUICK_INPUTS = 36, 16
@@ -122,8 +114,7 @@ def _block(model: str, layer: int, skip: bool, quick: bool) -> Block:
 @click.option("--float32-onnx", is_flag=True, help="Run the command line on a float32 ONNX file.")
 @click.option("--mix", is_flag=True, help="One fixed random mix of the outputs, with its gradient.")
 @click.option("--cut-for", type=click.IntRange(min=1), help="Cut the work as for N workers.")
-@scratch_option
-@cluster_options
+@place_options
 def main(
     quick: bool,
     out: Path,
@@ -133,8 +124,7 @@ def main(
     float32_onnx: bool,
     mix: bool,
     cut_for: int | None,
-    scratch: Path | None,
-    **resources: Any,
+    place: Place,
 ) -> None:
     """A feed-forward block of MODEL, from queries alone, against its true weights.
 
@@ -144,16 +134,18 @@ def main(
     if mix and float32_onnx:
         raise click.UsageError("Give --mix or --float32-onnx, not both.")
     oracle = "mix" if mix else "float32 onnx" if float32_onnx else "values"
-    flags = [f"--{name.replace('_', '-')}={v}" for name, v in sorted(resources.items()) if v]
     key = {"model": model, "layer": layer, "skip": skip, "oracle": oracle}
     if cut_for and (mix or float32_onnx):
         raise click.UsageError("--cut-for goes with neither --mix nor --float32-onnx.")
     cut = [f"--cut-for={cut_for}"] if cut_for else []
-    key |= {"resources": " ".join(flags + cut) or "threads"}
+    key |= {"resources": " ".join(place.flags + cut) or "threads"}
     table = Table(out, "block", quick, [*key, "stage"])
     if not table.has(**key):
-        load, scratch = partial(_block, model, layer, skip, quick), scratch or out
-        workers = partial(workers_client, **resources, out=scratch)
+        load, scratch, workers = (
+            partial(_block, model, layer, skip, quick),
+            place.scratch,
+            place.client,
+        )
         if mix:
             block = load()
             network, options = block.mixed(), {"radius": block.radius, "progress": not quick}
@@ -161,15 +153,11 @@ def main(
                 rows = large.measure(network, "gradient", scratch, client, quick, **options)
         else:
             run = partial(from_python, progress=not quick)
-            run = partial(from_onnx, flags=flags) if float32_onnx else run
+            run = partial(from_onnx, flags=place.flags) if float32_onnx else run
             with _cut_for(cut_for) if cut_for else nullcontext():
                 rows = measure(load, scratch, workers, quick, run)
         table.add(*(key | row for row in rows))
-    frame = table.frame(**key).dropna(axis=1, how="all")
-    reasons = frame.filter(like="reason")
-    large.report(table, frame.drop(columns=reasons.columns))
-    for name, text in reasons.iloc[-1].items():
-        click.echo(f"{name}: {text}")
+    report(table, table.frame(**key))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """How many workers a slow f keeps busy. It sleeps, so that one machine can hold them all."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,16 @@ import click
 import numpy as np
 
 import ridgedask
-from workflows._common import (
-    Row,
-    Table,
-    cluster_options,
-    new_figure,
-    resource_key,
-    show,
-    workers_client,
-    workflow,
+from workflows._common import Row, Table, workflow
+from workflows._timing import (
+    Place,
+    outcome,
+    place_options,
+    report,
+    stage_rows,
+    timed_identify,
+    warm_up,
 )
-from workflows._timing import scratch_option, timed_identify, warm_up
 
 
 def sleeping(m: int, dim: int, n_outputs: int, seconds: float) -> Any:
@@ -36,21 +36,16 @@ def sleeping(m: int, dim: int, n_outputs: int, seconds: float) -> Any:
     return f
 
 
-def measure(f: Any, sleep: float, scratch: Path, client: Any, radius: float) -> list[Row]:
+def measure(
+    f: Any, sleep: float, radius: float, scratch: Path, quick: bool, client: Any
+) -> list[Row]:
     """A row for each stage, and the total. Only the sleep that was asked for counts as busy: a
     worker that wakes late, or computes f itself, counts as idle."""
+    if not quick:
+        warm_up(scratch, client=client)
     result, seconds, _ = timed_identify(f, "values", scratch, client=client, radius=radius)
-    rows = [
-        {"stage": name, "seconds": stage["seconds"], "queries": stage["queries"]}
-        for name, stage in result.stages.items()
-    ]
-    total = {
-        "stage": "total",
-        "seconds": seconds,
-        "queries": result.n_queries,
-        "worst_error": ridgedask.direction_errors(result.directions, f.directions).max(),
-        "verified": result.verified,
-    }
+    *rows, total = stage_rows(result, seconds)
+    total |= outcome(result, f)
     return [row | {"busy": sleep * row["queries"] / row["seconds"]} for row in (*rows, total)]
 
 
@@ -60,8 +55,7 @@ def measure(f: Any, sleep: float, scratch: Path, client: Any, radius: float) -> 
 @click.option("--outputs", type=click.IntRange(min=1), default=1, help="p.")
 @click.option("--radius", type=float, default=1.0)
 @click.option("--sleep", type=click.FloatRange(min=0), help="Seconds a point.  [default: 0.005]")
-@scratch_option
-@cluster_options
+@place_options
 def main(
     quick: bool,
     out: Path,
@@ -70,31 +64,17 @@ def main(
     outputs: int,
     radius: float,
     sleep: float | None,
-    scratch: Path | None,
-    workers: int | None,
-    memory_limit: str | None,
-    cluster: str | None,
+    place: Place,
 ) -> None:
     """Seconds in f over the seconds of a whole default run, and of each of its stages."""
     m = ridges or (3 if quick else 140)
     sleep = (1e-4 if quick else 5e-3) if sleep is None else sleep
     key = {"m": m, "d": dim or m, "p": outputs, "radius": radius, "sleep": sleep}
-    key |= {"workers": workers or 0} | resource_key(memory_limit, cluster)
-    table = Table(out, "busy_workers", quick, [*key, "stage"])
-    if not table.has(**key):
-        f = sleeping(m, dim or m, outputs, sleep)
-        with workers_client(workers, memory_limit, cluster, scratch or out) as client:
-            if not quick:
-                warm_up(scratch or out, client=client)
-            rows = measure(f, sleep, scratch or out, client, radius)
-        table.add(*(key | row for row in rows))
-    frame = table.frame(**key).set_index("stage")
-    stages = frame.drop("total")[["seconds", "queries", "busy"]]
-    show(stages)
-    show(frame.loc[["total"]].T)
-    figure, (axes,) = new_figure()
-    stages.busy[::-1].plot.barh(ax=axes, xlabel="workers busy in f")
-    table.save_plot(figure)
+    table = Table(out, "busy_workers", quick, [*key, *place.key, "stage"])
+    rows = partial(
+        measure, sleeping(m, dim or m, outputs, sleep), sleep, radius, place.scratch, quick
+    )
+    report(table, place.rows(table, key | place.key, rows))
 
 
 if __name__ == "__main__":

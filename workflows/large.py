@@ -6,24 +6,15 @@ from typing import Any
 
 import click
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
 
 import ridgedask
-from workflows._common import (
-    Row,
-    Table,
-    cluster_options,
-    dgemm_gflops,
-    new_figure,
-    resource_key,
-    show,
-    workers_client,
-    workflow,
-)
+from workflows._common import Row, Table, dgemm_gflops, workflow
 from workflows._timing import (
     ORACLES,
-    scratch_option,
+    Place,
+    outcome,
+    place_options,
+    report,
     stage_rows,
     timed_identify,
     warm_up,
@@ -31,10 +22,6 @@ from workflows._timing import (
 from workflows._trace import Trace
 
 _BATCH, _CALLS = 1024, 40
-_BY_STAGE = (
-    *("seconds", "task_seconds", "path_driver", "path_tasks", "path_tflop", "tasks", "graphs"),
-    *("read_over_y", "sent_over_y", "driver_mib", "worker_mib"),
-)
 
 starts_option = click.option(
     "--starts", type=click.Choice(["auto", "deflated", "random"]), default="auto"
@@ -74,34 +61,13 @@ def measure(
         network, oracle, scratch, trace, client=client, **options
     )
     gflops, points = np.mean([before, yardsticks()], axis=0)
-    errors = ridgedask.direction_errors(result.directions, network.directions)
     *rows, total = stage_rows(result, seconds, gflops, trace)
     total |= {
         "over_f_alone": seconds * points / result.n_queries,
         "queries_per_md": result.n_queries / network.weights.size,
-        "gradient_queries": result.n_gradient_queries,
         "searches": searches,
-        "found": len(result.directions),
-        "within_1e-3": int(np.sum(errors <= 1e-3)),
-        "worst_error": errors.max(),
-        "verified": result.verified,
-        "reason": result.reason,
     }
-    return [*rows, total]
-
-
-def report(table: Table, frame: pd.DataFrame) -> None:
-    stages = frame[frame.stage != "total"].set_index("stage")
-    show(stages.filter(_BY_STAGE))
-    show(frame[frame.stage == "total"].set_index("stage").drop(columns="run", errors="ignore").T)
-    table.save_plot(_plot(stages))
-
-
-def _plot(stages: pd.DataFrame) -> Figure:
-    figure, (times, memory) = new_figure(2)
-    stages.seconds[::-1].plot.barh(ax=times, xlabel="seconds")
-    stages[["driver_mib", "worker_mib"]][::-1].plot.barh(ax=memory, xlabel="peak MiB")
-    return figure
+    return [*rows, total | outcome(result, network)]
 
 
 @workflow
@@ -116,30 +82,20 @@ def _plot(stages: pd.DataFrame) -> Figure:
     is_flag=True,
     help="Let ridgedask sketch the Hessians, as it does by default. Otherwise Y is whole.",
 )
-@scratch_option
-@cluster_options
+@place_options
 def main(
-    quick: bool,
-    out: Path,
-    size: int | None,
-    oracle: str,
-    scratch: Path | None,
-    workers: int | None,
-    memory_limit: str | None,
-    cluster: str | None,
-    **options: Any,
+    quick: bool, out: Path, size: int | None, oracle: str, place: Place, **options: Any
 ) -> None:
     """Time and memory by stage for a network of the paper, against DGEMM and against f alone."""
     m = size or (12 if quick else 1000)
-    key = {"m": m, "oracle": oracle, "workers": workers or 0}
-    key |= resource_key(memory_limit, cluster) | options
+    key = {"m": m, "oracle": oracle} | place.key | options
+    options["sketch"] = options["sketch"] and "auto"
+
+    def rows(client: Any) -> list[Row]:
+        return measure(ridgedask.random_network(m), oracle, place.scratch, client, quick, **options)
+
     table = Table(out, "large", quick, [*key, "stage"])
-    if not table.has(**key):
-        network, options["sketch"] = ridgedask.random_network(m), options["sketch"] and "auto"
-        with workers_client(workers, memory_limit, cluster, scratch or out) as client:
-            rows = measure(network, oracle, scratch or out, client, quick, **options)
-        table.add(*(key | row for row in rows))
-    report(table, table.frame(**key))
+    report(table, place.rows(table, key, rows))
 
 
 if __name__ == "__main__":

@@ -2,23 +2,23 @@
 
 import resource
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 import ridgedask
-from workflows._common import (
-    Row,
-    Table,
-    cluster_options,
-    new_figure,
-    resource_key,
-    show,
-    workers_client,
-    workflow,
+from workflows._common import Row, Table, workflow
+from workflows._timing import (
+    ORACLES,
+    Place,
+    outcome,
+    place_options,
+    report,
+    stage_rows,
+    timed_identify,
 )
-from workflows._timing import ORACLES, scratch_option, timed_identify
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # bytes
 
@@ -31,26 +31,14 @@ def measure(network: Any, oracle: str, scratch: Path, client: Any, **options: An
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT / 2**20
 
     result, seconds, _ = timed_identify(network, oracle, scratch, client=client, **options)
-    rows = [
-        {
-            "stage": name,
-            "seconds": stage["seconds"],
-            "driver_mib": stage["driver_memory"] / 2**20,
-            "worker_mib": stage["worker_memory"] / 2**20,
-        }
-        for name, stage in result.stages.items()
-    ]
-    total = {
-        "stage": "total",
-        "seconds": seconds,
+    *rows, total = stage_rows(result, seconds)
+    worker = max(client.run(peak_mib).values()) if client else 0.0
+    total |= {
         "driver_mib": peak_mib(),
-        "worker_mib": max(client.run(peak_mib).values()) if client else 0.0,
-        "queries": result.n_queries,
-        "gradient_queries": result.n_gradient_queries,
-        "worst_error": ridgedask.direction_errors(result.directions, network.directions).max(),
-        "verified": result.verified,
+        "worker_mib": worker,
+        "largest_mib": max(peak_mib(), worker),
     }
-    return [*rows, total]
+    return [*rows, total | outcome(result, network)]
 
 
 @workflow
@@ -59,37 +47,16 @@ def measure(network: Any, oracle: str, scratch: Path, client: Any, **options: An
 @click.option("--method", type=click.Choice(["subspace", "pencil"]), default="subspace")
 @click.option("--oracle", type=ORACLES, default="gradient")
 @click.option("--radius", type=float, default=1.0)
-@scratch_option
-@cluster_options
+@place_options
 def main(
-    quick: bool,
-    out: Path,
-    dim: int | None,
-    ridges: int,
-    oracle: str,
-    scratch: Path | None,
-    workers: int | None,
-    memory_limit: str | None,
-    cluster: str | None,
-    **options: Any,
+    quick: bool, out: Path, dim: int | None, ridges: int, oracle: str, place: Place, **options: Any
 ) -> None:
     """Peak memory by stage for a network of the paper with far more inputs than ridges."""
-    dim = dim or (100 if quick else 20_000)
-    key = {"d": dim, "m": ridges, "oracle": oracle, "workers": workers or 0}
-    key |= resource_key(memory_limit, cluster) | options
+    network = ridgedask.random_network(ridges, dim := dim or (100 if quick else 20_000))
+    key = {"d": dim, "m": ridges, "oracle": oracle} | place.key | options
     table = Table(out, "many_inputs", quick, [*key, "stage"])
-    if not table.has(**key):
-        network = ridgedask.random_network(ridges, dim)
-        with workers_client(workers, memory_limit, cluster, scratch or out) as client:
-            rows = measure(network, oracle, scratch or out, client, **options)
-        table.add(*(key | row for row in rows))
-    frame = table.frame(**key).set_index("stage")
-    stages = frame.drop("total")[["seconds", "driver_mib", "worker_mib"]]
-    show(stages)
-    show(frame.loc[["total"]].T)
-    figure, (axes,) = new_figure()
-    stages.drop(columns="seconds")[::-1].plot.barh(ax=axes, xlabel="peak MiB")
-    table.save_plot(figure)
+    rows = partial(measure, network, oracle, place.scratch, **options)
+    report(table, place.rows(table, key, rows))
 
 
 if __name__ == "__main__":

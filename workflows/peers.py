@@ -28,14 +28,12 @@ from workflows._common import (
     ListOf,
     Row,
     Table,
-    cluster_options,
     dgemm_gflops,
     new_figure,
     show,
-    workers_client,
     workflow,
 )
-from workflows._timing import ORACLES, scratch_option, timed_identify, warm_up
+from workflows._timing import ORACLES, Place, place_options, timed_identify, warm_up
 from workflows._trials import trial_network, trial_rng
 from workflows.baseline import Array
 
@@ -130,8 +128,7 @@ def _plot(frame: pd.DataFrame) -> Figure:
     help=f"Of {', '.join(CONTENDERS)}.  [default: all; with the gradient, not baseline or parafac]",
 )
 @click.option("--threads", type=click.IntRange(min=1), default=CPU_COUNT, help="For everyone.")
-@scratch_option
-@cluster_options
+@place_options
 def main(
     quick: bool,
     out: Path,
@@ -139,23 +136,16 @@ def main(
     oracles: list[str],
     contenders: list[str] | None,
     threads: int,
-    scratch: Path | None,
-    workers: int | None,
-    memory_limit: str | None,
-    cluster: str | None,
+    place: Place,
 ) -> None:
     """Time and error of ridgedask, the paper's baseline, uwedge and parafac.
 
     Workers serve ridgedask alone: the peers run on this process's threads. The baseline takes
     values whatever the oracle.
     """
-    setup = {"threads": threads, "workers": workers or 0, "cluster": cluster or "local"}
+    setup = {"threads": threads} | place.key
     table = Table(out, "peers", quick, [*setup, "oracle", "m", "contender"])
-    scratch = scratch or out
-    with (
-        workers_client(workers, memory_limit, cluster, scratch) as client,
-        threadpool_limits(threads),
-    ):
+    with place.client() as client, threadpool_limits(threads):
         for oracle in oracles:
             names = contenders or (CONTENDERS if oracle == "values" else [*_OURS, "uwedge"])
             for m in sizes or [8 if quick else 100 if oracle == "values" else 300]:
@@ -163,10 +153,10 @@ def main(
                 if all(table.has(**key, contender=name) for name in names):
                     continue
                 if not quick:
-                    warm_up(scratch, client=client)
+                    warm_up(place.scratch, client=client)
                 rate = dgemm_gflops(size=300 if quick else 2000)
                 network = trial_network(m, 1.0, 0)
-                rows = list(race(network, oracle, names, scratch, threads, client))
+                rows = list(race(network, oracle, names, place.scratch, threads, client))
                 # Ratios are fixed now, so that they never mix two runs.
                 ours = {row["contender"]: row["seconds"] for row in rows}
                 for row in rows:

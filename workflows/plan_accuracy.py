@@ -9,17 +9,8 @@ from typing import Any
 
 import click
 
-from workflows._common import (
-    COUNTS,
-    Row,
-    Table,
-    cluster_options,
-    new_figure,
-    show,
-    show_markdown,
-    workflow,
-)
-from workflows._timing import ORACLES, scratch_option
+from workflows._common import COUNTS, Row, Table, new_figure, show, show_markdown, workflow
+from workflows._timing import ORACLES, Place, place_options
 
 _MIB = 2**20
 _HEADINGS = {
@@ -69,27 +60,18 @@ def _compare(m: int, oracle: str, options: list[str], scratch: Path) -> list[Row
 @click.option("--sizes", type=COUNTS, help="Values of m.  [default: 300,500,1000]")
 @click.option("--oracle", type=ORACLES, default="gradient")
 @click.option("--method", type=click.Choice(["subspace", "pencil"]), default="subspace")
-@scratch_option
-@cluster_options
+@place_options
 def main(
-    quick: bool,
-    out: Path,
-    sizes: list[int] | None,
-    oracle: str,
-    method: str,
-    scratch: Path | None,
-    **resources: Any,
+    quick: bool, out: Path, sizes: list[int] | None, oracle: str, method: str, place: Place
 ) -> None:
     """Plan a run and then do it, for each m. A ratio is the planned figure over the real one."""
-    given = {name: value for name, value in resources.items() if value is not None}
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in sorted(given.items())]
-    options.append(f"--method={method}")
+    options = [*place.flags, f"--method={method}"]
     setup = {"oracle": oracle, "options": " ".join(options)}
     table = Table(out, "plan_accuracy", quick, [*setup, "m", "quantity"])
     for m in sizes or ([12] if quick else [300, 500, 1000]):
         if not table.has(**setup, m=m):
             table.add(
-                *(setup | {"m": m} | row for row in _compare(m, oracle, options, scratch or out))
+                *(setup | {"m": m} | row for row in _compare(m, oracle, options, place.scratch))
             )
 
     frame = table.frame(**setup).sort_values("m", kind="stable")

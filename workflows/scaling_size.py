@@ -7,18 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from workflows._cases import KINDS, Case, case_options, figures
-from workflows._common import (
-    COUNTS,
-    Table,
-    cluster_options,
-    mark_sizes,
-    new_figure,
-    resource_key,
-    show,
-    show_markdown,
-    workflow,
-)
-from workflows._timing import scratch_option
+from workflows._common import COUNTS, Table, mark_sizes, new_figure, show, show_markdown, workflow
+from workflows._timing import Place, place_options
 
 _PANELS = {
     "seconds": "seconds",
@@ -48,8 +38,7 @@ def _plot(frame: pd.DataFrame) -> Figure:
 @workflow
 @click.option("--sizes", type=COUNTS, help="Values of m.  [default: three for each case]")
 @case_options(*KINDS)
-@scratch_option
-@cluster_options
+@place_options
 def main(
     quick: bool,
     out: Path,
@@ -57,23 +46,18 @@ def main(
     cases: list[str],
     oracle: str,
     starts: str,
-    scratch: Path | None,
-    workers: int | None,
-    memory_limit: str | None,
-    cluster: str | None,
+    place: Place,
 ) -> None:
     """Each stage against m: for the full Y by either SVD, the sketch, and several outputs.
 
     The critical path and the bytes sent need --workers or --cluster.
     """
-    setup = {"oracle": oracle, "starts": starts, "workers": workers or 0}
-    setup |= resource_key(memory_limit, cluster)
+    setup = {"oracle": oracle, "starts": starts} | place.key
     table = Table(out, "scaling_size", quick, [*setup, "case", "m", "stage"])
     for kind in cases:
         for m in sizes or ([40] if quick else KINDS[kind].sizes):
             if not table.has(**(key := setup | {"case": kind, "m": m})):
-                where = scratch or out, workers, memory_limit, cluster
-                rows = Case(kind, m, oracle, starts, *where, quick).measure()
+                rows = Case(kind, m, oracle, starts, place, quick).measure()
                 table.add(*(key | row for row in rows))
 
     frame = table.frame(**setup)

@@ -5,6 +5,7 @@ as that root of the workers. Terms of lower order then shrink for each worker, a
 efficiency above 1.
 """
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -13,17 +14,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from workflows._cases import KINDS, Case, case_options, figures
-from workflows._common import (
-    COUNTS,
-    ListOf,
-    Table,
-    new_figure,
-    resource_key,
-    show,
-    show_markdown,
-    workflow,
-)
-from workflows._timing import scratch_option
+from workflows._common import COUNTS, ListOf, Table, new_figure, show, show_markdown, workflow
+from workflows._timing import Place, scratch_option
 
 _STUDIES = ["strong", "weak"]
 
@@ -78,7 +70,8 @@ def main(
     """Speed, bytes and critical path against the number of workers, at a fixed m and at fixed
     work for each worker."""
     setup = {"size": size or 0, "oracle": oracle, "starts": starts}
-    setup |= resource_key(memory_limit, cluster)
+    place = Place(scratch or out, None, memory_limit, cluster)
+    setup |= {name: place.key[name] for name in ("memory_limit", "cluster")}
     keys = ["repeat", "workers", "case", "study"]
     table, measured = Table(out, "scaling_workers", quick, [*setup, *keys, "stage"]), {}
     # Repeats are outermost, so that a drift in speed touches every count.
@@ -87,8 +80,7 @@ def main(
         if not table.has(**(key := setup | dict(zip(keys, values, strict=True)))):
             m = size or (40 if quick else KINDS[kind].size)
             m = m if study == "strong" else round(m * workers ** (1 / KINDS[kind].power))
-            where = scratch or out, workers, memory_limit, cluster
-            case = Case(kind, m, oracle, starts, *where, quick)
+            case = Case(kind, m, oracle, starts, replace(place, workers=workers), quick)
             if (repeat, case) not in measured:  # with one worker, both studies are the same run
                 measured[repeat, case] = case.measure()
             table.add(*(key | {"m": m} | row for row in measured[repeat, case]))
