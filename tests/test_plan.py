@@ -32,6 +32,8 @@ def plan_for(f, dim, gradient=None, team=None, store=None, **settings):
         (8, 60, False, {"method": "pencil"}),
         (24, 12, False, {"radius": 3.0}),
         (1, 30, False, {"method": "dantzig"}),
+        (60, 60, True, {}),
+        (60, 60, True, {"storage": "float32"}),
     ],
 )
 def test_queries_and_disk_match_a_real_run(tmp_path, m, dim, oracle, settings):
@@ -45,6 +47,7 @@ def test_queries_and_disk_match_a_real_run(tmp_path, m, dim, oracle, settings):
     assert list(plan.stages) == list(result.stages)
     real = result.n_queries + result.n_gradient_queries
     assert real / 1.5 < plan.n_queries + plan.n_gradient_queries < 1.5 * real
+    assert plan.n_gradient_queries == pytest.approx(result.n_gradient_queries, rel=0.25)
     stored = sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
     assert plan.y_bytes <= stored <= plan.disk_bytes
 
@@ -52,7 +55,7 @@ def test_queries_and_disk_match_a_real_run(tmp_path, m, dim, oracle, settings):
 @pytest.mark.parametrize("case", ["full", "sketch", "outputs"])
 def test_bytes_read_match_a_real_run(case):
     if case == "outputs":
-        m, dim, gradient, settings = 96, 24, None, {"radius": 24**0.5}
+        m, dim, gradient, settings = 160, 40, None, {"radius": 40**0.5}
         f = planted_block(m, dim, dim).function()
     else:
         m = dim = 60
@@ -102,22 +105,56 @@ def test_a_slow_function_is_called_a_few_times_and_more_workers_help():
 
 
 @pytest.mark.slow
-def test_memory_covers_a_run_with_a_hungry_function(tmp_path):
-    (tmp_path / "hungry.py").write_text(
-        "import numpy as np, ridgedask\n"
-        "network = ridgedask.random_network(20)\n"
-        "f = lambda x: network(x) * np.ones((len(x), 25_000))[:, 0]\n"
+@pytest.mark.parametrize(
+    ("f", "m", "dim", "least"),
+    [
+        (
+            "lambda x: network(x) * np.ones((len(x), 25_000))[:, 0]",
+            20,
+            20,
+            8 * 25_000 * batch_size(20),
+        ),
+        (
+            "lambda x: np.tanh(x @ network.weights.T + network.biases) @ network.weights",
+            96,
+            24,
+            8 * (96 * 25) ** 2,
+        ),
+    ],
+    ids=["a hungry function", "a dense fit"],
+)
+def test_memory_covers_a_run(tmp_path, f, m, dim, least):
+    (tmp_path / "model.py").write_text(
+        f"import numpy as np, ridgedask\nnetwork = ridgedask.random_network({m}, {dim})\nf = {f}\n"
     )
 
     def ridgedask_json(command):
-        arguments = ["hungry.py:f", "--dim", "20", "--store", "run", "--threads", "1", "--json"]
-        line = [sys.executable, "-m", "ridgedask", command, *arguments]
+        arguments = (
+            f"model.py:f --dim {dim} --n-ridges {m} --radius 3 --store run --threads 1 --json"
+        )
+        line = [sys.executable, "-m", "ridgedask", command, *arguments.split()]
         return json.loads(subprocess.run(line, cwd=tmp_path, capture_output=True).stdout)
 
     plan, run = ridgedask_json("plan"), ridgedask_json("identify")
     peak = max(stage["driver_memory"] for stage in run["stages"].values())
-    assert peak <= plan["driver_memory"]
-    assert plan["driver_memory"] > 8 * 25_000 * batch_size(20)
+    assert max(peak, least) <= plan["driver_memory"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "said"),
+    [
+        (["--dim", 10**6, "--n-ridges", 10**9], "ridges are beyond the limit of 1,000,000"),
+        (["--dim", 5, "--threads", 10**400], "threads are beyond the limit of 1,000,000"),
+        (["--dim", 5, "--max-queries", 10**400], "5 ridges in 5 dimensions"),
+        (["--dim", 10**5, "--n-ridges", 10**6], "The store needs"),
+        (["--dim", 10**6, "--starts", "random"], "years"),
+    ],
+)
+def test_an_absurd_size_is_refused_or_warned_of(tmp_path, sizes, said):
+    (tmp_path / "f.py").write_text("def f(x):\n    return x[:, 0] ** 3\n")
+    outcome = invoke("plan", f"{tmp_path}/f.py:f", "--max-queries=99", *sizes)
+    assert said in " ".join(outcome.output.split())
+    assert outcome.exit_code == (2 if "limit" in said else 0)
 
 
 def test_a_plan_for_a_cluster_counts_its_workers_and_warns(tmp_path):

@@ -9,23 +9,32 @@ from click.testing import CliRunner
 
 from ridgedask._api.calibration import QueryCost, Rates
 from ridgedask._api.cost_model import Team, stage_cost
-from ridgedask._methods.forecast import Work
+from ridgedask._api.forecast import Outlook, Work
 from ridgedask._settings import Settings
 from workflows import projection
 from workflows._recorded import Problem
 
-MACHINE = Rates(flop=2.5e-11, entry=1e-9, written=1e-9, read=1e-9, crowding=1)
+MACHINE = Rates(flop=2.5e-11, byte=1e-9)
+
+
+def cost(work, workers, query=None):
+    costs, team = [query or QueryCost(), QueryCost()], Team(workers, 1, 2**30)
+    return stage_cost(Outlook(Settings(5), 5), work, costs, MACHINE, team)
 
 
 def test_more_workers_share_only_the_shared_work_and_receive_more():
-    work = Work(flops=8e12, lone_flops=4e11, driver_flops=8e11, gathered=10, broadcast=1)
-    free = (QueryCost(0, 0, 0),) * 2
-    few, many = (stage_cost(work, free, MACHINE, Team(n, 1, 2**30), 5) for n in (2, 100))
-    assert (few.task_seconds, few.path_tasks) == pytest.approx((210, 10 + 200 / 24))
-    assert (few.seconds(2), many.seconds(100)) == pytest.approx((125, 30.5), abs=0.5)
-    assert (few.bytes_sent, many.bytes_sent) == (23, 121)
-    assert stage_cost(Work(carried=1), free, MACHINE, Team(2, 8, 2**30), 5).bytes_sent == 17
-    assert stage_cost(work, free, MACHINE, Team(0, 2, 2**30), 5).bytes_sent == 0
+    few, many = (cost(Work(flops=8e12, serial=8e11, broadcast=1), n) for n in (2, 100))
+    assert (few.task_seconds, few.path_driver) == pytest.approx((200, 20), abs=0.5)
+    assert (few.seconds(2), many.seconds(100)) == pytest.approx((120, 22), abs=0.5)
+    assert few.seconds(10**6) == few.path_driver + few.path_tasks > few.path_driver
+    assert (few.bytes_sent, many.bytes_sent) == (2, 100)
+
+
+def test_f_is_sent_only_to_workers_that_query_it():
+    heavy = QueryCost(seconds=2, size=1000)
+    assert cost(Work(values=10), 0, heavy).task_seconds == pytest.approx(20)
+    assert cost(Work(values=10), 3, heavy).bytes_sent >= 3000
+    assert cost(Work(values=10), 0, heavy).bytes_sent == cost(Work(), 3, heavy).bytes_sent == 0
 
 
 def test_a_slope_is_fitted_only_where_the_runs_show_it():

@@ -9,9 +9,8 @@ import click
 import pandas as pd
 
 from ridgedask._api.calibration import QueryCost, Rates
-from ridgedask._api.cost_model import DISTRIBUTED_MEMORY, Costs, Team, peak_memory, stage_cost
-from ridgedask._api.forecast import ENTRY, Outlook, assumed_probe
-from ridgedask._runtime.scheduler import BASE_MEMORY
+from ridgedask._api.cost_model import Costs, Team, peak_memory, stage_cost
+from ridgedask._api.forecast import ENTRY, Outlook
 from ridgedask._settings import Settings
 
 
@@ -47,7 +46,7 @@ class Problem:
         """From the network's arithmetic: a product on the way in, and one on the way out."""
         dim = self.settings.dim
         value, gradient = (
-            QueryCost(self.m * (2 * (dim + out) + ENTRY) * rates.flop, 0, 0)
+            QueryCost(self.m * (2 * (dim + out) + ENTRY) * rates.flop)
             for out in (self.n_outputs, dim)
         )
         # A block's matrices stay in files.
@@ -59,13 +58,13 @@ class Problem:
         slowdown = self.flop / machine.flop * self.team.slots / self.cores
         rates = Rates(**{name: slowdown * rate for name, rate in asdict(machine).items()})
         driver, settings = replace(rates, flop=self.flop / self.driver_speedup), self.settings
-        outlook = Outlook(settings, self.m, assumed_probe(settings), self.n_outputs)
+        outlook = Outlook(settings, self.m, self.n_outputs)
         costs, rows = self._query_costs(rates), {}
         for stage, work in outlook.forecast(settings.method).items():
             cost, unshared = (
                 stage_cost(outlook, work, costs, r, self.team) for r in (rates, driver)
             )
-            peaks = peak_memory(outlook, work, costs, self.team, BASE_MEMORY + DISTRIBUTED_MEMORY)
+            peaks = peak_memory(outlook, work, costs, self.team)
             rows[stage] = asdict(replace(cost, path_driver=unshared.path_driver))
             rows[stage] |= {"worker_mib": peaks[0] / 2**20, "driver_mib": peaks[1] / 2**20}
         return pd.DataFrame(rows).T

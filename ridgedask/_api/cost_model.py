@@ -1,9 +1,10 @@
-"""From a stage's forecast of its work to its time, critical path, bytes and memory.
+"""From a stage's work to its time, critical path, bytes and memory.
 
 workflows/projection.py checks this model against recorded runs, stage by stage.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dask.system import CPU_COUNT
@@ -11,22 +12,23 @@ from dask.system import CPU_COUNT
 from ridgedask._api.calibration import QueryCost, Rates
 from ridgedask._api.forecast import Outlook, Work
 from ridgedask._decomposition.search import batch_length
+from ridgedask._runtime.crews import WORTH_SHARING
 from ridgedask._runtime.job import MIN_TILES
 from ridgedask._runtime.resident import place_for
 from ridgedask._runtime.scheduler import BASE_MEMORY, Capacity
 from ridgedask._targets.target import batch_size
 
-# The round trip of a graph with its bookkeeping, on threads and on workers.
-_GRAPH_SECONDS, _DISTRIBUTED_GRAPH_SECONDS = 0.03, 0.06
+# A stage runs about so many graphs in turn, and each takes this long on threads and on workers.
+_GRAPHS, _GRAPH_SECONDS, _DISTRIBUTED_GRAPH_SECONDS = 5, 0.02, 0.08
 # Flops that take as long as building one coordinate of a point.
-_COORDINATE = 60
+_COORDINATE = 200
 # Beside its arrays a process holds Dask's worker or scheduler with the dashboard, and each thread
 # holds freed memory that the allocator keeps.
-DISTRIBUTED_MEMORY, _RETAINED_MEMORY = 100 * 2**20, 64 * 2**20
-# Arrays of a batch's size that a network keeps alive at once, each as wide as f's hidden layer.
+_DISTRIBUTED_MEMORY, _RETAINED_MEMORY = 100 * 2**20, 64 * 2**20
+# Copies of a batch or a block that a task keeps alive at once.
 _TEMPORARIES = 4
 
-Costs = tuple[QueryCost, QueryCost]  # of f and of its gradient
+Costs = Sequence[QueryCost]  # of f and of its gradient
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,9 @@ class Team:
     def cores(self) -> int:
         return min(self.slots, CPU_COUNT) if self.local else self.slots
 
-    def capacity(self, driver_memory: int = 0, chunk_size: int | None = None) -> Capacity:
+    def capacity(self, chunk_size: int | None = None) -> Capacity:
         task_memory = (self.memory - BASE_MEMORY) // self.threads
-        return Capacity(self.slots, task_memory, driver_memory, chunk_size, max(1, self.workers))
+        return Capacity(self.slots, task_memory, 0, chunk_size, max(1, self.workers))
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,7 @@ class Cost:
     bytes_read: float
     bytes_sent: float
 
-    @property
-    def path_seconds(self) -> float:
-        return self.path_driver + self.path_tasks
-
-    def seconds(self, cores: float) -> float:
+    def seconds(self, cores: int) -> float:
         return self.path_driver + max(self.path_tasks, self.task_seconds / cores)
 
 
@@ -77,28 +75,32 @@ def seconds_in_f(work: Work, costs: Costs) -> float:
 def stage_cost(outlook: Outlook, work: Work, costs: Costs, rates: Rates, team: Team) -> Cost:
     queries, place = work.values + work.gradients, place_for(work.basis, team.capacity())
     batches = math.ceil(outlook.m / batch_length(outlook.m, team.slots, place))
-    read = work.read + work.basis * (max(1, work.passes * batches) if place == "store" else 1)
-    copied = work.basis * (place == "whole") * (team.workers - 1) / max(1, team.workers)
+    streamed = work.basis * work.passes * batches * (place == "store")
+    copied = work.basis * (place == "whole") * max(0, team.workers - 1)
     # Each graph that queries f carries it.
-    sent = team.workers * (copied + work.broadcast + work.graphs * costs[0].size * bool(queries))
-    shared = seconds_in_f(work, costs) + (work.written + sent) * rates.written
-    shared += (work.flops + _COORDINATE * outlook.settings.dim * queries) * rates.flop
-    shared += (work.read + work.basis) * rates.read  # further passes go through a mapping
-    serial = work.serial * rates.flop
-    serial += work.graphs * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
-    return Cost(shared, shared / max(MIN_TILES, team.slots), serial, read, sent)
+    sent = copied + team.workers * (work.broadcast + _GRAPHS * costs[0].size * bool(queries))
+    shared = (
+        seconds_in_f(work, costs) + (work.flops + _COORDINATE * outlook.d * queries) * rates.flop
+    )
+    shared += (work.written + work.read + sent) * rates.byte
+    waiting = _GRAPHS * (_DISTRIBUTED_GRAPH_SECONDS if team.workers else _GRAPH_SECONDS)
+    longest = shared / max(MIN_TILES, team.slots)
+    return Cost(shared, longest, work.serial * rates.flop + waiting, work.read + streamed, sent)
 
 
 def peak_memory(
-    outlook: Outlook, work: Work, costs: Costs, team: Team, base: int
+    outlook: Outlook, work: Work, costs: Costs, team: Team, base: int = BASE_MEMORY
 ) -> tuple[int, int]:
     """Upper bounds for a worker, if any, and the driver. Each holds ``base`` before any data."""
-    dim, capacity = outlook.settings.dim, team.capacity()
-    batch = 8 * _TEMPORARIES * batch_size(dim) * max(dim, outlook.m)
-    task = work.task_memory + max(batch, *(cost.memory for cost in costs)) + _RETAINED_MEMORY
-    task += _TEMPORARIES * min(capacity.chunk_bytes, int(work.written))
-    share = {"whole": 1.5, "parts": 1.5 / capacity.workers, "store": 0}
-    tasks = team.threads * task + int(work.basis * share[place_for(work.basis, capacity)])
-    if team.workers:
-        return base + tasks, base + work.driver_memory + _RETAINED_MEMORY
-    return 0, base + work.driver_memory + tasks
+    capacity, batch = team.capacity(), 8 * batch_size(outlook.d) * max(outlook.d, outlook.m)
+    task = (
+        work.task_memory + max(_TEMPORARIES * batch, *(c.memory for c in costs)) + _RETAINED_MEMORY
+    )
+    task += _TEMPORARIES * min(capacity.chunk_bytes, work.written)
+    copies = {"whole": 1.5, "parts": 1.5 / capacity.workers, "store": 0}
+    tasks = team.threads * task + work.held / capacity.workers
+    tasks += work.basis * copies[place_for(work.basis, capacity)]
+    if not team.workers:
+        return 0, int(base + work.driver_memory + tasks)
+    driver = work.driver_memory + _RETAINED_MEMORY + work.held * (work.flops <= WORTH_SHARING)
+    return int(base + _DISTRIBUTED_MEMORY + tasks), int(base + _DISTRIBUTED_MEMORY + driver)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from dask.utils import format_bytes
 
-from ridgedask._api.forecast import Outlook, assumed_probe
+from ridgedask._api.forecast import Outlook
 from ridgedask._errors import ResourceError
 from ridgedask._probe.facts import Facts
 from ridgedask._refinement import values
@@ -16,7 +16,6 @@ from ridgedask._verdict.judge import N_UNIFORM
 
 # The leanest PCA holds 11 arrays of n × n in one task, for n ≥ 1.1 m matrices: this many of m × m.
 _PCA_SQUARES = 13
-_UNAVOIDABLE = ("probe", "verdict")
 
 
 def least_memory(dim: int) -> tuple[int, int]:
@@ -42,8 +41,8 @@ def require_budget(run: Run, settings: Settings) -> None:
     if run.limits.max_queries is None or run.journal.spent:
         return
     m = settings.n_ridges or 1
-    stages = Outlook(settings, m, assumed_probe(settings)).forecast(settings.method)
-    needed = sum(w.values + w.gradients for name, w in stages.items() if name in _UNAVOIDABLE)
+    stages = Outlook(settings, m).forecast(settings.method)
+    needed = int(stages["probe"].values + stages["probe"].gradients + stages["verdict"].values)
     if not run.limits.can_afford(needed):
         raise ResourceError(
             f"max_queries = {run.limits.max_queries:,} is too few, and none was spent: to find and "
@@ -52,43 +51,33 @@ def require_budget(run: Run, settings: Settings) -> None:
         )
 
 
-def _room(run: Run) -> int:
-    return run.store.free_bytes() + run.store.sample_bytes()
+def _require_disk(run: Run, needed: int, what: str, advice: str = "") -> None:
+    if needed > (room := run.store.free_bytes() + run.store.sample_bytes()):
+        raise ResourceError(
+            f"{what} {format_bytes(needed)} of disk, and {run.store.path} has room for "
+            f"{format_bytes(room)}. Make room or move the store. {advice}`ridgedask plan` shows "
+            "all that the run would need."
+        )
 
 
 def require_room(run: Run, settings: Settings) -> None:
     run.limits.require_memory(*least_memory(settings.dim))
     run.limits.require_memory(task=least_task_memory(settings))
-    if (needed := least_disk(settings)) > (room := _room(run)):
-        raise ResourceError(
-            f"{settings.n_ridges:,} ridges need at least {format_bytes(needed)} of disk, and "
-            f"{run.store.path} has room for {format_bytes(room)}. Make room or move the store. "
-            "`ridgedask plan` shows all that the run would need."
-        )
+    _require_disk(run, least_disk(settings), f"{settings.n_ridges or 0:,} ridges need at least")
 
 
 def require_room_for(run: Run, settings: Settings, p: int, facts: Facts | None = None) -> None:
     """With p outputs. The disk is that for the matrices alone, and for an exact f until its noise
     is known. Once the gradients have shown the ridges' span, each stage checks for itself."""
-    dim = settings.dim
+    m, dim = settings.n_ridges, settings.dim
     if p > 1:  # a task of the lift holds a step along every axis, and there are more values still
         driver = values.memory(values.n_points(1, 1, dim, 1), 1, 1, dim, p)
         run.limits.require_memory(task=8 * dim * dim, driver=driver)
     kinked = settings.method == "kinks" or (facts is not None and facts.probe is None)
-    if (
-        kinked
-        or not settings.n_ridges
-        or run.journal.has_result
-        or run.steps.has("active-subspace")
-    ):
+    if kinked or not m or run.journal.has_result or run.steps.has("active-subspace"):
         return
-    probe = (facts and facts.probe) or assumed_probe(settings)
-    outlook = Outlook(settings, settings.n_ridges, probe, p)
+    outlook = Outlook(settings, m, p, facts.probe if facts else None)
     entries = max(math.prod(work.y_shape) for work in outlook.forecast(settings.method).values())
-    if (needed := entries * np.dtype(settings.storage).itemsize) > (room := _room(run)):
-        raise ResourceError(
-            f"The samples of {settings.n_ridges:,} ridges in {outlook.k:,} dimensions need "
-            f"{format_bytes(needed)} of disk, and {run.store.path} has room for "
-            f"{format_bytes(room)}. Make room or move the store. If the ridges span fewer "
-            "dimensions, leave out n_ridges. `ridgedask plan` shows all that the run would need."
-        )
+    what = f"The samples of {m:,} ridges in {outlook.k:,} dimensions need"
+    advice = "If the ridges span fewer dimensions, leave out n_ridges. "
+    _require_disk(run, entries * outlook.entry_bytes, what, advice)

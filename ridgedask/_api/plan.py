@@ -4,46 +4,37 @@ import math
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import cloudpickle
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
-from ridgedask._api import calibration
-from ridgedask._api.calibration import QueryCost, Rates
-from ridgedask._api.cost_model import (
-    DISTRIBUTED_MEMORY,
-    Costs,
-    Team,
-    peak_memory,
-    seconds_in_f,
-    stage_cost,
-)
-from ridgedask._api.forecast import Forecast, Outlook, Work, assumed_probe
+from ridgedask._api.calibration import QueryCost, machine_rates, query_cost
+from ridgedask._api.cost_model import Cost, Costs, Team, peak_memory, seconds_in_f, stage_cost
+from ridgedask._api.forecast import Outlook, Work
 from ridgedask._decomposition.search import batch_length
 from ridgedask._errors import UsageError
-from ridgedask._methods.attempts import check_settings
+from ridgedask._methods.attempts import check_settings, list_attempts
 from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
 from ridgedask._methods.subspace.hessian_space import n_hessians
+from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
-from ridgedask._runtime.run import random_stream
+from ridgedask._runtime.run import open_run, random_stream
 from ridgedask._runtime.scheduler import BASE_MEMORY
-from ridgedask._sampling.steps import Probe
 from ridgedask._settings import Resources, Settings
 from ridgedask._targets.target import Target
 
 # Timing f takes at most this share of the run's queries, and the probe this share of a budget.
-_TIMING_SHARE, _PROBE_SHARE = 0.01, 0.1
-_PROBE_SECONDS = 20.0
-_FIRST_TASK_SECONDS = 1.0  # of a new worker
-# The store holds Y and a few square matrices for each later stage.
+_TIMING_SHARE, _PROBE_SHARE, _PROBE_SECONDS = 0.01, 0.1, 20.0
+# Beside its samples, the store holds some matrices of directions for each later stage.
 _SQUARES_ON_DISK, _BOOKKEEPING_BYTES = 24, 4 * 2**20
-# The m × m matrices of more ridges would fit no machine, and their figures no number.
-_MOST_RIDGES = 10**6
+# Ridges, whose m × m matrices would fit no machine, and tasks at a time.
+_MOST = 10**6
 
 
 @dataclass(frozen=True)
@@ -85,93 +76,73 @@ def pencil_hint(m: int, stages: dict[str, dict[str, Any]]) -> str | None:
     return f"--method pencil would save about {saved / queries:.0%} of the queries."
 
 
-def _time_queries(target: Target, forecast: Forecast, budget: int | None) -> Costs:
-    def allowance(count: int) -> int:
-        return int(_TIMING_SHARE * min(count, budget or count))
-
-    work = forecast.values()
-    values = calibration.query_cost(
-        target.values, target.domain, allowance(sum(stage.values for stage in work))
-    )
-    if target.gradient is None:
-        return values, QueryCost(0.0, 0, 0)
-    count = allowance(sum(stage.gradients for stage in work))
-    return values, calibration.query_cost(target.gradients, target.domain, count)
+def _timed(target: Target, outlook: Outlook, budget: float, team: Team) -> Costs:
+    stages, costs = outlook.forecast(outlook.settings.method).values(), [QueryCost()] * 2
+    counts = sum(work.values for work in stages), sum(work.gradients for work in stages)
+    for i, query in enumerate([target.values, target.gradients][: 1 + outlook.oracle]):
+        costs[i] = query_cost(query, target.domain, _TIMING_SHARE * min(counts[i], budget))
+    if team.workers:
+        with suppress(Exception):  # a run goes on to report a target that cannot be sent
+            costs[0] = replace(costs[0], size=len(cloudpickle.dumps(target)))
+    return costs
 
 
-def _stage_table(
-    outlook: Outlook, forecast: Forecast, costs: Costs, rates: Rates, team: Team, target: Target
-) -> dict[str, dict[str, Any]]:
-    speedup = max(1.0, team.cores / rates.crowding)
-    f_speedup = speedup if target.vectorized else max(1.0, speedup / team.threads)
-    table: dict[str, dict[str, Any]] = {}
-    for name, work in forecast.items():
-        cost = stage_cost(outlook, work, costs, rates, team)
-        held_up = seconds_in_f(work, costs) * (1 / f_speedup - 1 / speedup)  # by the GIL
-        table[name] = {
-            "queries": work.values,
-            "gradient_queries": work.gradients,
-            "seconds": cost.seconds(speedup) + held_up,
-            "path_seconds": cost.path_seconds,
-            "bytes_read": int(cost.bytes_read),
-            "bytes_sent": int(cost.bytes_sent),
-        }
-    table["probe"]["seconds"] += _FIRST_TASK_SECONDS if team.workers else 0.0
-    return table
-
-
-def _memory(outlook: Outlook, forecast: Forecast, costs: Costs, team: Team) -> tuple[int, int]:
-    """Of a worker and of the driver. This process has loaded f, as each of them will."""
-    loaded = psutil.Process().memory_info().rss + (DISTRIBUTED_MEMORY if team.workers else 0)
-    base = max(BASE_MEMORY, loaded)
-    peaks = [peak_memory(outlook, work, costs, team, base) for work in forecast.values()]
-    return max(worker for worker, _ in peaks), max(driver for _, driver in peaks)
-
-
-def _probe(
-    target: Target, assumed: Outlook, work: Work, costs: Costs, budget: int | None
-) -> tuple[str, Probe, Work, list[str]]:
-    """The method and f's noise if those are cheap to measure, the queries spent, and what had to
-    be assumed."""
-    method = "subspace" if assumed.settings.method == "auto" else assumed.settings.method
-    affordable = budget is None or work.values + work.gradients <= _PROBE_SHARE * budget
-    if seconds_in_f(work, costs) > _PROBE_SECONDS or not affordable:
-        doubt = "f has no noise, which would cost too much to measure. Noise multiplies queries."
-        smooth = ["f is smooth. Give --method kinks if not."] * (assumed.settings.method == "auto")
-        return method, assumed.probe, Work(), [doubt, *smooth]
-    attempt = calibration.first_attempt(target, assumed.settings)
-    facts = attempt.view.problem.facts
+def _probed(
+    target: Target, assumed: Outlook, costs: Costs, budget: float
+) -> tuple[Outlook, str, list[str], Work]:
+    """With f's noise, by the run's own probe if that is cheap. Then the method, what had to be
+    assumed, and the queries spent."""
+    settings, work = assumed.settings, assumed.forecast(assumed.settings.method)["probe"]
+    if (
+        seconds_in_f(work, costs) > _PROBE_SECONDS
+        or (work.values + work.gradients) / _PROBE_SHARE > budget
+    ):
+        doubts = ["f has no noise, which would cost too much to measure. Noise multiplies queries."]
+        doubts += ["f is smooth. Give --method kinks if not."] * (settings.method == "auto")
+        return assumed, settings.method.replace("auto", "subspace"), doubts, Work()
+    with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
+        with run.stage("probe"):
+            given = identity.record(run, target, "function")
+        attempt = list_attempts(run, target, settings, given)[0]
+        books = run.journal.noted("stages")["probe"]
+    facts, spent = attempt.view.problem.facts, Work(books["queries"], books["gradient_queries"])
     probe = facts.probe or replace(assumed.probe, noise=facts.noise, magnitude=facts.size)
-    hopeless = ["f has ridges, although the probe finds none."] * (
-        facts.shape in (Shape.FLAT, Shape.STEPPED)
-    )
-    return attempt.method.name, probe, work, hopeless
+    hopeless = facts.shape in (Shape.FLAT, Shape.STEPPED)
+    doubts = ["f has ridges, although the probe finds none."] * hopeless
+    return Outlook(settings, assumed.m, assumed.p, probe), attempt.method.name, doubts, spent
 
 
-def _assumptions(m: int | None, dim: int, team: Team, vectorized: bool) -> Iterator[str]:
-    if m is None:
-        yield f"f has {dim} ridges, one for each input. Give --n-ridges if it has not."
+def _figures(work: Work, cost: Cost, team: Team) -> dict[str, Any]:
+    return {
+        "queries": math.ceil(work.values),
+        "gradient_queries": math.ceil(work.gradients),
+        "seconds": cost.seconds(team.cores),
+        "path_seconds": cost.path_driver + cost.path_tasks,
+        "bytes_read": int(cost.bytes_read),
+        "bytes_sent": int(cost.bytes_sent),
+    }
+
+
+def _assumptions(outlook: Outlook, team: Team, vectorized: bool) -> Iterator[str]:
+    if outlook.settings.n_ridges is None and outlook.settings.method != "dantzig":
+        yield f"f has {outlook.m} ridges, one for each input. Give --n-ridges if it has not."
+    if outlook.p > 1:
+        yield "f has no gates. If it has, count each neuron twice."
     if not team.local:
         yield "The compute nodes are as fast as this one, and their disk keeps up."
     if not vectorized and team.threads > 1:
         yield "A pointwise f holds the GIL, so only --workers run it in parallel."
 
 
-def _warnings(plan: Plan, resources: Resources, team: Team, folder: Path) -> Iterator[str]:
-    limit = resources.memory_limit or psutil.virtual_memory().total
+def _warnings(plan: Plan, team: Team, memory: int, folder: Path, budget: float) -> Iterator[str]:
     for text, needed, there in (
-        ("A worker may need {} of memory, and has {}.", plan.worker_memory or 0, team.memory),
-        ("The driver may need {} of memory, and has {}.", plan.driver_memory, limit),
-        (
-            "The store needs {} of disk, and has {}.",
-            plan.disk_bytes,
-            shutil.disk_usage(folder).free,
-        ),
+        ("A worker may need {} of memory", plan.worker_memory or 0, team.memory),
+        ("The driver may need {} of memory", plan.driver_memory, memory),
+        ("The store needs {} of disk", plan.disk_bytes, shutil.disk_usage(folder).free),
     ):
         if needed > there:
-            yield text.format(format_bytes(needed), format_bytes(there))
-    queries, budget = plan.n_queries + plan.n_gradient_queries, resources.max_queries
-    if budget is not None and queries > budget:
+            yield f"{text.format(format_bytes(needed))}, and has {format_bytes(there)}."
+    if (queries := plan.n_queries + plan.n_gradient_queries) > budget:
         yield f"The run needs about {queries:,} queries, and the budget is {budget:,}."
     if team.workers > team.cores:
         yield f"The workers would share {team.cores} cores. To plan for a cluster, give --cluster."
@@ -185,69 +156,64 @@ def make_plan(
     store: Path | None = None,
 ) -> Plan:
     """Without a ``team``, for threads in this process."""
-    if (settings.n_ridges or 0) > _MOST_RIDGES:
-        raise UsageError(
-            f"n_ridges = {settings.n_ridges:,} is beyond the limit of {_MOST_RIDGES:,}."
-        )
-    limit = resources.memory_limit or psutil.virtual_memory().total
-    team = team or Team(0, resources.threads or CPU_COUNT, limit)
-    path = store or Path.cwd()
+    m = 1 if settings.method == "dantzig" else settings.n_ridges or settings.dim
+    memory, budget = (
+        resources.memory_limit or psutil.virtual_memory().total,
+        resources.max_queries or math.inf,
+    )
+    team, path = team or Team(0, resources.threads or CPU_COUNT, memory), store or Path.cwd()
+    for count, what in ((m, "ridges"), (team.slots, "workers and threads")):
+        if count > _MOST:
+            raise UsageError(f"{count:,} {what} are beyond the limit of {_MOST:,}.")
     folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
 
-    first = target.domain.sample(random_stream(0, "calibration"), 1)
-    target = replace(target, n_outputs=target.first_values(first).shape[1])
-    if target.gradient is not None and target.n_outputs == 1:
-        target.gradients(first)
+    first = target.first_values(target.domain.sample(random_stream(0, "calibration"), 1))
+    target = replace(target, n_outputs=first.shape[1])
     check_settings(settings, target.n_outputs)
-    known, budget = 1 if settings.method == "dantzig" else settings.n_ridges, resources.max_queries
-    m, capacity = known or settings.dim, team.capacity(limit - BASE_MEMORY, resources.chunk_size)
-    outlook = Outlook(settings, m, assumed_probe(settings), target.n_outputs)
-    forecast = outlook.forecast(settings.method)
-    costs = _time_queries(target, forecast, budget)
-    if team.workers:
-        costs = replace(costs[0], size=calibration.pickled_size(target)), costs[1]
-    name, probe, probing, doubts = _probe(target, outlook, forecast["probe"], costs, budget)
-    forecast = (outlook := replace(outlook, probe=probe)).forecast(name)
-    worker_memory, driver_memory = _memory(outlook, forecast, costs, team)
-    y_shape = max(work.y_shape for work in forecast.values())
-    squares = 8 * (_SQUARES_ON_DISK * m * settings.dim + 2 * y_shape[1] ** 2)
-    rates = calibration.machine_rates(
+    costs = _timed(target, outlook := Outlook(settings, m, target.n_outputs), budget, team)
+    outlook, method, doubts, probing = _probed(target, outlook, costs, budget)
+    rates = machine_rates(
         team.cores if team.local else 1, folder if os.access(folder, os.W_OK) else None
     )
-    stages = _stage_table(outlook, forecast, costs, rates, team, target)
 
+    # A pointwise f holds the GIL, and so all the cores of its process.
+    holding = 1 if target.vectorized else max(1, team.cores / max(1, team.workers))
+    charged = [replace(cost, seconds=holding * cost.seconds) for cost in costs]
+    base = max(BASE_MEMORY, psutil.Process().memory_info().rss)  # with f loaded, as in each process
+    forecast, stages, peaks = outlook.forecast(method), {}, []
+    for name, work in forecast.items():
+        stages[name] = _figures(work, stage_cost(outlook, work, charged, rates, team), team)
+        peaks.append(peak_memory(outlook, work, costs, team, base))
+    totals = {key: sum(stage[key] for stage in stages.values()) for key in stages["probe"]}
+    y_shape = max(work.y_shape for work in forecast.values())
+    disk = sum(work.written for work in forecast.values()) + _BOOKKEEPING_BYTES
     plan = Plan(
-        method=name,
+        method=method,
         dim=settings.dim,
         n_ridges=m,
-        n_queries=sum(stage["queries"] for stage in stages.values()),
-        n_gradient_queries=sum(stage["gradient_queries"] for stage in stages.values()),
+        n_queries=totals.pop("queries"),
+        n_gradient_queries=totals.pop("gradient_queries"),
         y_shape=y_shape,
-        y_bytes=math.prod(y_shape) * np.dtype(settings.storage).itemsize,
-        disk_bytes=int(sum(work.written for work in forecast.values()))
-        + squares
-        + _BOOKKEEPING_BYTES,
-        chunk_bytes=capacity.chunk_bytes,
+        y_bytes=math.prod(y_shape) * outlook.entry_bytes,
+        disk_bytes=int(disk + 8 * _SQUARES_ON_DISK * m * (settings.dim + outlook.p)),
+        chunk_bytes=team.capacity(resources.chunk_size).chunk_bytes,
         search_batch=batch_length(m, team.slots) if "search" in forecast else None,
         workers=team.workers,
         threads=team.threads,
-        worker_memory=worker_memory or None,
-        driver_memory=driver_memory,
-        seconds=sum(stage["seconds"] for stage in stages.values()),
-        path_seconds=sum(stage["path_seconds"] for stage in stages.values()),
-        bytes_read=sum(stage["bytes_read"] for stage in stages.values()),
-        bytes_sent=sum(stage["bytes_sent"] for stage in stages.values()),
+        worker_memory=max(worker for worker, _ in peaks) or None,
+        driver_memory=max(driver for _, driver in peaks),
+        **totals,
         stages=stages,
         calibration={
-            "n_queries": costs[0].spent + probing.values,
+            "n_queries": 1 + costs[0].spent + probing.values,
             "n_gradient_queries": costs[1].spent + probing.gradients,
             "seconds_per_query": costs[0].seconds,
             "seconds_per_gradient": costs[1].seconds or None,
             "dgemm_gflops": 1e-9 / rates.flop,
             "noisy": outlook.rough,
         },
-        assumptions=[*_assumptions(known, settings.dim, team, target.vectorized), *doubts],
+        assumptions=[*_assumptions(outlook, team, target.vectorized), *doubts],
         warnings=[],
-        hint=pencil_hint(m, stages) if m <= settings.dim and target.n_outputs == 1 else None,
+        hint=pencil_hint(m, stages) if m <= settings.dim and outlook.p == 1 else None,
     )
-    return replace(plan, warnings=list(_warnings(plan, resources, team, folder)))
+    return replace(plan, warnings=list(_warnings(plan, team, memory, folder, budget)))

@@ -30,6 +30,8 @@ def count(n: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+    if (years := seconds / timedelta(days=365).total_seconds()) > 2:
+        return f"{years:.2g} years"
     return str(timedelta(seconds=round(seconds)))
 
 
