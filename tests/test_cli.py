@@ -161,6 +161,15 @@ def test_status_tells_a_killed_run_from_a_live_one(project):
     assert (status["state"], status["pid"]) == ("interrupted", None)
 
 
+def test_ctrl_c_ends_a_fit_with_130(tmp_path, monkeypatch):
+    np.savetxt(data := tmp_path / "data.txt", np.random.default_rng(0).random((9, 3)))
+    monkeypatch.setattr(
+        "ridgedask._api.fit.fit_stages", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
+    outcome = invoke("fit", data, "--output", 3)
+    assert (outcome.exit_code, "Stopped by SIGINT" in outcome.stderr) == (130, True)
+
+
 def test_a_terminal_gets_live_bars(monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):

@@ -1,6 +1,5 @@
 """The commands that run f: `demo`, `identify` and `approximate`."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from ridgedask._api.identify import execute as run_identification
 from ridgedask._api.plan import pencil_hint
 from ridgedask._api.result import Result
 from ridgedask._cli.printing import stdout_reserved
-from ridgedask._cli.request import Request, read_request, read_study, require
+from ridgedask._cli.request import Request, read_request, require
 from ridgedask._cli.stopping import NOT_VERIFIED, stopping_cleanly
 from ridgedask._cli.summary import print_summary
 from ridgedask._cluster import dashboard
@@ -66,13 +65,13 @@ def _drive(request: Request) -> Result:
         )
 
 
-def _run(read: Callable[[dict[str, Any]], Request], options: dict[str, Any]) -> tuple[Result, str]:
+def _run(options: dict[str, Any], is_study: bool) -> tuple[Result, str]:
     """The result, and the path of its store."""
     requeues = 0
     advice = "Finished blocks stay in the store, and the same command resumes."
     require(options, "store", "the folder that keeps the run and its result")
     with stopping_cleanly(advice, lambda: requeues), stdout_reserved():
-        request = read(options)
+        request = read_request(options, is_study)
         if (config := request.cluster) is not None and is_submitted(request.store):
             resources = replace(request.resources, memory_limit=config.driver_memory)
             request, requeues = replace(request, resources=resources), config.requeue
@@ -80,12 +79,12 @@ def _run(read: Callable[[dict[str, Any]], Request], options: dict[str, Any]) -> 
 
 
 def approximate(as_json: bool, **options: Any) -> None:
-    result, store = _run(read_study, options)
+    result, store = _run(options, is_study=True)
     print_summary(result, as_json, store=store)
 
 
 def identify(as_json: bool, **options: Any) -> None:
-    result, store = _run(read_request, options)
+    result, store = _run(options, is_study=False)
     m, gradients = len(result.directions), result._snapshot.outcome.get("gradient_spectrum")
     independent = gradients is not None and m == gradients["rank"]
     hint = pencil_hint(m, result.stages) if result.verified and independent else None

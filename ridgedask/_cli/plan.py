@@ -10,10 +10,12 @@ from ridgedask._api.plan import Plan, make_plan
 from ridgedask._cli.printing import print_json, print_rows, stdout_reserved
 from ridgedask._cli.request import read_request
 from ridgedask._report.words import duration, query_counts
+from ridgedask._settings import Settings
 
 
 def _plan(options: dict[str, Any]) -> Plan:
     request = read_request(options)
+    assert isinstance(request.settings, Settings)
     resources, memory, team = request.resources, request.worker_memory, None
     if (config := request.cluster) is not None:
         team = Team(config.n_workers, config.worker_threads, config.worker_memory, local=False)

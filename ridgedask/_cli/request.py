@@ -1,10 +1,9 @@
 """The options of a command that runs f, checked and turned into the package's terms."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import psutil
 from dask.utils import format_bytes
@@ -22,13 +21,11 @@ from ridgedask._targets.target import Target
 if TYPE_CHECKING:
     from ridgedask._cluster.config import ClusterConfig
 
-Task = TypeVar("Task", Settings, Study)
-
 
 @dataclass(frozen=True)
-class Request(Generic[Task]):
+class Request:
     target: Target
-    settings: Task
+    settings: Settings | Study
     resources: Resources  # without a client
     path: str | None  # of the store
     input_names: list[str] | None = None
@@ -97,8 +94,29 @@ def _check_combination(options: dict[str, Any]) -> None:
             )
 
 
-def _read(options: dict[str, Any], task_of: Callable[[LoadedTarget], Task]) -> Request[Task]:
+def _settings(options: dict[str, Any], loaded: LoadedTarget) -> Settings:
+    given: dict[str, Any] = options | {"dim": loaded.dim, "gradient": loaded.gradient is not None}
+    word = options["sketch"]
+    given["sketch"] = int(word) if word.isdecimal() else word == "auto" and word
+    settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+    check_settings(settings)
+    return settings
+
+
+def _study(options: dict[str, Any], dim: int, names: list[str] | None) -> Study:
+    budget, bounds, seed = (options[key] for key in ("budget", "bounds", "seed"))
+    log, integer = (
+        [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
+        for kind in ("log", "integer")
+    )
+    return Study.checked(dim, budget, bounds, log, integer, seed, names, options["retry_failed"])
+
+
+def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
     """Cheap checks come first: loading the target may take a while."""
+    if is_study:
+        require(options, "budget", "the number of runs that f may be given")
+        require(options, "bounds", "the box in which f is to be run")
     _check_combination(options)
     resources = Resources(
         threads=options["threads"],
@@ -119,7 +137,7 @@ def _read(options: dict[str, Any], task_of: Callable[[LoadedTarget], Task]) -> R
         dim=options["dim"],
     )
     names = options["input_names"] or loaded.input_names
-    task = task_of(replace(loaded, input_names=names))
+    task = _study(options, loaded.dim, names) if is_study else _settings(options, loaded)
     report = options["performance_report"]
     return Request(
         loaded.on(task.domain, options["vectorized"]),
@@ -131,33 +149,3 @@ def _read(options: dict[str, Any], task_of: Callable[[LoadedTarget], Task]) -> R
         cluster,
         report and Path(report).absolute(),
     )
-
-
-def read_request(options: dict[str, Any]) -> Request[Settings]:
-    def settings_of(loaded: LoadedTarget) -> Settings:
-        word, dim, gradient = options["sketch"], loaded.dim, loaded.gradient is not None
-        sketch = int(word) if word.isdecimal() else word == "auto" and word
-        given: dict[str, Any] = options | {"dim": dim, "gradient": gradient, "sketch": sketch}
-        settings = Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
-        check_settings(settings)
-        return settings
-
-    return _read(options, settings_of)
-
-
-def read_study(options: dict[str, Any]) -> Request[Study]:
-    require(options, "budget", "the number of runs that f may be given")
-    require(options, "bounds", "the box in which f is to be run")
-
-    def study_of(loaded: LoadedTarget) -> Study:
-        budget, bounds, seed = (options[key] for key in ("budget", "bounds", "seed"))
-        names = loaded.input_names
-        log, integer = (
-            [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
-            for kind in ("log", "integer")
-        )
-        return Study.checked(
-            loaded.dim, budget, bounds, log, integer, seed, names, options["retry_failed"]
-        )
-
-    return _read(options, study_of)

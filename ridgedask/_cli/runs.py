@@ -21,11 +21,11 @@ def runs(store: str) -> None:
     snapshot = Snapshot.read(store)
     if (method := snapshot.settings["method"]) != "approximate":
         raise UsageError(f"Only `approximate` keeps single runs, and {store} is of {method!r}.")
-    runs = RunLog(Store.at(store).live / "runs").runs().values()
-    width = max((len(run["y"] or ()) for run in runs), default=0) or 1
+    made = RunLog(Store.at(store).live / "runs").runs().values()
+    width = max((len(run["y"] or ()) for run in made), default=0) or 1
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
     table.writerow(map(_as_text, [*snapshot.input_names, *snapshot.output_names(width), "status"]))
-    for run in runs:
+    for run in made:
         status = _as_text(f"failed: {run['error']}") if run["error"] else "ok"
         table.writerow([*run["x"], *(run["y"] or [""] * width), status])
     click.echo(text.getvalue(), nl=False)

@@ -8,7 +8,7 @@ import click
 from ridgedask._cli.commands import approximate, identify
 from ridgedask._cli.options import as_arguments
 from ridgedask._cli.printing import print_json, print_rows, stdout_reserved
-from ridgedask._cli.request import Request, read_request, read_study, require
+from ridgedask._cli.request import read_request, require
 from ridgedask._cluster import sbatch, scripts, slurm
 from ridgedask._cluster.jobs import make_directory
 from ridgedask._cluster.launch import Launch
@@ -32,7 +32,7 @@ def submit(dry_run: bool, **options: Any) -> None:
     require(options, "cluster", "a config file; `ridgedask config` lists examples")
     require(options, "store", "a folder that the compute nodes share")
     with stdout_reserved():
-        request: Request = read_request(options) if queued is identify else read_study(options)
+        request = read_request(options, is_study=queued is approximate)
     request.check_worker_memory()
     assert request.cluster is not None
     config, store = request.cluster, request.store
