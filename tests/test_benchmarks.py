@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from workflows import accuracy, block, large, pca, sweep
+from workflows import accuracy, block, large, pca, sweep, verdicts
+from workflows._common import Table, show_verdicts, workflow
 
 
 def table(workflow, out, *options):
@@ -35,6 +36,40 @@ def test_sweep(tmp_path):
     assert audit[:9] == [5, 5, 5, 5, 5, 5, 5, 0, 11]
     assert audit[10:13] == [5, 0, 0]
     assert list(sweep.audit(rows.assign(all_found=True, verified=False)))[-2:] == [5, 0]
+
+
+def test_false_verdicts_are_counted_and_listed(capsys):
+    cases = pd.DataFrame({"seed": range(4)})
+    verified, right = cases.seed < 2, cases.seed % 2 == 0
+    show_verdicts(cases, verified, wrong=~right, right=right)
+    assert capsys.readouterr().out.splitlines() == [
+        "Wrongly verified: seed=1",
+        "Not verified: seed=2",
+        "Wrongly verified: 1 of 4.",
+        "Verified: 1 of 2 right answers (50.0%).",
+    ]
+
+
+def test_a_trial_that_raises_fails_the_study_but_not_the_other_trials(tmp_path):
+    @workflow
+    def study(quick, out):
+        keys = [{"n": n} for n in range(3)]
+        print(Table(out, "t", quick, ["n"]).filled(keys, lambda n: {"y": 2 // n}).y.tolist())
+
+    result = CliRunner().invoke(study, ["--out", tmp_path])
+    assert (result.exit_code, result.stdout) == (1, "[2, 1]\n")
+    assert "1 raised, and are not counted: [{'n': 0}]" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("study", "error"), [("classifiers", "wrong_class"), ("blocks", "worst_error")]
+)
+def test_verdicts(tmp_path, study, error):
+    options = [study, "--quick", "--out", tmp_path, "--only=gelu", "--only=wine"]
+    result = CliRunner().invoke(verdicts.main, options, catch_exceptions=False)
+    assert "Wrongly verified: 0 of 1.\nVerified: 1 of 1 " in result.stdout
+    assert pd.read_csv(next(tmp_path.glob("*.csv")))[error][0] < 1e-3
 
 
 def test_large(tmp_path):

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import ridgedask
 from ridgedask._api.cost_model import Team
@@ -87,6 +88,16 @@ def test_noise_is_measured_and_raises_the_queries():
     noisy = plan_for(lambda x: network(x) + 1e-5 * rng.standard_normal(len(x)), 10)
     assert (exact.calibration["noisy"], noisy.calibration["noisy"]) == (False, True)
     assert noisy.n_queries > 2 * exact.n_queries
+
+
+def test_a_saturated_probability_is_planned_with_its_fit_to_the_whole_domain():
+    network = ridgedask.random_network(36, 40)
+    logits, probability = (
+        plan_for(f, 40, n_ridges=36, radius=40**0.5)
+        for f in (network, lambda x: expit(8 * network(x)))
+    )
+    assert probability.driver_memory > logits.driver_memory + 8 * 5 * (36 * 41) ** 2
+    assert "logistic link" in probability.assumptions[-1]
 
 
 def test_a_slow_function_is_called_a_few_times_and_more_workers_help():

@@ -6,6 +6,7 @@ as the DGEMM flops that take as long, with factors from runs of up to 1,000 ridg
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -81,21 +82,22 @@ class Outlook:
         """Values and gradients, of a stage that asks the oracle if there is one."""
         return (0, count) if self.oracle else (count, 0)
 
-    def forecast(self, method: str) -> Forecast:
+    def forecast(self, method: str, saturates: bool = False) -> Forecast:
         m, d, p = self.m, self.d, self.p
         both = identity.N_POINTS + lines.N_QUERIES
-        probe = both + noise.N_QUERIES + ladder.N_QUERIES * (p > 1)
+        probe, tests = both + noise.N_QUERIES + ladder.N_QUERIES * (p > 1), 0
         if method == "kinks":
             probe, stages, tests = probe + 2 * d + lines.N_QUERIES, self._kinks(), 2 * m
         elif p > 1:
-            stages, tests = self._several_outputs(), 0
-        elif m > d:
-            stages, tests = self._directions(method) | self._wide(), 0
+            stages = self._several_outputs()
         else:
-            stages, tests = (
-                self._directions(method) | self._narrow(method),
-                direction_errors.cost(m),
-            )
+            stages = self._directions(method) | (self._wide() if m > d else self._narrow(method))
+            tests = direction_errors.cost(m) * (m <= d)
+            if saturates:  # the neurons are then fitted to values of the whole domain
+                n = values.n_points(m, 1, d, 1)
+                stages["refine"] = self._joint_fit(
+                    n, 1, (n + stages.get("refine", Work()).values, 0)
+                )
         n = judge.cost(m)
         verdict = Work(
             n + tests,
@@ -122,12 +124,8 @@ class Outlook:
         d, k = self.d, self.k
         n = min(most_gradients(d, self.rough), 1.2 * (k + 4) * (1 + self.rough))
         each = 1 if self.oracle else 2 * d * (1 + (k < d)) if self.probe.rough else d + 1
-        memory = 8 * (12 * n * d + 4 * n * n)  # the last batch may overshoot
-        return {
-            "gradients": Work(
-                *self._queries(n * each), serial=_SVD * n * n * d, driver_memory=memory
-            )
-        }
+        work = Work(*self._queries(n * each), serial=_SVD * n * n * d)
+        return {"gradients": replace(work, driver_memory=8 * n * (12 * d + 4 * n))}
 
     def _directions(self, method: str) -> Forecast:
         d, k = self.d, self.k
@@ -156,9 +154,8 @@ class Outlook:
             return {"hessians": sampling, "pencil": solving}
         task, driver = hessian_space.memory(k, self.d, hessian_space.n_hessians(m, rough=True))
         by_pencil = settings.starts == "auto" and not (wide or settings.gamma)
-        passes = (
-            1 if by_pencil else 70 if wide else 12 + 12 * math.log(m) * settings.as_in_the_paper
-        )
+        rounds = 1 + math.log(m) * settings.as_in_the_paper  # random starts collect coupons
+        passes = 1 if by_pencil else 70 if wide else 12 * rounds
         return {
             "hessians": sampling,
             "pca": Work(flops=6 * rows * n * n, serial=_SVD * n**3, read=2 * size),
@@ -178,48 +175,22 @@ class Outlook:
         hessians, given = stage == "hessians", self.settings.sketch
         q, most = (self.k, self.k) if hessians else (self.p, self.d)
         n = sketching.n_matrices(m, self.rough if hessians else self.noisy)
-        k = min(
-            most,
-            sketching.n_steps(n, q, most, sketching.ROOM) if given in ("auto", False) else given,
-        )
+        k = sketching.n_steps(n, q, most, sketching.ROOM)
+        k = k if given in ("auto", False) else min(most, given)
         each = 2 * k if hessians or self.noisy else k + 1
         each *= 2 * q / self.p if hessians and not self.oracle else 1
         rows, dense = k * q, n <= DENSE_COLUMNS or self.settings.svd != "auto"
-        y, square = 8 * rows * n, 8 * n * n
-        stored, algebra = (
-            rows * n * self.entry_bytes,
-            Work(task_memory=4 * square, driver_memory=4 * square),
-        )
+        y, stored, square = 8 * rows * n, self.entry_bytes * rows * n, 8 * n * n
+        # The allocator hands on to the next of these stages what the one before has held.
+        task = max((11 if dense else 4) * square, 4 * square + 2**13 * (rows + m))
+        algebra = partial(Work, held=3 * y, task_memory=task, driver_memory=4 * square)
+        svd, searches = (_SVD if dense else 3) * n**3, _PASSES * m * rows * (m + 700)
+        search = algebra(flops=searches, serial=4 * m**3, basis=4 * rows * m, passes=_PASSES)
         return {
             stage: Work(*self._queries(n * each), written=stored, y_shape=(rows, n)),
-            "pca": replace(
-                algebra,
-                flops=8 * rows * n * n,
-                serial=(_SVD if dense else 3) * n**3,
-                written=stored + square,
-                read=2.5 * stored,
-                held=2 * y,
-                task_memory=(11 if dense else 4) * square,
-            ),
-            "whitening": replace(
-                algebra,
-                flops=12 * rows * n * m,
-                serial=80 * q**3,
-                written=y,
-                read=stored,
-                held=4 * y,
-            ),
-            "search": replace(
-                algebra,
-                flops=_PASSES * m * rows * (m + 700),
-                serial=4 * m**3,
-                written=4 * square,
-                read=stored + 1.5 * y,
-                basis=4 * rows * m,
-                passes=_PASSES,
-                held=y,
-                task_memory=4 * square + 2**13 * (rows + m),
-            ),
+            "pca": algebra(flops=y * n, serial=svd, written=stored + square, read=2.5 * stored),
+            "whitening": algebra(flops=1.5 * y * m, serial=80 * q**3, written=y, read=stored),
+            "search": replace(search, written=4 * square, read=stored + 1.5 * y),
         }
 
     def _narrow(self, method: str) -> Forecast:
@@ -230,11 +201,8 @@ class Outlook:
         count = rounds * round_cost(m, d, self.oracle, self.rough)
         answers = 8 * count * (d if self.oracle else 1)
         newton = Work(*self._queries(count), serial=rounds * _SVD * m * m * d, written=answers)
-        memory = 8 * m * (36 * m + 12 * d)
-        return {
-            "refine": replace(newton, read=2 * answers, driver_memory=memory),
-            "profiles": profiles,
-        }
+        newton = replace(newton, read=2 * answers, driver_memory=8 * m * (36 * m + 12 * d))
+        return {"refine": newton, "profiles": profiles}
 
     def _is_small(self, n: int) -> bool:
         inner = np.broadcast_to(0.0, (1, self.m, self.d + 1))
@@ -276,10 +244,10 @@ class Outlook:
         m, d, p, q = self.m, self.d, self.p, min(self.m, self.p)
         if sketching.has_room(m, self.k, q):
             count = lift.n_points(m, q) * (2 * d if self.noisy else d + 1)
-            table, memory = 8 * count * p, 8 * m * (8 * m + 4 * (d + p))
+            table, task = 8 * count * p, 24 * d * d + 16 * m * m
             work = Work(count, flops=2 * m * (count * p + m * (d + p)), written=table, read=table)
             work = replace(
-                work, held=table, task_memory=24 * d * d + 16 * m * m, driver_memory=memory
+                work, held=table, task_memory=task, driver_memory=32 * m * (2 * m + d + p)
             )
             stages = self._sketch("jacobians", m) | {"lift": work}
         else:  # the Jacobians are taken until they show that

@@ -87,29 +87,44 @@ def _timed(target: Target, outlook: Outlook, budget: float, team: Team) -> Costs
     return costs
 
 
-def _probed(
-    target: Target, assumed: Outlook, costs: Costs, budget: float
-) -> tuple[Outlook, str, list[str], Work]:
-    """With f's noise, by the run's own probe if that is cheap. Then the method, what had to be
-    assumed, and the queries spent."""
+@dataclass(frozen=True)
+class _Seen:
+    """By the probe, or else assumed."""
+
+    outlook: Outlook
+    method: str
+    doubts: list[str]
+    spent: Work
+    saturates: bool = False
+
+
+def _probed(target: Target, assumed: Outlook, costs: Costs, budget: float) -> _Seen:
+    """The run's own probe, if that is cheap, in a store that is thrown away."""
     settings, work = assumed.settings, assumed.forecast(assumed.settings.method)["probe"]
-    if (
-        seconds_in_f(work, costs) > _PROBE_SECONDS
-        or (work.values + work.gradients) / _PROBE_SHARE > budget
-    ):
+    least_budget = (work.values + work.gradients) / _PROBE_SHARE
+    if seconds_in_f(work, costs) > _PROBE_SECONDS or budget < least_budget:
         doubts = ["f has no noise, which would cost too much to measure. Noise multiplies queries."]
         doubts += ["f is smooth. Give --method kinks if not."] * (settings.method == "auto")
-        return assumed, settings.method.replace("auto", "subspace"), doubts, Work()
+        return _Seen(assumed, settings.method.replace("auto", "subspace"), doubts, Work())
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
         with run.stage("probe"):
             given = identity.record(run, target, "function")
-        attempt = list_attempts(run, target, settings, given)[0]
+        attempts = list_attempts(run, target, settings, given)
         books = run.journal.noted("stages")["probe"]
-    facts, spent = attempt.view.problem.facts, Work(books["queries"], books["gradient_queries"])
+    attempt = next((a for a in attempts if a.view.link != "identity"), attempts[0])
+    problem, facts = attempt.view.problem, attempt.view.problem.facts
     probe = facts.probe or replace(assumed.probe, noise=facts.noise, magnitude=facts.size)
     hopeless = facts.shape in (Shape.FLAT, Shape.STEPPED)
     doubts = ["f has ridges, although the probe finds none."] * hopeless
-    return Outlook(settings, assumed.m, assumed.p, probe), attempt.method.name, doubts, spent
+    if (link := attempt.view.link) != "identity":
+        doubts.append(f"One attempt through the {link} link suffices. More multiply the queries.")
+    return _Seen(
+        Outlook(settings, assumed.m, assumed.p, probe),
+        attempt.method.name,
+        doubts,
+        Work(books["queries"], books["gradient_queries"]),
+        problem.target.domain is not problem.whole.domain,
+    )
 
 
 def _figures(work: Work, cost: Cost, team: Team) -> dict[str, Any]:
@@ -171,7 +186,7 @@ def make_plan(
     target = replace(target, n_outputs=first.shape[1])
     check_settings(settings, target.n_outputs)
     costs = _timed(target, outlook := Outlook(settings, m, target.n_outputs), budget, team)
-    outlook, method, doubts, probing = _probed(target, outlook, costs, budget)
+    outlook = (seen := _probed(target, outlook, costs, budget)).outlook
     rates = machine_rates(
         team.cores if team.local else 1, folder if os.access(folder, os.W_OK) else None
     )
@@ -180,7 +195,7 @@ def make_plan(
     holding = 1 if target.vectorized else max(1, team.cores / max(1, team.workers))
     charged = [replace(cost, seconds=holding * cost.seconds) for cost in costs]
     base = max(BASE_MEMORY, psutil.Process().memory_info().rss)  # with f loaded, as in each process
-    forecast, stages, peaks = outlook.forecast(method), {}, []
+    forecast, stages, peaks = outlook.forecast(seen.method, seen.saturates), {}, []
     for name, work in forecast.items():
         stages[name] = _figures(work, stage_cost(outlook, work, charged, rates, team), team)
         peaks.append(peak_memory(outlook, work, costs, team, base))
@@ -188,7 +203,7 @@ def make_plan(
     y_shape = max(work.y_shape for work in forecast.values())
     disk = sum(work.written for work in forecast.values()) + _BOOKKEEPING_BYTES
     plan = Plan(
-        method=method,
+        method=seen.method,
         dim=settings.dim,
         n_ridges=m,
         n_queries=totals.pop("queries"),
@@ -205,14 +220,14 @@ def make_plan(
         **totals,
         stages=stages,
         calibration={
-            "n_queries": 1 + costs[0].spent + probing.values,
-            "n_gradient_queries": costs[1].spent + probing.gradients,
+            "n_queries": 1 + costs[0].spent + seen.spent.values,
+            "n_gradient_queries": costs[1].spent + seen.spent.gradients,
             "seconds_per_query": costs[0].seconds,
             "seconds_per_gradient": costs[1].seconds or None,
             "dgemm_gflops": 1e-9 / rates.flop,
             "noisy": outlook.rough,
         },
-        assumptions=[*_assumptions(outlook, team, target.vectorized), *doubts],
+        assumptions=[*_assumptions(outlook, team, target.vectorized), *seen.doubts],
         warnings=[],
         hint=pencil_hint(m, stages) if m <= settings.dim and outlook.p == 1 else None,
     )
