@@ -15,9 +15,8 @@ import ridgedask
 from ridgedask import RidgeDaskError, identify
 from ridgedask._errors import ResourceError
 from ridgedask._store.meter import Meter
-from ridgedask._targets.caller import Caller
 from ridgedask._targets.domain import Ball
-from ridgedask._targets.target import Target
+from ridgedask._targets.target import Caller, Target
 
 NET = ridgedask.random_network(3, 4)
 

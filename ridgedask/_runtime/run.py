@@ -25,8 +25,7 @@ from ridgedask._settings import Resources
 from ridgedask._store.meter import Meter
 from ridgedask._store.outcome import Outcome
 from ridgedask._store.store import Store
-from ridgedask._targets.caller import Caller
-from ridgedask._targets.target import Target
+from ridgedask._targets.target import Caller, Target
 
 
 def random_stream(seed: int, *key: str | int) -> np.random.Generator:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from ridgedask._errors import (
     TargetRaisedError,
 )
 from ridgedask._linalg import Array
-from ridgedask._targets.caller import CALLER, NOBODY, Caller
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.link import Link
 
@@ -26,6 +27,17 @@ _BATCH_ENTRIES = 2**20
 _BATCH_POINTS = 4096
 # Calls of f that may be spent on finding the point of a batch that makes it raise.
 _BISECTIONS = 12
+
+
+class Caller(NamedTuple):
+    """The run on whose behalf f is called, for a target that makes requests of its own."""
+
+    charge: Callable[[int], None] = lambda _: None  # counts points before f gets them, or refuses
+    folder: Path | None = None  # which all processes of the run share
+
+
+_NOBODY = Caller()
+CALLER = ContextVar("caller", default=_NOBODY)
 
 
 def batch_size(dim: int) -> int:
@@ -52,7 +64,7 @@ class Target:
     size: float = 1.0  # a power of two by which f and its gradient are divided first
     link: Link | None = None  # which turns f's probabilities into the values
     source: dict[str, str | None] = field(default_factory=dict)  # what a store binds of its name
-    caller: Caller = NOBODY
+    caller: Caller = _NOBODY
 
     @property
     def inputs(self) -> tuple[Array, ...]:

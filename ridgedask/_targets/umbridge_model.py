@@ -25,7 +25,7 @@ class RemoteModel:
 
     server: Server
     name: str
-    supports_gradient: bool
+    has_gradient: bool
     input_sizes: tuple[int, ...]
     output_sizes: tuple[int, ...]
 
@@ -50,7 +50,7 @@ class RemoteModel:
         model = cls(
             server,
             name,
-            bool(support.get("Gradient")),
+            server.gradient and bool(support.get("Gradient")),
             sizes("InputSizes", "inputSizes"),
             sizes("OutputSizes", "outputSizes"),
         )
@@ -65,10 +65,6 @@ class RemoteModel:
     @property
     def dim(self) -> int:
         return sum(self.input_sizes)
-
-    @property
-    def has_gradient(self) -> bool:
-        return self.server.gradient and self.supports_gradient
 
     def entry(self, output: str | None) -> tuple[int, int]:
         """Which output vector, and which of its entries."""

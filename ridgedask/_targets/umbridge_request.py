@@ -15,15 +15,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ridgedask._errors import StuckServerError
+
 # Requests that are sent within this many seconds may arrive in either order.
 _DOUBT_SECONDS = 0.25
 _LOOKS_A_TIMEOUT = 10
 # A queue that does not move for so many time-outs, and at least so many seconds, is stuck.
 _STUCK_TIMEOUTS, _STUCK_SECONDS = 10, 60.0
-
-
-class StuckError(Exception):
-    """The server has not come to this request."""
+_STUCK = (
+    "The UM-Bridge server answers nothing since a run was given up. Restart it if it is stuck on "
+    "that run, and run the same command again."
+)
 
 
 class Request:
@@ -61,16 +63,11 @@ class Request:
                 with suppress(OSError):
                     (self._folder / str(sent)).unlink()
 
-    def remark_after(self, seconds: float, text: str) -> None:
-        if wait([self.answer], seconds).not_done:
-            logging.getLogger(__name__).warning(text)
-
-    def result(self, timeout: float | None) -> Any:
-        """Raises TimeoutError once the server has spent ``timeout`` seconds on this request."""
-        if timeout is None:
-            return self.answer.result()
-        pause = timeout / _LOOKS_A_TIMEOUT
-        surely_begun = likely_begun = moved = time.monotonic()
+    def result(self, timeout: float, silence: float, remark: str) -> Any:
+        """Raises TimeoutError once the server has spent ``timeout`` seconds on this request.
+        After ``silence`` seconds the user gets the ``remark``."""
+        pause = min(timeout / _LOOKS_A_TIMEOUT, silence)
+        start = surely_begun = likely_begun = moved = time.monotonic()
         oldest = None
         while not self.answer.done():
             now, others = time.monotonic(), [sent for sent in self._waiting() if sent != self._sent]
@@ -82,7 +79,10 @@ class Request:
             if now - surely_begun > timeout:
                 raise TimeoutError
             if now - moved > max(_STUCK_TIMEOUTS * timeout, _STUCK_SECONDS):
-                raise StuckError if lead > 0 else TimeoutError
+                raise StuckServerError(_STUCK) if lead > 0 else TimeoutError
+            if remark and now - start >= silence:
+                logging.getLogger(__name__).warning(remark)
+                remark = ""
             wait([self.answer], pause)
         # It was sent first and answered first, so the others were waiting for it.
         if self._was_first and time.monotonic() - likely_begun > timeout:

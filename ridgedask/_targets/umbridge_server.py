@@ -6,6 +6,7 @@ own server sends. So requests about a model are posted from here.
 
 import hashlib
 import json
+import math
 import re
 import threading
 import time
@@ -15,18 +16,18 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
+from weakref import WeakValueDictionary
 
 from ridgedask._errors import (
     FailedRunError,
     RidgeDaskError,
-    StuckServerError,
     TargetError,
     TimedOutError,
     UsageError,
 )
-from ridgedask._targets.caller import CALLER
 from ridgedask._targets.loading import import_extra
-from ridgedask._targets.umbridge_request import Request, StuckError
+from ridgedask._targets.target import CALLER
+from ridgedask._targets.umbridge_request import Request
 
 # A server that is up accepts a connection at once, however long its answer takes.
 _CONNECT_SECONDS = 10.0
@@ -41,8 +42,8 @@ _NOT_JSON = {"nan": "NaN", "inf": "Infinity", "None": "null"}
 _OF_THE_MODEL = (200, 400, 422, 500)
 
 # A point that is asked again waits for the request that it still has in flight.
-_IN_FLIGHT: dict[str, Request] = {}
-_SENDING = threading.RLock()
+_IN_FLIGHT: WeakValueDictionary[str, Request] = WeakValueDictionary()
+_SENDING = threading.Lock()
 
 
 class _Refusal(Exception):
@@ -87,7 +88,7 @@ class Server:
 
     url: str
     model: str | None = None
-    timeout: float | None = None  # seconds that the server may spend on one request
+    timeout: float = math.inf  # seconds that the server may spend on one request
     retries: int = 4
     gradient: bool = True
     config: dict[str, Any] = field(default_factory=dict)
@@ -127,38 +128,31 @@ class Server:
     def describe(self, request: Callable[[], Any]) -> Any:
         """A load balancer answers only once a job has left the queue, and queues another job for
         each further attempt. So this waits without a limit, unless the URL gives one."""
-
-        def attempt(_: bool) -> Any:
-            sent = Request(request)
-            if self.timeout is None or self.timeout > _SILENT_SECONDS:
-                sent.remark_after(
-                    _SILENT_SECONDS,
-                    f"Waiting for the UM-Bridge server at {self}. A load balancer answers once its "
-                    "job has left the queue.",
-                )
-            return sent.result(self.timeout)
-
-        return self._ask(attempt, lambda: "to describe its models")
+        remark = (
+            f"Waiting for the UM-Bridge server at {self}. A load balancer answers once its job has "
+            "left the queue."
+        )
+        return self._ask(
+            lambda _: Request(request).result(self.timeout, _SILENT_SECONDS, remark),
+            lambda: "to describe its models",
+        )
 
     def evaluate(self, request: Callable[[], Any], where: Callable[[], str], name: str) -> Any:
         """Requests with the same ``name`` ask the same."""
         caller, key = CALLER.get(), f"{self.url} {self.config} {name}"
+        remark = (
+            f"Still waiting for a run of the UM-Bridge server at {self}. With ?timeout=SECONDS in "
+            "the URL, one that takes longer counts as failed."
+        )
 
         def attempt(is_retry: bool) -> Any:
             if is_retry:
                 caller.charge(1)
             with _SENDING:
                 if (sent := _IN_FLIGHT.get(key)) is None or sent.answer.done():
-                    folder = caller.folder if self.timeout else None
+                    folder = caller.folder if self.timeout < math.inf else None
                     sent = _IN_FLIGHT[key] = Request(request, folder)
-                    sent.answer.add_done_callback(lambda _: _landed(key))
-            if self.timeout is None:
-                sent.remark_after(
-                    _POINT_SECONDS,
-                    f"Still waiting for a run of the UM-Bridge server at {self}. If one that takes "
-                    "so long should count as failed, add ?timeout=SECONDS to the URL.",
-                )
-            return sent.result(self.timeout)
+            return sent.result(self.timeout, _POINT_SECONDS, remark)
 
         return self._ask(attempt, where, FailedRunError)
 
@@ -183,11 +177,6 @@ class Server:
                     f"{server} gave no answer within {self.timeout:g} s {what()}. For a slower "
                     "model, raise ?timeout=SECONDS in the URL."
                 ) from None
-            except StuckError:
-                raise StuckServerError(
-                    f"{server} answers nothing since a run was given up. Restart it if it "
-                    "is stuck on that run, and run the same command again."
-                ) from None
             except OSError as error:  # the base of all that `requests` raises
                 kind = failure if isinstance(error, _Crash) else TargetError
                 problem = _transport_problem(error)
@@ -200,12 +189,6 @@ class Server:
             f"{server} {problem}. Attempts {what()}: {self.retries + 1}. Finished blocks stay in "
             "the store: once the server works, run the same command again."
         )
-
-
-def _landed(key: str) -> None:
-    with _SENDING:
-        if key in _IN_FLIGHT and _IN_FLIGHT[key].answer.done():
-            del _IN_FLIGHT[key]
 
 
 def _option(name: str, raw: str) -> Any:
