@@ -165,6 +165,7 @@ class Resources:
     chunk_size: int | None = None  # bytes; None: from the workers' memory
     max_queries: int | None = None  # values and gradients together
     skips_failures: bool = False
+    retries_failures: bool = False  # those that the store has from `approximate`
 
     @classmethod
     def checked(

@@ -8,7 +8,6 @@ import numpy as np
 
 from ridgedask._errors import UsageError
 from ridgedask._settings import checked_bounds, checked_names, whole_number
-from ridgedask._targets.design import InputBox
 from ridgedask._targets.domain import Box
 
 # A process has three parameters for each input, and every step costs d n² exponentials.
@@ -51,19 +50,10 @@ class Study:
     log: list[int]
     integer: list[int]
     seed: int
-    retry_failed: bool = False
 
     @classmethod
     def checked(
-        cls,
-        dim: Any,
-        budget: Any,
-        bounds: Any,
-        log: Any,
-        integer: Any,
-        seed: Any,
-        names: Any,
-        retry_failed: Any = False,
+        cls, dim: Any, budget: Any, bounds: Any, log: Any, integer: Any, seed: Any, names: Any
     ) -> Self:
         dim = within_surrogate_limit(whole_number("dim", dim))
         if isinstance(budget, float) and budget.is_integer():
@@ -92,13 +82,7 @@ class Study:
                 )
         if len(integer) == dim and (count := np.prod(np.subtract(upper, lower) + 1)) < _FEWEST_RUNS:
             raise UsageError(f"The bounds hold only {count:.0f} points. Run f at each of them.")
-        return cls(
-            dim, budget, bounds, log, integer, whole_number("seed", seed, 0), bool(retry_failed)
-        )
-
-    @property
-    def box(self) -> InputBox:
-        return InputBox.of(self.to_json())
+        return cls(dim, budget, bounds, log, integer, whole_number("seed", seed, 0))
 
     @property
     def domain(self) -> Box:
@@ -107,5 +91,5 @@ class Study:
 
     def to_json(self) -> dict[str, Any]:
         """What a store is bound to. The budget may grow."""
-        bound = {k: v for k, v in vars(self).items() if k not in ("budget", "retry_failed")}
+        bound = {k: v for k, v in vars(self).items() if k != "budget"}
         return {"method": "approximate"} | bound

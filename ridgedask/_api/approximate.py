@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ridgedask._api.result import Result
-from ridgedask._api.targets import functions_of
 from ridgedask._methods.fit import fit_stages, survey_rows
 from ridgedask._methods.fit.request import SEARCH_ROWS, FitRequest
 from ridgedask._methods.fit.survey import N_FOLDS
@@ -25,8 +24,9 @@ from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
-from ridgedask._store.temporary import given_or_temporary
 from ridgedask._study import Study
+from ridgedask._targets.design import InputBox
+from ridgedask._targets.loaders import functions_of
 from ridgedask._targets.target import Function, Target
 
 
@@ -61,9 +61,9 @@ def execute(
             recognise(run, target, worked)
         run.journal.note(**notes)
         with run.working():
-            points = study.box.design(run.rng("design"), study.budget)
+            points = InputBox.of(study.to_json()).design(run.rng("design"), study.budget)
             campaign = Campaign(run, _scheduler_of_runs(run, target, resources), target, log)
-            runs = campaign.take(points, N_FOLDS, study.retry_failed)
+            runs = campaign.take(points, N_FOLDS, resources.retries_failures)
             x, y = runs.x[~runs.failed], runs.y[~runs.failed]
             run.outcome.publish(
                 "runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed}
@@ -125,10 +125,10 @@ def approximate(
     """
     Study.checked(dim, budget, bounds, (), (), seed, None)  # a model may take long to load
     loaded, input_names = functions_of(f, None, dim, output, input_names)
-    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names, retry_failed)
+    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)
+    resources = replace(resources, retries_failures=bool(retry_failed))
     target = loaded.on(study.domain, vectorized)
-    bars = progress_bars() if progress else nullcontext()
-    with given_or_temporary(store) as path, bars as observer:
-        return execute(target, study, resources, path, observer=observer, input_names=names)
+    with progress_bars() if progress else nullcontext() as observer:
+        return execute(target, study, resources, store, observer=observer, input_names=names)

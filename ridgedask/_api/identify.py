@@ -1,6 +1,6 @@
 """`identify`: from a function that can be queried to a model and a verdict."""
 
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -11,11 +11,11 @@ import numpy as np
 from ridgedask._api.recovery import Recovery, recover
 from ridgedask._api.result import Result
 from ridgedask._api.scaling import size_for
-from ridgedask._api.targets import functions_of
 from ridgedask._errors import DamagedChunkError
 from ridgedask._methods.attempts import check_settings
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
+from ridgedask._report.progress import progress_bars
 from ridgedask._runtime.journal import Observer
 from ridgedask._runtime.run import Run, open_run
 from ridgedask._sampling import skipping
@@ -25,8 +25,8 @@ from ridgedask._settings import Resources, Settings, checked_names, skips_failur
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._store.store import CHOSEN
-from ridgedask._store.temporary import given_or_temporary
 from ridgedask._targets.domain import Domain
+from ridgedask._targets.loaders import functions_of
 from ridgedask._targets.target import Function, Target
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
@@ -197,12 +197,7 @@ def identify(
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     resources = replace(resources, skips_failures=skips_failures(on_failure))
     target = loaded.on(settings.domain, vectorized)
-    with ExitStack() as stack:
-        observer, store = None, stack.enter_context(given_or_temporary(store))
-        if progress:
-            from ridgedask._report.progress import progress_bars
-
-            observer = stack.enter_context(progress_bars())
+    with progress_bars() if progress else nullcontext() as observer:
         return execute(
             target, settings, resources, store, observer=observer, input_names=input_names
         )

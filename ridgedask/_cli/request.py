@@ -109,7 +109,7 @@ def _study(options: dict[str, Any], dim: int, names: list[str] | None) -> Study:
         [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
         for kind in ("log", "integer")
     )
-    return Study.checked(dim, budget, bounds, log, integer, seed, names, options["retry_failed"])
+    return Study.checked(dim, budget, bounds, log, integer, seed, names)
 
 
 def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
@@ -124,6 +124,7 @@ def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
         chunk_size=options.get("chunk_size"),
         max_queries=options.get("max_queries"),
         skips_failures=skips_failures(options.get("on_failure", "stop")),
+        retries_failures=options.get("retry_failed", False),
     )
     cluster = None
     if options["cluster"] is not None:

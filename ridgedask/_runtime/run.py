@@ -2,10 +2,9 @@
 
 import math
 import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -25,6 +24,7 @@ from ridgedask._settings import Resources
 from ridgedask._store.meter import Meter
 from ridgedask._store.outcome import Outcome
 from ridgedask._store.store import Store
+from ridgedask._store.temporary import temporary_store
 from ridgedask._targets.target import Caller, Target
 
 
@@ -116,10 +116,8 @@ def open_run(
 
     Check that the store belongs to this function or data, and then work in ``run.working()``.
     """
-    with ExitStack() as stack:
-        if path is None:
-            folder = tempfile.TemporaryDirectory(prefix="ridgedask-", ignore_cleanup_errors=True)
-            path = stack.enter_context(folder)
-        store = Store.at(path)
-        stack.enter_context(store.claim(settings))
+    with (
+        temporary_store() if path is None else nullcontext(path) as folder,
+        (store := Store.at(folder)).claim(settings),
+    ):
         yield Run(store, settings["seed"], resources, observer)

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import PathLike
 from tempfile import mkdtemp
 
 from ridgedask._errors import RidgeDaskError
@@ -11,16 +10,13 @@ from ridgedask._store.store import Store
 
 
 @contextmanager
-def given_or_temporary(path: str | PathLike[str] | None) -> Iterator[str | PathLike[str]]:
-    """A temporary store is for its owner alone. It outlives an error if it holds values of f."""
-    if path is not None:
-        yield path
-        return
+def temporary_store() -> Iterator[str]:
+    """For its owner alone. It outlives an error if it holds values of a user's f."""
     folder = mkdtemp(prefix="ridgedask-")
     try:
         yield folder
     except BaseException as error:
-        if not Store.at(folder).holds_values():
+        if not ((store := Store.at(folder)).holds_values() and "source" in store.read_status()):
             shutil.rmtree(folder, ignore_errors=True)
             raise
         advice = (

@@ -5,8 +5,9 @@ starts the runtime once, when the function is first called there.
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from ridgedask._errors import UsageError
 from ridgedask._targets.domain import Domain
@@ -65,6 +66,28 @@ def load_target(
         dim = agreed_dim(spec, None, dim)
     slope = slope if gradient is None else _gradient(gradient, dim, loading)
     return LoadedTarget(function, slope, dim, names, source)
+
+
+def functions_of(
+    f: Function | str,
+    gradient: Function | str | None,
+    dim: int,
+    output: str | int | None,
+    names: Any,
+) -> tuple[LoadedTarget, Any]:
+    """Each is a function or the name of one. With the inputs' ``names``, or else the model's."""
+    if isinstance(f, str):
+        named = gradient if isinstance(gradient, str) else None
+        loaded = load_target(f, gradient=named, output=output, dim=dim)
+        loaded = replace(loaded, gradient=gradient) if callable(gradient) else loaded
+    elif output is not None:
+        raise UsageError("output applies to ONNX and UM-Bridge. Use lambda x: f(x)[:, j] instead.")
+    else:
+        slope = load_target(gradient, dim=dim).function if isinstance(gradient, str) else gradient
+        loaded = LoadedTarget(f, slope, dim)
+    if not callable(loaded.function) or not (loaded.gradient is None or callable(loaded.gradient)):
+        raise UsageError(f"f and gradient must be functions, not {f!r:.60} and {gradient!r:.60}.")
+    return loaded, loaded.input_names if names is None else names
 
 
 def _gradient(spec: str, dim: int, loading: int) -> Function:
