@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from ridgedask._api.result import Result
 from ridgedask._methods.fit import fit_stages, survey_rows
 from ridgedask._methods.fit.request import SEARCH_ROWS, FitRequest
@@ -20,7 +18,6 @@ from ridgedask._runtime.steps import digest
 from ridgedask._sampling.budgeted import Campaign
 from ridgedask._sampling.repeats import recognise
 from ridgedask._sampling.rows import Rows
-from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
@@ -63,12 +60,7 @@ def execute(
         with run.working():
             points = InputBox.of(study.to_json()).design(run.rng("design"), study.budget)
             campaign = Campaign(run, _scheduler_of_runs(run, target, resources), target, log)
-            runs = campaign.take(points, N_FOLDS, resources.retries_failures)
-            x, y = runs.x[~runs.failed], runs.y[~runs.failed]
-            run.outcome.publish(
-                "runs", {"x": runs.x, "y": np.nan_to_num(runs.y), "failed": 1.0 * runs.failed}
-            )
-            run.outcome.publish("failures", failure_fields(runs.x[runs.failed], runs.errors))
+            x, y = campaign.take(points, N_FOLDS, resources.retries_failures)
             if run.steps.recall("table", _Table) != (table := _Table(digest(x, y))):
                 run.steps.start_afresh(keeping="runs")
                 run.steps.remember("table", _Table, lambda: table)

@@ -90,7 +90,7 @@ def execute(
         log, target = RunLog(run.store.live / "failures"), skipping.as_cut(run, run.asking(target))
         if resources.skips_failures:
             target = skipping.Skipping(**vars(target), log=log)
-            skipping.forget_open_failures(log)
+            target.forget_open_failures()
         identity.check(run, target, size_for)
         run.journal.note(**notes)
         run.steps.trusts_untagged = samples_as_format_1()

@@ -14,25 +14,19 @@ from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling import outages
 from ridgedask._sampling.repeats import repeat
-from ridgedask._sampling.single_runs import failure_record, outliving_workers, try_once
+from ridgedask._sampling.single_runs import (
+    failure_fields,
+    failure_record,
+    outliving_workers,
+    try_once,
+)
 from ridgedask._store.metadata import Fields
 from ridgedask._store.run_log import RunLog
 from ridgedask._targets.target import Target
 
 
-@dataclass(frozen=True)
-class Runs:
-    x: Array  # (n, d)
-    y: Array  # (n, p), NaN where f failed
-    errors: list[str]  # of the failures
-
-    @property
-    def failed(self) -> Array:
-        return np.isnan(self.y[:, 0])
-
-
-class _AlarmError(Exception):
-    pass
+class _StreakError(Exception):
+    """Stops the runs, to look at their failures."""
 
 
 def _one_run(log: RunLog, target: Target, point: tuple[str, Array]) -> tuple[str, Fields]:
@@ -75,17 +69,13 @@ class Campaign:
     _points: dict[str, Array] = field(default_factory=dict)
     _repeated: set[str] = field(default_factory=set)  # once they were in a streak
     _retried: set[str] = field(default_factory=set)  # at the user's wish
-    _expected: set[str] = field(default_factory=set)  # whose failure would be no news
-
-    def _forget(self, keys: list[str]) -> None:
-        for key in keys:
-            self.log.forget(key)
+    _expected: set[str] = field(default_factory=set)  # whose failure would be no surprise
 
     def _gave_up(self, runs: dict[str, Fields], keys: list[str], what: str) -> TargetError:
         """These failures are forgotten, so that the same command serves once f is mended."""
         error = Counter(runs[key]["error"] for key in keys).most_common(1)[0][0]
         point = next(runs[key]["x"] for key in keys if runs[key]["error"] == error)
-        self._forget(keys)
+        self.log.forget(*keys)
         self.run.journal.book("runs", len(runs) - len(keys), 0)
         hint = " If f takes one point at a time, pass vectorized=False (--pointwise)."
         return TargetError(
@@ -99,15 +89,15 @@ class Campaign:
     def _review(self) -> dict[str, Fields]:
         """The runs that stand, while none is going."""
         runs = self.log.runs()
-        news = {key: record for key, record in runs.items() if key not in self._expected}
-        if not (suspects := outages.suspect_failures(news)):
+        unexpected = {key: record for key, record in runs.items() if key not in self._expected}
+        if not (suspects := outages.suspect_failures(unexpected)):
             return runs
         if (control := next((r for r in runs.values() if not r["error"]), None)) is None:
             raise self._gave_up(runs, list(runs), f"of {len(runs):,} runs failed")
         try:
             repeat(self.run, self.target, control)
         except FailedRunError:
-            keys = list({*suspects, *outages.last_failures(news)})
+            keys = list({*suspects, *outages.last_failures(unexpected)})
             what = "runs failed in a row, and then one that had worked"
             raise self._gave_up(runs, keys, what) from None
         new = {key: record for key, record in runs.items() if key not in self._retried}
@@ -116,13 +106,13 @@ class Campaign:
             raise self._gave_up(runs, lasting, "runs failed in a row")
         self.log.forget_deaths()
         self._expected |= self._repeated.intersection(suspects)
-        self._forget([key for key in suspects if key not in self._repeated])
+        self.log.forget(*set(suspects) - self._repeated)
         self._repeated.update(suspects)
         return self.log.runs()
 
     def _make(self, runs: dict[str, Fields]) -> None:
         """Those that ``runs`` lacks, or as many as end before a streak."""
-        lookout = outages.Lookout(runs.values(), self.scheduler.capacity().slots)
+        alarm = outages.StreakAlarm(runs.values(), self.scheduler.capacity().slots)
         journal, ended = self.run.journal, set(runs)
 
         def see(result: tuple[str, Fields]) -> None:
@@ -130,13 +120,13 @@ class Campaign:
             ended.update([key] if record else [])
             journal.reach(len(ended))
             journal.book("runs", len(ended), 0)
-            if record and key not in self._expected and lookout.is_alarmed_by(record):
-                raise _AlarmError
+            if record and key not in self._expected and alarm.is_set_off_by(record):
+                raise _StreakError
 
         missing = [point for point in self._points.items() if point[0] not in runs]
         try:
             self.scheduler.map(partial(_one_run, self.log, self.target), missing, "runs", see)
-        except _AlarmError:
+        except _StreakError:
             await_abandoned_tasks(self.scheduler.client)
 
     def _complete(self) -> dict[str, Fields]:
@@ -144,14 +134,15 @@ class Campaign:
             self._make(runs)
         return runs
 
-    def take(self, points: Array, fewest: int, retry_failed: bool) -> Runs:
-        """At ``points``, and all that the store has beyond them. ``fewest`` of them must work."""
+    def take(self, points: Array, fewest: int, retry_failed: bool) -> tuple[Array, Array]:
+        """Publishes the runs at ``points``, and all that the store has beyond them. Returns x and
+        y of those that worked, which must be ``fewest``."""
         stored = self.log.runs()
         self._points = {str(i): x for i, x in enumerate(points)}
         self._points |= {key: np.array(record["x"]) for key, record in stored.items()}
         self._retried = set(_failures(stored) if retry_failed else ())
         self._expected = set(self._retried)
-        self._forget([*self._expected, *outages.last_failures(stored)])
+        self.log.forget(*self._retried, *outages.last_failures(stored))
         with self.run.stage("runs"):
             self.run.journal.advance(done=len(self.log.keys()), total=len(self._points))
             runs = outliving_workers(self.run, self.log, self._complete)
@@ -161,9 +152,10 @@ class Campaign:
                 raise self._gave_up(runs, failed, f"of {len(runs):,} runs failed")
         for key in failed:
             self.log.settle(key)
-        blank = [np.nan] * max(len(record["y"] or ()) for record in runs.values())
-        return Runs(
-            np.array([record["x"] for record in runs.values()]),
-            np.array([record["y"] or blank for record in runs.values()]),
-            [runs[key]["error"] for key in failed],
-        )
+        blank = [0.0] * max(len(record["y"] or ()) for record in runs.values())
+        x = np.array([record["x"] for record in runs.values()])
+        y = np.array([record["y"] or blank for record in runs.values()])
+        bad, errors = np.isin(list(runs), failed), [runs[key]["error"] for key in failed]
+        self.run.outcome.publish("runs", {"x": x, "y": y, "failed": 1.0 * bad})
+        self.run.outcome.publish("failures", failure_fields(x[bad], errors))
+        return x[~bad], y[~bad]

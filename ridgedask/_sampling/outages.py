@@ -72,7 +72,7 @@ def last_failures(runs: dict[str, Fields]) -> list[str]:
     return [key for key in keys if not runs[key].get("timed_out")]
 
 
-class Lookout:
+class StreakAlarm:
     """Sees the runs as they end. ``slots`` of them are going at a time, and may yet work."""
 
     def __init__(self, earlier: Iterable[Fields], slots: int) -> None:
@@ -86,7 +86,7 @@ class Lookout:
         if not record["error"]:
             self._widths[len(record["y"])] += 1
 
-    def is_alarmed_by(self, record: Fields) -> bool:
+    def is_set_off_by(self, record: Fields) -> bool:
         self._count(record)
         width = full_width(self._widths)
         self._streak = self._streak + 1 if with_width(record, width)["error"] else 0

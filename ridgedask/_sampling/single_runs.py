@@ -44,32 +44,23 @@ _KILLED = {status for number in (1, 2, 9, 15) for status in (-number, 128 + numb
 _GRACE_SECONDS = 1.0
 _LONGEST_MESSAGE, _KINDS_KEPT = 2000, 5
 _STORED_ENTRIES = 2**20
+_N_SEATS = 10_000  # more than a process has threads
+_SEATS: defaultdict[Path, tuple[threading.Lock, threading.Semaphore]] = defaultdict(
+    lambda: (threading.Lock(), threading.Semaphore(_N_SEATS))
+)
 
 
-class _Turns:
+@contextmanager
+def _turn(log: RunLog, alone: bool) -> Iterator[None]:
     """Lets the threads of a process run side by side, or one of them alone."""
-
-    def __init__(self) -> None:
-        self._door, self._left, self._inside = threading.Lock(), threading.Condition(), 0
-
-    @contextmanager
-    def taken(self, alone: bool) -> Iterator[None]:
-        with self._door:
-            with self._left:
-                self._left.wait_for(lambda: not (alone and self._inside))
-                self._inside += not alone
-            if alone:
-                yield
-                return
-        try:
-            yield
-        finally:
-            with self._left:
-                self._inside -= 1
-                self._left.notify_all()
-
-
-_TURNS: defaultdict[Path, _Turns] = defaultdict(_Turns)
+    (queue, seats), wanted = _SEATS[log.folder], _N_SEATS if alone else 1
+    with queue:
+        for _ in range(wanted):
+            seats.acquire()
+    try:
+        yield
+    finally:
+        seats.release(wanted)
 
 
 def _program_was_killed(error: BaseException | None) -> bool:
@@ -86,7 +77,7 @@ def try_once(
         outlived = set(log.all_deaths("outlived")) - set(log.all_deaths())
         if count >= min(deaths + len(outlived), _MOST_DEATHS):
             return FailedRunError(_KILLS)
-    with _TURNS[log.folder].taken(alone=count >= SUSPECT), log.begun(x):
+    with _turn(log, alone=count >= SUSPECT), log.begun(x):
         start = time.monotonic()
         try:
             if not is_interrupted():
@@ -103,8 +94,9 @@ def failure_record(x: Array, error: FailedRunError) -> Fields:
     text = str(error).partition("\nThe point was")[0][:_LONGEST_MESSAGE]
     if isinstance(error, NotFiniteError):
         text = text.partition(" at x = ")[0] + "."
+    times = {"began": time.time(), "ended": time.time()}
     timed_out = isinstance(error, TimedOutError)
-    return {"x": x.tolist(), "y": None, "error": text, "began": time.time(), "timed_out": timed_out}
+    return {"x": x.tolist(), "y": None, "error": text, "timed_out": timed_out} | times
 
 
 def outliving_workers(run: Run, log: RunLog, work: Callable[[], Value]) -> Value:

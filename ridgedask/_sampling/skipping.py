@@ -17,6 +17,7 @@ from scipy.ndimage import binary_opening
 from ridgedask._errors import FailedRunError, TargetError
 from ridgedask._linalg import Array
 from ridgedask._runtime.run import Run
+from ridgedask._sampling.outages import last_failures
 from ridgedask._sampling.single_runs import SUSPECT, failure_record, try_once
 from ridgedask._store.run_log import RunLog, key_of
 from ridgedask._targets.domain import Ball, Box, Domain
@@ -48,16 +49,12 @@ class FailingRegionError(TargetError):
         return str(self.args[0])
 
 
-def forget_open_failures(log: RunLog) -> None:
-    """A time-out stays, or a run that blocks its server would come first for ever."""
-    for key, record in log.records().items():
-        if "began" in record and not record["timed_out"]:
-            log.forget(key)
-
-
 @dataclass(frozen=True)
 class Skipping(Target):
     log: RunLog = field(kw_only=True)
+
+    def forget_open_failures(self) -> None:
+        self.log.forget(*last_failures(self.log.records()))
 
     def _blame(self, function: Function, z: Array) -> str:
         return "The point was recorded."
@@ -116,8 +113,7 @@ class Skipping(Target):
         if len(failed) + 1 >= _STREAK and "began" in record:
             self.log.forget(key)
             if (value := self._alone(function, name, z, width)) is not None:  # an outage has passed
-                for neighbour in failed:
-                    self.log.forget(neighbour)
+                self.log.forget(*failed)
                 return value
         for neighbour in failed:
             self.log.settle(neighbour)
@@ -238,7 +234,7 @@ def cut_back(run: Run, target: Skipping, whole: Domain, error: FailingRegionErro
         run.journal.book(f"cut{count}", queries, 0)
         passed = run.scheduler.call(partial(target.works, z, asked, beside=True), "probe")
     if passed or domain is None or count > _MOST_CUTS:
-        forget_open_failures(target.log)  # so that the same command serves once f works
+        target.forget_open_failures()  # so that the same command serves once f works
         what = "failed for a while" if passed else _HOPELESS
         raise TargetError(
             f"f {what}. {message}\nThe point was x = {x.tolist()}. Once f "

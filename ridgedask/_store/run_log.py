@@ -89,9 +89,10 @@ class RunLog:
             del record["began"]
             self.write(key, record | more)
 
-    def forget(self, key: str) -> None:
+    def forget(self, *keys: str) -> None:
         with writing(self.folder):
-            (self.folder / f"{key}.json").unlink(missing_ok=True)
+            for key in keys:
+                (self.folder / f"{key}.json").unlink(missing_ok=True)
 
     def _mark(self, x: Array) -> Path:
         return self.folder / f"{key_of(x)}.begun"
