@@ -14,7 +14,6 @@ import dask
 import numpy as np
 
 from ridgedask._errors import StoreError, StuckServerError
-from ridgedask._runtime import tasks
 from ridgedask._runtime.crews import WORTH_SHARING, Everywhere, Here
 from ridgedask._runtime.journal import Journal, Observer
 from ridgedask._runtime.limits import Limits
@@ -86,9 +85,7 @@ class Run:
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """``function`` of each item, as Dask tasks. Nothing is stored: not for queries."""
-        results = self.scheduler.map(partial(tasks.measured, function), items, self.journal.label)
-        self.steps.note_memory(max(cost.memory for _, cost in results))
-        return [result for result, _ in results]
+        return self.scheduler.map(function, items, self.journal.label)
 
     def shares(self, n: int, flops: float) -> list[slice]:
         """Of n items that are that much work together, one for each task."""

@@ -22,7 +22,7 @@ from ridgedask._errors import KilledWorkersError, TargetError
 from ridgedask._runtime import tasks
 from ridgedask._runtime.process import one_blas_thread
 from ridgedask._runtime.threads import Threads
-from ridgedask._runtime.waiting import needing_workers, worker_wait
+from ridgedask._runtime.waiting import needing_workers
 from ridgedask._settings import Resources
 
 # Python with NumPy, SciPy, Dask and Zarr loaded, before any data.
@@ -115,7 +115,7 @@ class Scheduler:
         from distributed import futures_of, wait
 
         futures = self.persist(graph, keys)
-        with needing_workers(self.client, futures_of(futures), worker_wait(), self._on_wait):
+        with needing_workers(self.client, futures_of(futures), self._on_wait):
             wait(futures)
         return futures
 
@@ -141,9 +141,7 @@ class Scheduler:
 
     def call(self, function: Callable[[], Any], label: str) -> Any:
         """``function()``, run where tasks run."""
-        key = f"{label}-{uuid.uuid4().hex}"
-        task = dask.delayed(tasks.call)(self.share(function, label, 1), dask_key_name=key)
-        return self.compute([task])[0]
+        return self.map(lambda _: function(), [None], label)[0]
 
     def map(
         self,
@@ -199,11 +197,10 @@ class Scheduler:
     ) -> list[Any]:
         from distributed import KilledWorker, as_completed
 
-        limit = worker_wait()
         with _large_graphs():
             futures = self.client.compute(list(collections))
         try:
-            with needing_workers(self.client, futures, limit, self._on_wait):
+            with needing_workers(self.client, futures, self._on_wait):
                 if on_result is not None:
                     for batch in as_completed(futures, loop=self.client.loop).batches():
                         for result in self.client.gather(batch):

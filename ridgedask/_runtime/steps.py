@@ -260,7 +260,7 @@ class Steps:
         target: Any = blocks
         stored = da.store(source(blocks, missing), target, load_stored=False, **options)
         costs = stored.map_blocks(
-            tasks.read_meter, meta=np.empty((0, 0), object), name=f"{label}-{uuid.uuid4().hex}"
+            tasks.read_cost, meta=np.empty((0, 0), object), name=f"{label}-{uuid.uuid4().hex}"
         ).to_delayed()
         reports = self._scheduler.compute(
             [costs[index] for index in missing], lambda cost: self.note_memory(cost.memory, 1)

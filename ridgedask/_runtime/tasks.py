@@ -6,8 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -20,12 +19,11 @@ from ridgedask._store.blocks import Blocks, Index
 from ridgedask._store.meter import Meter
 
 # A Dask array's blocks carry values alone, so a block's cost waits here until it is stored.
-_meter, _given = threading.local(), threading.local()
+_block = threading.local()
 _watchers: list[PeakMemory] = []
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     seconds: float = 0.0
     memory: int = 0  # peak resident bytes of the process
 
@@ -54,14 +52,6 @@ def call(payload: Callable[..., Any] | bytes, *arguments: Any) -> Any:
     return _using(payload, lambda function: function(*arguments))
 
 
-def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Cost]:
-    with PeakMemory() as peak:
-        start = time.perf_counter()
-        result = function(*arguments)
-        seconds = time.perf_counter() - start
-    return result, Cost(seconds, peak.bytes)
-
-
 def start_watching() -> None:
     _watchers.append(PeakMemory().__enter__())
 
@@ -88,28 +78,31 @@ def compute_block(
     rows, columns = blocks.region(block_id)
     values = np.empty((rows.stop - rows.start, columns.stop - columns.start), blocks.dtype)
 
-    def fill(kernel: Kernel) -> None:
+    def fill(kernel: Kernel) -> float:
+        start = time.perf_counter()
         for i in range(0, values.shape[0], tile[0]):
             for j in range(0, values.shape[1], tile[1]):
                 values[i : i + tile[0], j : j + tile[1]] = kernel(
                     slice(rows.start + i, min(rows.start + i + tile[0], rows.stop)),
                     slice(columns.start + j, min(columns.start + j + tile[1], columns.stop)),
                 )
+        return time.perf_counter() - start
 
-    _given.values = dict(zip(names.splitlines(), needs, strict=True))
+    _block.needs = dict(zip(names.splitlines(), needs, strict=True))
     try:
-        with meter.prepaid(blocks.share(cost, block_id)):
-            _meter.cost = _using(payload, lambda kernel: measured(fill, kernel)[1])
+        with meter.prepaid(blocks.share(cost, block_id)), PeakMemory() as peak:
+            seconds = _using(payload, fill)
+        _block.cost = Cost(seconds, peak.bytes)
     finally:
-        del _given.values
+        del _block.needs
     return values
 
 
 def given(key: Any) -> Any:
     """The value of a Dask key on which the present block depends."""
-    return _given.values[str(key)]
+    return _block.needs[str(key)]
 
 
-def read_meter(_: object) -> Cost:
-    cost = vars(_meter).pop("cost", Cost())
+def read_cost(_: object) -> Cost:
+    cost = vars(_block).pop("cost", Cost())
     return Cost(cost.seconds, max(cost.memory, psutil.Process().memory_info().rss))

@@ -42,7 +42,7 @@ _ERRORS = {
 cloudpickle.register_pickle_by_value(stalls)  # a scheduler need not have ridgedask
 
 
-def worker_wait() -> float:
+def _worker_wait() -> float:
     """Seconds."""
     setting = dask.config.get(WORKER_WAIT, _DEFAULT_WAIT)
     try:
@@ -56,9 +56,10 @@ def worker_wait() -> float:
 
 @contextmanager
 def needing_workers(
-    client: Any, futures: Sequence[Any], limit: float, on_wait: Callable[[str | None], None]
+    client: Any, futures: Sequence[Any], on_wait: Callable[[str | None], None]
 ) -> Iterator[None]:
-    """Cancels ``futures`` once an obstacle has held up all tasks for ``limit`` seconds."""
+    """Cancels ``futures`` once an obstacle has held up all tasks for too long."""
+    limit = _worker_wait()
     errors: list[str] = []
 
     def watch(stop: threading.Event) -> None:
