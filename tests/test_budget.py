@@ -139,3 +139,11 @@ def test_a_temporary_store_outlives_an_error_if_anything_was_paid(call, stop, pa
     assert stat.S_IMODE(store.stat().st_mode) == 0o700
     call(rest := Spy(NET), store=store)
     assert rest.count <= whole - paid / 2
+
+
+def test_a_temporary_store_of_a_table_does_not_outlive_an_error(temporary, monkeypatch):
+    monkeypatch.setattr("ridgedask._api.fit.Result", lambda _: 1 / 0)
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(ZeroDivisionError):
+        ridgedask.fit(x, np.tanh(x[:, 0]), 1)
+    assert not list(temporary.iterdir())

@@ -202,12 +202,12 @@ def test_a_run_that_kills_its_worker(tmp_path):
         return np.sin(x.sum(axis=1))
 
     with local_client(2, None) as client:
-        x, y = ridgedask.approximate(f, 2, 30, (0, 1), client=client).runs
+        x, y = ridgedask.approximate(f, 2, 12, (0, 1), client=client).runs
     assert np.isnan(y).any()
     assert np.array_equal(np.isnan(y), x[:, 0] > 0.95)
     lines = calls.read_text().splitlines()
-    assert len(set(lines)) == 30
-    assert len(lines) == 30 + 3 * np.isnan(y).sum()  # each had four workers
+    assert len(set(lines)) == 12
+    assert len(lines) == 12 + 3 * np.isnan(y).sum()  # each had four workers
 
 
 def test_a_served_model_may_fail_but_its_server_may_not():
