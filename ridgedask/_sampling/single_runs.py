@@ -91,7 +91,7 @@ def try_once(
 
 def failure_record(x: Array, error: FailedRunError) -> Fields:
     """An open one. Its text is without the point, so that like errors can be counted."""
-    text = str(error).partition("\nThe point was")[0][:_LONGEST_MESSAGE]
+    text = str(error).partition("The point was")[0].rstrip()[:_LONGEST_MESSAGE]
     if isinstance(error, NotFiniteError):
         text = text.partition(" at x = ")[0] + "."
     times = {"began": time.time(), "ended": time.time()}

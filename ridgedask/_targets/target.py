@@ -207,7 +207,7 @@ class Target:
             values = np.asarray(None)
         if values.dtype.kind not in "fiub":
             raise FailedRunError(
-                f"{name} must return an array of real numbers, but returned {output!r:.80}.\n"
+                f"{name} must return an array of real numbers, but returned {output!r:.80}. "
                 f"The point was {self._where(z[0])}."
             )
         n = len(z)
@@ -222,6 +222,6 @@ class Target:
             advice = " The number of its outputs must be the same in every call." if changed else ""
             raise FailedRunError(
                 f"{name} returned shape {values.shape} for {n} points of dim = {self.domain.dim}; "
-                f"expected {allowed[-1]}.{advice}\nThe point was {self._where(z[0])}."
+                f"expected {allowed[-1]}.{advice} The point was {self._where(z[0])}."
             )
         return np.where(np.ma.getmask(output), np.nan, values).reshape(n, width)
