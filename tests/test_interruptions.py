@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import numpy as np
@@ -174,7 +175,21 @@ def test_gateways_and_queues_at_random(threads, one_slow_point, tmp_path, monkey
                 break
             assert (stops := stops + 1) < 15
     assert stops
+    if threads != 1 and runs[9]["y"]:  # it overtook another request, so its time is not known
+        expected[9] = (runs[9]["x"], [sum(runs[9]["x"])])
     assert table(runs) == expected
+
+
+def test_of_requests_that_are_sent_together_only_the_slow_one_times_out(tmp_path):
+    def behind(request):
+        return lambda: request.answer.result() or "quick"
+
+    slow = umbridge_request.Request(lambda: time.sleep(1), tmp_path)
+    quick = umbridge_request.Request(behind(slow), tmp_path)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = (pool.submit(sent.result, 0.3, 60, "") for sent in (slow, quick))
+    assert isinstance(first.exception(), TimeoutError)
+    assert second.result() == "quick"
 
 
 def test_a_run_that_hangs_holds_up_no_other_and_is_not_sent_twice(one_slow_point, tmp_path):

@@ -4,6 +4,9 @@ A server may run one request at a time, and goes on with one that its client has
 nothing of its queue, but it takes requests in order. So a request has surely begun once all earlier
 ones are answered, or a later one is. Each request of a run, from whichever process, keeps a file
 named by the time of its sending, until it or a later one is answered.
+
+Of requests that were sent together and arrived out of order, nobody can say which was the slow one.
+Then all answers are kept: a late value does no harm, and a healthy run must not fail.
 """
 
 import logging
