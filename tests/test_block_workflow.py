@@ -106,7 +106,7 @@ def test_the_function_travels_to_a_process_that_cannot_import_the_workflows():
 def result_of(planted):
     model = exact_model(planted)[0]
     outcome = {"model": model.to_fields(), "verdict": vars(verdict_on(model, error=1e-6))}
-    return ridgedask.Result(Snapshot({}, {}, {}, outcome))
+    return ridgedask.Result(Snapshot({"dim": model.dim}, {}, {}, outcome))
 
 
 @pytest.mark.parametrize("activation", ["gelu", "relu"])

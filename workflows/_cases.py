@@ -75,7 +75,8 @@ class Case:
             load = partial(planted_block, self.m, dim, dim)
             return block.measure(load, scratch, workers, self.quick)
         options = {"sketch": self.kind == "sketch" and "auto", "starts": self.starts}
-        options["svd"] = "compressed" if self.kind == "compressed" else "tsqr"
+        if self.kind == "compressed":
+            options["svd"] = "compressed"
         with workers() as client:
             options["memory_limit"] = self.place.memory_limit if client is None else None
             network = ridgedask.random_network(self.m)

@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 import ridgedask
+from ridgedask._settings import CHOICES, Settings
 from workflows._common import Row, Table, dgemm_gflops, workflow
 from workflows._timing import (
     ORACLES,
@@ -74,7 +75,7 @@ def measure(
 @click.option("--size", type=click.IntRange(min=2), help="m = d.  [default: 1000]")
 @click.option("--method", type=click.Choice(["subspace", "pencil"]), default="subspace")
 @click.option("--oracle", type=ORACLES, default="gradient")
-@click.option("--svd", type=click.Choice(["tsqr", "compressed"]), default="tsqr")
+@click.option("--svd", type=click.Choice(CHOICES["svd"]), default=Settings.svd)
 @starts_option
 @click.option("--radius", type=float, default=1.0)
 @click.option(
