@@ -13,7 +13,7 @@ from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 CHOICES = {
     "method": ("auto", "subspace", "pencil", "dantzig", "kinks"),
     "link": ("auto", "identity", "softmax", "log_softmax", "logistic"),
-    "svd": ("tsqr", "compressed"),
+    "svd": ("auto", "tsqr", "compressed"),
     "starts": ("auto", "deflated", "random"),
     "storage": ("float64", "float32"),
 }
@@ -82,7 +82,7 @@ class Settings:
     method: str = "auto"
     seed: int = 0
     refine: bool = True
-    svd: str = "tsqr"
+    svd: str = "auto"
     starts: str = "auto"
     gamma: float | None = None
     storage: str = "float64"

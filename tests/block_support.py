@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.profile import Arc
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 
 
@@ -60,5 +58,5 @@ def exact_model(block, turned=None):
 
 def verdict_on(model, error=1e-12, misfit=1e-12):
     values = np.linspace(-1, 1, 50)
-    errors = np.full(len(model.profiles), error)
+    errors = np.full(len(model), error)
     return Verdict(True, "All is well.", errors, 0.0, misfit, 10 * misfit, values, values + misfit)

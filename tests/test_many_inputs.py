@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.linalg
+from ridgedask._model.ridge_sum import RidgeSum
 from support import Spy, contents, worst_error
 from test_workflows import run
 
 from ridgedask import RidgeDaskError, identify, random_network
 from ridgedask._linalg import basis
 from ridgedask._linalg.basis import Basis
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._profiles import affine
 from ridgedask._runtime.run import open_run
 from ridgedask._runtime.steps import digest

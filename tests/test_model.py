@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from block_support import exact_model, random_block
 from numpy.testing import assert_allclose
+from ridgedask._model.profile import Arc, evaluate, support
+from ridgedask._model.ridge_sum import RidgeSum
 from scipy.interpolate import make_interp_spline
 from scipy.special import erf
 
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.profile import Arc, evaluate, support
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._store.records import read_record, write_record
 
 X = np.random.default_rng(1).standard_normal((50, 12)) / 2

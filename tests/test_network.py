@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from ridgedask._model.ridge_sum import RidgeSum
 from scipy.interpolate import make_interp_spline
 
 import ridgedask
 from ridgedask._errors import RidgeDaskError, UsageError
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.network import to_network
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._model.verdict import Verdict
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.random_networks import Network

@@ -28,10 +28,10 @@ from ridgedask._linalg.joint_diagonalisation import diagonalise, pencil_start, r
 from ridgedask._linalg.pairs import clear_part
 from ridgedask._linalg.rank import read_rank
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._probe.line_fits import HALF_LENGTHS, NODES, LineFits
 from ridgedask._profiles.increments import crowd_ends, fit_increments
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._sampling.frame import Frame
-from ridgedask._probe.line_fits import HALF_LENGTHS, NODES, LineFits
 from ridgedask._targets.domain import Ball, Box
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)

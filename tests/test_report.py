@@ -16,11 +16,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from cli_support import invoke
+from ridgedask._model.ridge_sum import RidgeSum
 from scipy.interpolate import make_interp_spline
 
 import ridgedask
 from ridgedask._errors import TargetError, UsageError
-from ridgedask._model.ridge_sum import RidgeSum
 from ridgedask._report.page import page_html, summary_html
 from ridgedask._report.plots import available, plot
 from ridgedask._report.ridges import pooled

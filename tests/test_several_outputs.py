@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from block_support import random_block
+from ridgedask._profiles.arcs import Samples, fit_neurons
 from support import Spy
 
 from ridgedask import RidgeDaskError, direction_errors, identify, load
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._profiles.arcs import Samples, fit_neurons
 from ridgedask._refinement import joint
 
 RADIUS = 12**0.5

@@ -103,7 +103,7 @@ def execute(
             verdict = replace(verdict, reason=_remarks(run, log, settings, domain, verdict))
             run.journal.note(choice=found.choice)
             run.outcome.publish("choice", found.choice)
-            run.outcome.publish("model", found.model.to_fields())
+            run.outcome.publish("model", found.layer.to_fields())
             run.outcome.publish("verdict", vars(verdict))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 
@@ -125,7 +125,7 @@ def identify(
     on_failure: str = "stop",
     vectorized: bool = True,
     refine: bool = True,
-    svd: str = "tsqr",
+    svd: str = "auto",
     starts: str = "auto",
     gamma: float | None = None,
     storage: str = "float64",
@@ -157,16 +157,17 @@ def identify(
     seed : the same seed gives the same answer on any number of workers.
     sketch : how many input directions to take derivatives along. "auto" finds that out, and for
         one output sketches only where it is cheaper. False takes the paper's whole matrices.
-    link : "softmax" or "logistic" if f returns probabilities, whose logits are the sum of ridges;
-        otherwise "identity". "auto" finds that out.
+    link : "softmax", "log_softmax" or "logistic" if f returns probabilities, whose logits are the
+        sum of ridges; otherwise "identity". "auto" finds that out.
     on_failure : "skip" to record and replace a point at which f raises, gives NaN or crashes its
         worker. If f fails in a whole region, the domain is cut back to avoid it.
     vectorized : False if f and gradient take one point (dim,) at a time.
     refine : False to stop at the papers' plain result.
-    svd : "tsqr" or "compressed", Dask's SVD for the PCA.
+    svd : "tsqr" or "compressed", Dask's SVD for the PCA. "auto" is "tsqr", but for sketches of
+        thousands of matrices, where a blocked QR is faster.
     starts : "auto" (a pencil, then deflated), "deflated", or "random" as in the paper.
     gamma : run Algorithm 6.2 with this γ > 1. None is its limit γ → ∞.
-    storage : "float64" or "float32", for the Hessian samples.
+    storage : "float64" or "float32", for the samples of the Hessians or Jacobians.
     curvature_bound : C₂ of the dantzig method.
     output : which output of an ONNX model or a UM-Bridge server with several.
     input_names : ``dim`` names for reports and data frames.

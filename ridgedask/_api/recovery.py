@@ -20,7 +20,6 @@ from ridgedask._linalg import Array
 from ridgedask._methods.attempts import Attempt, check_settings, list_attempts, look
 from ridgedask._methods.method import Problem, check_count
 from ridgedask._model.layer import Layer
-from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
@@ -37,14 +36,14 @@ _ENDS_AN_ATTEMPT = (Unidentifiable, RidgeCountError, SaturatedError, NotProbabil
 _NOTHING_TO_FIND = {
     Shape.FLAT: "No curvature: along the lines tried, f is constant or linear to within its noise. "
     "It shows no ridge directions.",
-    Shape.STEPPED: "Not a sum of ridges: f is constant between jumps, as a decision tree or a class "
-    "label is. If it gives a network's labels, give its probabilities or logits instead.",
+    Shape.STEPPED: "Not a sum of ridges: f is constant between jumps, as a decision tree or a "
+    "class label is. If it gives a network's labels, give its probabilities or logits instead.",
 }
 
 
 @dataclass(frozen=True)
 class Recovery:
-    model: Model  # in the user's coordinates, and in canonical order
+    layer: Layer  # in the user's coordinates, and in canonical order
     verdict: Verdict
     choice: dict[str, Any]  # the method, the link, and why
 
@@ -173,8 +172,8 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
         with run.apart(view.scope):
             layer = affine_model(run, whole)
             verdict = without_ridges(run, whole, view.problem.facts, layer, str(best.error))
-    model, verdict = restored(whole, layer, verdict)
-    order = model.layer.canonical_order
+    layer, verdict = restored(whole, layer, verdict)
+    order = layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
     verdict = replace(verdict, reason=reason, direction_errors=verdict.direction_errors[order])
-    return Recovery(replace(model, layer=model.layer[order]), verdict, best.choice)
+    return Recovery(layer[order], verdict, best.choice)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from ridgedask._api.categories import with_indicators
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.model import checked_points
-from ridgedask._model.norm import Norm
 from ridgedask._model.sobol import Sensitivity
 from ridgedask._model.verdict import Verdict
 from ridgedask._report.stored import StoredModel
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ridgedask._model.network import RecoveredNetwork
-
-
-def _norm(end: object) -> Norm | None:
-    return deepcopy(end) if isinstance(end, Norm) else None
 
 
 class Result:
@@ -78,23 +73,8 @@ class Result:
         return self._stored.ridges.curves.name
 
     @property
-    def norm_before(self) -> Norm | None:
-        """The norm in front of the ridges, with its ``kind`` and ``epsilon``; or None."""
-        return _norm(self._stored.model.front)
-
-    @property
-    def norm_after(self) -> Norm | None:
-        """The norm behind them, also with its ``gain`` and ``bias``; or None."""
-        return _norm(self._stored.model.back)
-
-    @property
-    def skip(self) -> int:
-        """1 if x goes round a norm in front. Any other skip connection is in `linear`."""
-        return self._stored.model.skip
-
-    @property
     def precision(self) -> str | None:
-        """The format whose rounding f shows, such as "bfloat16". None unless `identify` found it."""
+        """The format whose rounding f shows, such as "float32". None unless from `identify`."""
         return self._verdict.precision
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 
 from ridgedask._linalg import Array
 from ridgedask._model.layer import Layer
-from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
 from ridgedask._targets.target import Target
@@ -38,7 +37,7 @@ def size_of(run: Run, values: Array) -> float:
     return math.ldexp(1, run.steps.remember("size", _Size, lambda: _choose(run, values)).exponent)
 
 
-def restored(target: Target, layer: Layer, verdict: Verdict) -> tuple[Model, Verdict]:
+def restored(target: Target, layer: Layer, verdict: Verdict) -> tuple[Layer, Verdict]:
     """A layer of the target and its verdict, in the user's coordinates and units."""
     domain, size = target.domain, target.size
     reaches = domain.reach(layer.directions) * np.linalg.norm(layer.inner[0, :, :-1], axis=1)
@@ -46,4 +45,4 @@ def restored(target: Target, layer: Layer, verdict: Verdict) -> tuple[Model, Ver
     layer = layer.times(size if target.units is None else size * target.units)
     names = ("noise", "misfit", "detection_floor", "observed", "predicted")
     verdict = replace(verdict, **{name: getattr(verdict, name) * size for name in names})
-    return Model(layer.unscaled(domain.center, domain.scale)), verdict
+    return layer.unscaled(domain.center, domain.scale), verdict

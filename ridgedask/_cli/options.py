@@ -96,7 +96,7 @@ method_options = _together(
         help="Input directions for the derivatives; false takes whole matrices.  [auto]",
     ),
     click.option("--refine/--no-refine", default=True, help="Refine to the noise floor."),
-    _choice("--svd", "tsqr", "compressed", help="Dask's SVD for the PCA."),
+    _choice("--svd", "auto", "tsqr", "compressed", help="The SVD for the PCA."),
     _choice("--starts", "auto", "deflated", "random", help="Where searches start."),
     click.option("--gamma", type=float, help="Run Algorithm 6.2 with this gamma > 1."),
     _choice("--storage", "float64", "float32", help="Precision of the stored Hessians."),

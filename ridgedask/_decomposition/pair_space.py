@@ -13,7 +13,9 @@ from ridgedask._linalg.directions import distance_up_to_sign, unit_rows
 
 # Power steps for a start, which the ascent goes on to correct.
 _POWER_STEPS = 6
-# From one half on, an error that the projection removes would come back with the other sign.
+# A step takes the leading pair of P(x) − shift·x. Of an error it keeps (λ − shift)/(1 − shift),
+# where λ in [0, 1) is the share that P keeps. So a shift speeds up the slow errors, but from one
+# half on those with λ = 0 grow. This one leaves two thirds of them.
 _SHIFT = 0.4
 
 

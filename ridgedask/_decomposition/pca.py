@@ -99,9 +99,10 @@ def _compressed(run: Run, y: Matrices, rank: int | None) -> list[Array]:
 
 
 def principal_components(
-    run: Run, name: str, y: Matrices, svd: str = "tsqr", rank: int | None = None
+    run: Run, name: str, y: Matrices, svd: str = "auto", rank: int | None = None
 ) -> Components:
     """The SVD without U. The compressed one goes only a little beyond an expected ``rank``."""
+    svd = "tsqr" if svd == "auto" else svd
 
     def compute() -> Components:
         values, rows = {"tsqr": _tall_skinny, "compressed": _compressed}[svd](run, y, rank)

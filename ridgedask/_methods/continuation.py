@@ -26,10 +26,16 @@ CAUTION = 4.0
 _VERDICTS = 3
 
 
-def fitted_claims(fit: ValueFit, best: Refined, remarks: tuple[str, ...] = ()) -> Claims:
+def fitted_claims(
+    run: Run, problem: Problem, fit: ValueFit, best: Refined, remarks: tuple[str, ...] = ()
+) -> Claims:
     """If a fit that explains its own values is not verified, the verdict's points join those."""
     for _ in range(_VERDICTS):
-        points = yield Claim(best.layer, CAUTION * best.errors, CAUTION * fit.goal, (), remarks)
+        claim = Claim(best.layer, CAUTION * best.errors, CAUTION * fit.goal, (), remarks)
+        if fit.domain is not problem.whole.domain:
+            yield from continued(run, problem, claim)
+            return
+        points = yield claim
         if not (fit.explains(best) and best.layer.curves.name):
             return
         fit.add("tested", points)
@@ -63,7 +69,7 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
         yield claim
         return
     center, scale = (part.center - whole.center) / whole.scale, part.scale / whole.scale
-    seen = (
+    seen: tuple[str, ...] = (
         f"Differences were taken only within {scale[0]:.2g} times the domain's size, since f's "
         "probabilities saturate elsewhere.",
     )
@@ -76,4 +82,4 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     layer = layer.unscaled(center, scale)
     with run.apart(f"{run.journal.scope}whole-"):
         fit = ValueFit(run, problem.whole, problem.facts, layer, center)
-        yield from fitted_claims(fit, fit.complete(layer), seen)
+        yield from fitted_claims(run, problem, fit, fit.complete(layer), seen)

@@ -82,12 +82,10 @@ def sketch_hessians(
         room = 1 - 2 * min(LONGEST_STEP, step.length)
         return room * base_points(domain, problem.probe, run.rng(piece), n, active.basis)
 
-    sketch = Sketch("hessian-sketch", field, fitted(domain, axes, step.length).steps(), True, draw)
-    limit, fixed = (
-        most_ridges(k, settings.n_ridges, problem.widest),
-        most * (settings.sketch != "auto"),
-    )
-    expected = settings.n_ridges or k
+    steps = fitted(domain, axes, step.length).steps()
+    sketch = Sketch("hessian-sketch", field, steps, True, draw, storage=settings.storage)
+    limit = most_ridges(k, settings.n_ridges, problem.widest)
+    expected, fixed = settings.n_ridges or k, most * (settings.sketch != "auto")
     plan = Plan("hessians", error, probe.rough, False, limit, expected, fixed, settings.svd)
     if (found := sketch_to_gap(run, sketch, plan)) is None:
         raise too_wide(limit, k)

@@ -1,7 +1,7 @@
 """Grow a sketch until its spectrum shows the gap. Neither m nor the sketch's size is known."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Plan:
     most: int  # terms
     expected: int = 0
     n_steps: int = 0  # if the user has chosen them
-    svd: str = "tsqr"
+    svd: str = "auto"
     size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
 
 
@@ -92,7 +92,7 @@ def n_steps(m: int, q: int, most: int, room: float = _AMPLE) -> int:
     return min(most, max(FEWEST_STEPS, math.ceil(room * m / q)))
 
 
-def _news(run: Run, sketch: Sketch, plan: Plan) -> Array:
+def _independent(run: Run, sketch: Sketch, plan: Plan) -> Array:
     """(count,) which matrices lie outside the span of those before them, by the diagonal of an R
     factor: a small part of the PCA's work, and taken on no more rows than it needs."""
     n, q = sketch.count, plan.size or sketch.field.size
@@ -125,7 +125,7 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
     """``n_new`` is about the rank, or less."""
     name, rows = f"{sketch.name}-{k}x{count}", k * sketch.field.size
     with run.stage("pca"):
-        array = sketch.array("pca_assemble", k, count, plan.centred)
+        array = sketch.array("pca_assemble", k, count, plan.centred).astype(sketch.storage)
         y = Matrices(k, (run.steps.store(name, array, sketch.tag),))
     floor, ceiling = plan.error * (rows**0.5 + count**0.5), plan.error * (rows * count) ** 0.5
 
@@ -135,7 +135,7 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
         return Sketched(sketch, y, pca, read_rank(values, floor, plan.expected, ceiling=ceiling))
 
     # A run that has its SVD keeps it, since its later steps rest on it.
-    if count > DENSE_COLUMNS and plan.svd == "tsqr" and not run.steps.has(f"{name}-pca"):
+    if count > DENSE_COLUMNS and plan.svd == "auto" and not run.steps.has(f"{name}-pca"):
         found = read(tail := trailing_components(run, name, y, n_new))
         if found.spectrum.has_gap and tail.reaches(found.spectrum.rank):
             return found
@@ -154,15 +154,16 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
             k = plan.n_steps or n_steps(max(count, sketch.count), q, most_steps, ROOM)
             run.limits.require_memory(task=8 * 2 * count**2)
             sketch = sketch.extended(run, k, count)
-        count, news = sketch.count, np.flatnonzero(_news(run, sketch, plan))
-        rank = 1 + int(news[-1])
+        plan = replace(plan, error=max(plan.error, sketch.rounding))
+        count, new = sketch.count, np.flatnonzero(_independent(run, sketch, plan))
+        rank = 1 + int(new[-1])
         wanted = n_matrices(rank, plan.noisy)
         if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
             columns = min(count, wanted) if first_look else count
             k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
-            found, first_look = _analyse(run, sketch, plan, k, columns, len(news)), False
+            found, first_look = _analyse(run, sketch, plan, k, columns, len(new)), False
             if columns < count and not found.spectrum.has_gap:
-                found = _analyse(run, sketch, plan, sketch.k, count, len(news))
+                found = _analyse(run, sketch, plan, sketch.k, count, len(new))
             rank = found.spectrum.rank
             if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, True)):
                 return found if rank <= plan.most else None

@@ -71,13 +71,13 @@ class Activation:
 
     @cached_property
     def degree(self) -> int:
-        """n if g(cu) = cⁿ·g(u) for c > 0, as for ReLU, and else 0. A neuron's scale is then free."""
+        """n if g(cu) = cⁿ·g(u) for c > 0, which leaves a neuron's scale free; and else 0."""
         return next((n for n in (1, 2) if np.array_equal(self(2 * _TRIAL), 2**n * self(_TRIAL))), 0)
 
     @cached_property
     def symmetry(self) -> Symmetry | None:
         ahead, behind = self(_TRIAL), self(-_TRIAL)
-        odd, even, tolerance = ahead - behind, ahead + behind, _EXACT * rms(ahead)
+        odd, even, tolerance = ahead - behind, ahead + behind, _EXACT * float(rms(ahead))
         if even.std() <= tolerance:
             return Symmetry(-1, float(even.mean()) * (abs(even.mean()) > tolerance), 0)
         slope = float(odd @ _TRIAL / (_TRIAL @ _TRIAL))

@@ -1,4 +1,4 @@
-"""A layer of m ridges: offset + linear·z + Σ wᵢ gᵢ(aᵢ·z + bᵢ), with a factor (uᵢ·z + cᵢ) if gated."""
+"""A layer of m ridges: offset + linear·z + Σ wᵢ gᵢ(aᵢ·z + bᵢ), times (uᵢ·z + cᵢ) if gated."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -132,7 +132,7 @@ class Layer:
         return replace(self, outer=self.outer * units, affine=self.affine * units)
 
     def turned(self, which: Array) -> Self:
-        """The same function with those neurons facing the other way, by the activation's symmetry."""
+        """The same function with those neurons turned round, by the activation's symmetry."""
         assert isinstance(self.curves, Activation)
         if (symmetry := self.curves.symmetry) is None:
             return self

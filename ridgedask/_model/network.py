@@ -17,15 +17,13 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.links import LINKS
 from ridgedask._model.model import Model, checked_points
 from ridgedask._model.network_onnx import serialize
-from ridgedask._model.norm import Norm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecoveredNetwork:
     """f(x) = offset + linear·x + outer·g(weights x + biases). Row i belongs to direction i.
 
-    In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases). With
-    norms it is norm_after(skip·x + all that, taken of norm_before(x)).
+    In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases).
     """
 
     weights: Array  # (m, dim)
@@ -42,25 +40,19 @@ class RecoveredNetwork:
     multiplier_biases: Array | None = None  # (m,)
     slope: float | None = None  # of a leaky ReLU below 0
     link: str = "identity"  # or the one that turns the sum into probabilities
-    norm_before: Norm | None = None
-    norm_after: Norm | None = None
-    skip: int = 0
 
     @classmethod
-    def of(cls, model: Model, **members: Any) -> Self:
-        layer, output = model.layer, slice(None) if model.layer.n_outputs > 1 else 0
+    def of(cls, layer: Layer, **members: Any) -> Self:
+        output = slice(None) if layer.n_outputs > 1 else 0
         if layer.gated:
             gates = layer.inner[1]
             members |= {"multipliers": gates[:, :-1], "multiplier_biases": gates[:, -1]}
-        ends = {"norm_before": model.front, "norm_after": model.back}
         return cls(
             weights=layer.inner[0, :, :-1].copy(),
             biases=layer.inner[0, :, -1].copy(),
             outer=layer.outer[:, output].copy(),
             offset=layer.affine[-1, output].copy(),
             linear=layer.affine[:-1, output].T.copy(),
-            skip=model.skip,
-            **{name: end for name, end in ends.items() if isinstance(end, Norm)},
             **members,
         )
 
@@ -71,7 +63,7 @@ class RecoveredNetwork:
         affine = np.vstack([np.atleast_2d(self.linear).T, self.offset])
         outer = self.outer.reshape(len(self.outer), affine.shape[1])
         layer = Layer(np.array(inner), outer, activation_from(self.activation, self.slope), affine)
-        return Model(layer, self.norm_before, self.norm_after or LINKS.get(self.link), self.skip)
+        return Model(layer, back=LINKS.get(self.link))
 
     def predict(self, x: ArrayLike) -> Array:
         """(n, dim) -> (n,), or (n, p)"""

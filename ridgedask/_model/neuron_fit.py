@@ -115,7 +115,7 @@ def _project(g: Activation, samples: Samples, inner: Array) -> tuple[Array, Arra
 
 @lru_cache(maxsize=32)
 def _dictionary(g: Activation, free: int) -> list[tuple[Array, Array]]:
-    """For each band (n, 2) scales and shifts, and their arcs as unit rows without ``free`` terms."""
+    """For each band (n, 2) scales and shifts, and their arcs less ``free`` terms, as unit rows."""
     steps = np.maximum(_SHIFT_STEP, _SCALES * (_NODES[1] - _NODES[0]) / 2)
     shifts = [np.arange(-s - _BEND, s + _BEND, h) for s, h in zip(_SCALES, steps, strict=True)]
     arcs = np.column_stack([np.repeat(_SCALES, list(map(len, shifts))), np.concatenate(shifts)])

@@ -102,5 +102,5 @@ def leverage(layer: Layer) -> Array:
     columns = [np.ones_like(u), u, slopes, values, *[by_scale] * (not layer.curves.degree)]
     weights = np.sqrt(np.gradient(u, axis=1) / np.diff(layer.ranges))[..., None]
     jacobians = np.nan_to_num(np.stack(columns, axis=2), posinf=0, neginf=0) * weights
-    least = np.linalg.svd(np.linalg.qr(jacobians, mode="r")[:, 2:, 2:], compute_uv=False)[:, -1]
+    least = np.linalg.svdvals(np.asarray(np.linalg.qr(jacobians, mode="r"))[:, 2:, 2:])[:, -1]
     return 1 / np.maximum(least * _lengths(layer), 1e-300)

@@ -65,7 +65,7 @@ def _meet_in_the_middle(vectors: Array, total: Array) -> Array:
     return np.concatenate([left[partners[best]], right[best]]).astype(bool)
 
 
-class _Terms:
+class _Products:
     """The matrices wᵢaᵢᵀ of unit rows, as a means to cancel a linear term L of shape (p, d).
 
     Σ zᵢwᵢaᵢᵀ + L = αE has pd equations, whose normal matrix is (WWᵀ)∘(AAᵀ). E is what a skip
@@ -151,7 +151,7 @@ def oriented(layer: Layer, skip: Array | None, errors: Array, blur: float) -> tu
     unit = np.abs(sizes).max()
     sizes = np.where(sizes, sizes / unit, 1e-100)
     tolerance = np.hypot(np.linalg.norm(sizes * np.minimum(errors, 1)), blur / unit)
-    terms = _Terms(layer.outer_directions, rows, skip)
+    terms = _Products(layer.outer_directions, rows, skip)
     turn, settled = terms.choose(sizes, layer.affine[:-1].T / unit, MARGIN * tolerance)
     return layer.turned(turn), int(np.sum(~settled))
 
@@ -170,7 +170,7 @@ def _flattest(vectors: Array, total: Array) -> Array:
 
 
 def leak(layer: Layer, skip: Array | None) -> float:
-    """The slope α of a leaky ReLU, from the linear term that plain ones leave; 0 if it does not show.
+    """The slope α of a leaky ReLU, from the linear term that plain ones leave; or else 0.
 
     A neuron is (|u| + κ·u)·gain/2, where κ = (1 + α)/(1 − α). The kink shows the gain. What the |u|
     leave is then Σ ±κ times known terms. α is between −1 and 1: a steeper one is the same as 1/α.
@@ -179,7 +179,7 @@ def leak(layer: Layer, skip: Array | None) -> float:
         return 0.0
     sizes, rows = _changes(layer)
     linear = layer.affine[:-1].T + layer.outer.T @ layer.inner[0, :, :-1] / 2
-    vectors, total = _Terms(layer.outer_directions, rows, skip).equations(sizes / 2, -linear)
+    vectors, total = _Products(layer.outer_directions, rows, skip).equations(sizes / 2, -linear)
     signed = np.sign(_flattest(vectors, total)) @ vectors
     ratio = float(signed @ total / (signed @ signed + 1e-300))
     return (ratio - 1) / (ratio + 1) if ratio > _LEAST_RATIO else 0.0

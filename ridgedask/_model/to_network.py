@@ -1,6 +1,5 @@
 """From a model and its verdict to the network with a given activation, and the verdict on that."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.model import Model
 from ridgedask._model.network import RecoveredNetwork
 from ridgedask._model.neurons import Neurons, leverage, normalised
-from ridgedask._model.norm import Norm
 from ridgedask._model.signs import MARGIN, leak, oriented
 from ridgedask._model.verdict import Verdict
 
@@ -23,14 +21,6 @@ _SPLINE_ERROR = 1e-7
 # However noisy a profile is, a neuron that misses this share of its nonlinear part does not fit.
 _WORST_FIT = 0.1
 _ROUNDING = 1e-14
-
-
-def _skip_connection(model: Model) -> Array | None:
-    """What one adds to the linear term. A LayerNorm behind cannot show the outputs' mean."""
-    if not model.layer.n_outputs == model.layer.dim > 1:
-        return None
-    identity = np.eye(model.layer.dim)
-    return model.back.centred(identity) if isinstance(model.back, Norm) else identity
 
 
 def _size(linear: Array, skip: Array | None) -> str:
@@ -96,7 +86,8 @@ def to_network(
     model: Model, activation: Any, verdict: Verdict, link: str = "identity"
 ) -> RecoveredNetwork:
     """The network that comes closest to ``model``. Without an activation it has the model's own."""
-    layer, skip = model.layer, _skip_connection(model)
+    layer = model.layer
+    skip = np.eye(layer.dim) if layer.n_outputs == layer.dim > 1 else None  # what one would add
     if activation is None and (activation := layer.curves.name) is None:
         raise UsageError(
             "No activation was detected, so the profiles are splines. To fit neurons to them, name "
@@ -120,7 +111,7 @@ def to_network(
             "and part of the predictions."
         )
     return RecoveredNetwork.of(
-        replace(model, layer=layer),
+        layer,
         activation=g.name or activation,
         misfit=misfit,
         error_estimates=errors,

@@ -45,7 +45,7 @@ class Ridges:
     @classmethod
     def of_splines(cls, layer: Layer) -> Self:
         ends = np.abs(layer.supports).max(axis=1)
-        t = np.linspace(*layer.supports.T, 129)
+        t = np.linspace(layer.supports[:, 0], layer.supports[:, 1], 129)
         samples = Samples((t / ends).T[..., None], layer.profiles(t).T[..., None], 0, 2)
         return cls((layer.directions / ends[:, None])[:, None], layer.outer_directions, samples)
 
@@ -62,7 +62,7 @@ class Ridges:
 
 
 def _scatter(samples: Samples) -> float:
-    """How far the samples of one variable are from the line through their neighbours, as a share."""
+    """How far samples of one variable are from the line through their neighbours, as a share."""
     if samples.y.shape[2] > 1 or not samples.order:
         return np.inf
     order = samples.y[..., 0].argsort(axis=1)
@@ -81,7 +81,9 @@ def likely_activations(samples: Samples) -> list[Activation]:
 
     def misfit(g: Activation, *steps: int) -> float:
         """Any sharp activation rivals a step."""
-        return float(np.median(fit_neurons(g, judges, *steps).misfit)) / _RIVAL ** (2 * (g.degree == 1))
+        return float(np.median(fit_neurons(g, judges, *steps).misfit)) / _RIVAL ** (
+            2 * (g.degree == 1)
+        )
 
     # A step has no curvature, and no spline is as sharp.
     misfits = {g: misfit(g, _FIRST_STEPS) for g in DETECTED if g.degree != 1 or samples.order == 1}
@@ -103,9 +105,8 @@ def rough_layers(run: Run, ridges: Ridges) -> Iterator[Layer]:
         with run.stage("profiles"):
             few = ridges.samples if g.degree == 1 else ridges.samples.thinned()
             fits = run.map(partial(fit_neurons, g), [few[share] for share in _shares(len(few))])
-        yield ridges.layer(
-            g, Fit(*map(np.concatenate, zip(*map(dict.values, map(vars, fits)), strict=True)))
-        )
+        columns = zip(*(vars(fit).values() for fit in fits), strict=True)
+        yield ridges.layer(g, Fit(*map(np.concatenate, columns)))
 
 
 def as_neurons(run: Run, layer: Layer, error: float) -> Layer | None:

@@ -97,9 +97,11 @@ def separate(cosines: Array, series: Array, parity: int, coupling: Array | float
     """The coefficients (m, degrees) of one parity, from those of the lines (lines, degrees).
 
     Line l sees ridge j times ``coupling[l, j]``. Degrees 0 and 1 are left at zero: only the sum of
-    the profiles' affine parts is determined.
+    the profiles' affine parts is determined. It stops at coefficients so large that the lines are
+    lost in their rounding.
     """
     series, profiles = series.copy(), np.zeros((cosines.shape[1], series.shape[1]))
+    largest = np.abs(series).max() / np.finfo(float).eps
     factors = np.broadcast_to(coupling, cosines.shape)
     degrees = np.arange(2 + parity, series.shape[1], 2)[::-1]
     while degrees.size:
@@ -107,6 +109,8 @@ def separate(cosines: Array, series: Array, parity: int, coupling: Array | float
         few = np.sum(np.abs(cosines) > _NEGLIGIBLE ** (1 / top) / 2) < _SPARSE * 4 * len(cosines)
         group, degrees = np.split(degrees, [min(_GROUP, 1 + top // 16) if few else 1])
         profiles[:, group] = _solve_group(cosines, factors, series, group)
+        if np.abs(profiles[:, group]).max() > largest:
+            break
         for n, moments in zip(
             group, _moments(cosines, factors, profiles[:, group], top).T, strict=True
         ):

@@ -48,8 +48,8 @@ def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator
     flops = step_flops(len(data), m, size, length, p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.
     max_steps, max_rounds = int(np.clip(_ROUND_FLOPS / flops, _FEW_STEPS, _MANY_STEPS)), 30
-    # Large ones save a third of the steps by whitened outputs. Those amplify noise, so if the misfit
-    # stalls above the goal, the last rounds take the outputs as they are.
+    # Large ones save a third of the steps by whitened outputs. Those amplify noise, so if the
+    # misfit stalls above the goal, the last rounds take the outputs as they are.
     whitened = max_steps == _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
     size_of_y = data.deviation()

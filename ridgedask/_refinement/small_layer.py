@@ -78,7 +78,7 @@ class _Projection:
         for _ in range(_DRAWS):
             noise = sizes[:, None] * rng.standard_normal(self.residual.shape)
             step = self.step(factor, self.without_linear(noise))
-            change = (self.x @ np.vstack(step).T * self.slopes) @ self.outer
+            change = (self.x @ step.reshape(-1, step.shape[2]).T * self.slopes) @ self.outer
             angles.append(turns(layer, step, self.linear(noise - change)[self.x.shape[1] :]))
         return rms(np.array(angles), axis=0)
 

@@ -30,7 +30,8 @@ _EXPLAINED = 2.0
 # Rounds of looking for neurons that are missing, and the points that each looks at.
 _REPAIRS, _SUSPECTS = 6, 8
 _ALTERNATIONS = 3
-# A smooth neuron that seldom bends gets points at its bend if its error is this many times the usual.
+# A smooth neuron that seldom bends gets points at its bend if its error is this many times the
+# usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
 _MOST_DRAWS = 4  # to replace saturated points
 
@@ -94,8 +95,7 @@ class ValueFit:
             z = steps.put(f"{name}-points", points, job.tile[0])
             table = steps.fill(replace(job, kernel=lambda rows, _: target.table(z.read(rows))))
             cuts = parts(crew, len(points), flops)
-            seen = (crew.do(target.seen_by_layer, crew.do(z.read, rows)) for rows in cuts)
-            xs = crew.deal(*(crew.do(_inputs, part, self._spread) for part in seen))
+            xs = crew.deal(*(crew.do(_inputs, crew.do(z.read, r), self._spread) for r in cuts))
             ys = crew.deal(*(crew.do(table.read, rows) for rows in cuts))
             data = Data(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
         self._data = [self.data.joined(data) if self._data else data]
@@ -157,7 +157,7 @@ class ValueFit:
 
         def residual_at(what: str, z: Array) -> Array:
             table = table_at(self.run, f"missed-{what}-{digest(z)}", self.target, z)
-            return self.target.residual(table, layer(self.target.seen_by_layer(z)))
+            return table - self.target.as_seen(layer(z))
 
         with self.run.stage("refine"):
             suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)

@@ -34,7 +34,7 @@ class Curves:
 
     @classmethod
     def of(cls, model: Layer) -> Self:
-        t = np.linspace(*model.supports.T, len(_POSITIONS)).T
+        t = np.linspace(model.supports[:, 0], model.supports[:, 1], len(_POSITIONS)).T
         values = model.profiles(t.T).T
         slopes = values @ _POSITIONS / (_POSITIONS @ _POSITIONS)
         bends = values - values.mean(axis=1, keepdims=True) - np.outer(slopes, _POSITIONS)

@@ -71,7 +71,7 @@ def _graph(label: str, promises: Sequence[Promise]) -> tuple[dict[Any, Any], lis
     return graph, roots
 
 
-class Here(Crew):
+class LocalCrew(Crew):
     """This process. Dask's arrays are computed for it."""
 
     def __init__(self, scheduler: Scheduler, label: str) -> None:
@@ -83,7 +83,7 @@ class Here(Crew):
         return [whole[:, columns] for columns in cuts]
 
 
-class Everywhere(Here):
+class DaskCrew(LocalCrew):
     """The run's threads or workers."""
 
     def __init__(self, scheduler: Scheduler, label: str) -> None:
@@ -124,7 +124,7 @@ class Everywhere(Here):
         return list(map(Held, self._scheduler.persist(graph, array.__dask_keys__()[0])))
 
 
-class FromTask(Crew):
+class TaskCrew(Crew):
     """The other workers, as a task on a worker sees them. It gives up its thread while it waits."""
 
     def __init__(self, label: str) -> None:

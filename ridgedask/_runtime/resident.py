@@ -20,7 +20,7 @@ from ridgedask._linalg.bands import Bands, Part
 from ridgedask._linalg.crew import Crew, Promise, cut
 from ridgedask._runtime import tasks
 from ridgedask._runtime.alignment import aligned
-from ridgedask._runtime.crews import FromTask, Held
+from ridgedask._runtime.crews import Held, TaskCrew
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Capacity
 from ridgedask._store.blocks import Blocks
@@ -123,7 +123,7 @@ class Resident:
             return Bands(Crew(), self.parts, self.rows)
         if self.place == "whole":
             return Bands(Crew(), [tasks.given(part.key) for part in self.parts], self.rows)
-        crew = FromTask("search")
+        crew = TaskCrew("search")
         return Bands(crew, [crew.held(part.key) for part in self.parts], self.rows)
 
 

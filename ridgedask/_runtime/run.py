@@ -14,7 +14,7 @@ import dask
 import numpy as np
 
 from ridgedask._errors import StoreError, StuckServerError
-from ridgedask._runtime.crews import WORTH_SHARING, Everywhere, Here
+from ridgedask._runtime.crews import WORTH_SHARING, DaskCrew, LocalCrew
 from ridgedask._runtime.journal import Journal, Observer
 from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.scheduler import Scheduler
@@ -91,9 +91,9 @@ class Run:
         """Of n items that are that much work together, one for each task."""
         return self.crew(flops).split(n, flops)
 
-    def crew(self, flops: float = math.inf) -> Here:
+    def crew(self, flops: float = math.inf) -> LocalCrew:
         """For work of that size, in the present stage."""
-        kind = Everywhere if flops > WORTH_SHARING else Here
+        kind = DaskCrew if flops > WORTH_SHARING else LocalCrew
         return kind(self.scheduler, self.journal.label)
 
     def compute(self, *collections: Any) -> list[Any]:

@@ -107,6 +107,12 @@ class Steps:
         scope = self._journal.scope
         return sorted(path.name.removeprefix(scope) for path in self._samples.glob(scope + pattern))
 
+    def found(self, pattern: str) -> Blocks | None:
+        """An array with such a name, whatever it was made from."""
+        with suppress(DamagedChunkError, IndexError):
+            return Blocks.open(self._array(self.names(pattern)[0]))
+        return None
+
     def begun(self, name: str, shape: tuple[int, ...], *inputs: Any) -> Blocks | None:
         """The array ``name``, finished or not, unless it is absent or stale."""
         with suppress(DamagedChunkError):

@@ -12,7 +12,8 @@ from typing import Self
 import dask.array as da
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
+from ridgedask._linalg.formats import FORMATS
 from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
@@ -76,6 +77,7 @@ class Sketch:
     edges: tuple[int, ...] = (0,)  # of the bands of steps
     pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, side by side
     bases: tuple[Blocks, ...] = ()  # F at the points, for forward differences
+    storage: str = "float64"
 
     @property
     def k(self) -> int:
@@ -86,9 +88,19 @@ class Sketch:
         """Of matrices."""
         return self.field.channels * sum(map(len, self.points))
 
-    def _job(self, name: str, points: Array, steps: Array, central: bool) -> Job:
-        """Row j·q + o holds entry o of F after step j, or else of its central difference."""
-        field, (n, dim) = self.field, points.shape
+    @property
+    def rounding(self) -> float:
+        """The error of an entry that a narrow ``storage`` adds."""
+        if self.storage == "float64":
+            return 0.0
+        return FORMATS[self.storage] * float(rms(self.pieces[0][0].read(slice(self.field.size))))
+
+    def _job(self, name: str, points: Array, steps: Array, start: int | None = None) -> Job:
+        """Row j·q + o holds entry o of F's difference along step j, for the matrices from ``start``
+        on. A forward difference in float64 is left to `array`. With no ``start`` it holds F."""
+        field, (n, dim), central = self.field, points.shape, self.central
+        dtype = "float64" if start is None else self.storage
+        base = Matrices(1, self.bases) if self.bases and dtype != "float64" else None
         stencil = _CENTRAL if central else _PLAIN
 
         def kernel(rows: slice, columns: slice) -> Array:
@@ -98,8 +110,10 @@ class Sketch:
                 weight * field.at((here + share * moves).reshape(-1, dim))
                 for share, weight in stencil
             )
-            table = np.reshape(table, (len(moves), -1, field.size))
-            return table.mT.reshape(-1, table.shape[1])
+            table = np.reshape(table, (len(moves), -1, field.size)).mT
+            if base is not None:
+                table = table - base.columns((start or 0) + columns.start, table.shape[2])
+            return table.reshape(-1, table.shape[2])
 
         batch = len(stencil) * batch_size(max(dim, field.size))  # a call for each of its points
         each = len(stencil) * (field.values + field.gradients)
@@ -107,40 +121,44 @@ class Sketch:
         tile = (down * field.size, across * field.channels)
         shape, count = (len(steps) * field.size, n * field.channels), len(steps) * n * len(stencil)
         inputs = (points, steps, central, *field.inputs)
-        return Job(name, inputs, shape, tile, kernel, count * field.values, count * field.gradients)
+        costs = count * field.values, count * field.gradients
+        return Job(f"{self.name}-{name}", inputs, shape, tile, kernel, *costs, dtype=dtype)
+
+    def _with_points(self, run: Run, n: int) -> Self:
+        points, number = self.draw(f"{self.name}-{len(self.points)}", n), len(self.points) + 1
+        more, pieces = replace(self, points=(*self.points, points)), []
+        if not self.central:
+            base = run.steps.fill(self._job(f"base-{number}", points, 0 * self.steps[:1]))
+            more = replace(more, bases=(*self.bases, base))
+        for band, (a, b) in zip(self.pieces, pairwise(self.edges), strict=True):
+            job = more._job(f"steps{a}to{b}-{number}", points, self.steps[a:b], self.count)
+            pieces.append((*band, run.steps.fill(job)))
+        return replace(more, pieces=tuple(pieces))
+
+    def _with_steps(self, run: Run, k: int) -> Self:
+        name = f"steps{self.k}to{k}-{len(self.points)}"
+        band = run.steps.fill(self._job(name, np.vstack(self.points), self.steps[self.k : k], 0))
+        return replace(self, edges=(*self.edges, k), pieces=(*self.pieces, (band,)))
 
     def extended(self, run: Run, k: int, count: int) -> Self:
-        """With at least k steps and ``count`` matrices."""
-        points, edges, n = self.points, self.edges, -(-(count - self.count) // self.field.channels)
-        pieces, bases, jobs = [list(band) for band in self.pieces], list(self.bases), []
-
-        def order(
-            place: list[Blocks], name: str, where: Array, steps: Array, central: bool
-        ) -> None:
-            jobs.append(
-                (place, self._job(f"{self.name}-{name}-{len(points)}", where, steps, central))
-            )
-
-        if n > 0:
-            points += (self.draw(f"{self.name}-{len(points)}", n),)
-            for band, (a, b) in zip(pieces, pairwise(edges), strict=True):
-                order(band, f"steps{a}to{b}", points[-1], self.steps[a:b], self.central)
-            if not self.central:
-                order(bases, "base", points[-1], 0 * self.steps[:1], False)
-        if k > self.k:
-            pieces, edges = [*pieces, []], (*edges, k)
-            order(
-                pieces[-1],
-                f"steps{self.k}to{k}",
-                np.vstack(points),
-                self.steps[self.k : k],
-                self.central,
-            )
-        run.limits.require_queries(run.steps.queries_left(*(job for _, job in jobs)))
-        for place, job in jobs:
-            place.append(run.steps.fill(job))
-        grid = tuple(map(tuple, pieces))
-        return replace(self, points=points, edges=edges, pieces=grid, bases=tuple(bases))
+        """With at least k steps and ``count`` matrices. Pieces that another attempt or release has
+        begun keep their shape and type, so that nothing is paid twice."""
+        sketch, field = self, self.field
+        while sketch.count < count or sketch.k < k:
+            begun = run.steps.found(f"{self.name}-steps{sketch.k}to*-{len(sketch.points)}")
+            if begun is not None or sketch.count >= count:
+                more = k - sketch.k if begun is None else begun.shape[0] // field.size
+                sketch = sketch._with_steps(run, sketch.k + more)
+                continue
+            n = -(-(count - sketch.count) // field.channels)
+            if begun := run.steps.found(f"{self.name}-steps0to*-{len(sketch.points) + 1}"):
+                sketch, n = replace(sketch, storage=begun.dtype), begun.shape[1] // field.channels
+            else:
+                more = max(k, sketch.k) * count - sketch.k * sketch.count
+                each = (1 + self.central) * (field.values + field.gradients) / field.channels
+                run.limits.require_queries(int(more * each))
+            sketch = sketch._with_points(run, n)
+        return sketch
 
     @property
     def tag(self) -> str:
@@ -152,7 +170,7 @@ class Sketch:
         bands = [Matrices(1, band).array(label) for band in self.pieces]
         height = q * max(1, min(k, 2**21 // (q * count)))
         y = da.concatenate(bands)[: k * q, :count].rechunk((height, -1), method="tasks")
-        base = Matrices(1, self.bases) if self.bases else None
+        base = Matrices(1, self.bases) if self.bases and self.storage == "float64" else None
 
         def differences(block: Array) -> Array:
             if base is not None:

@@ -38,6 +38,14 @@ class Matrices:
         pieces = [part.read(rows) for part in self.parts]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
+    def columns(self, start: int, n: int) -> Array:
+        pieces = []
+        for part in self.parts:
+            if start < part.shape[1] and start + n > 0:
+                pieces.append(part.read(slice(None), slice(max(start, 0), start + n)))
+            start -= part.shape[1]
+        return np.hstack(pieces)
+
     def array(self, label: str) -> da.Array:
         """Y itself. Its tasks are named ``label``."""
         return self.mapped(label, lambda block: next(block)[1], (0, self.shape[1]))

@@ -21,7 +21,7 @@ from ridgedask._store.metadata import (
     write_metadata,
 )
 
-FORMAT = 4
+FORMAT = 5
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
 _EARLIER: Fields = {"sketch": False, "surrogate": False, "link": "identity"}
 CHOSEN = ("method", "link", "sketch")  # by a run, if they are "auto"
@@ -158,10 +158,16 @@ class Store:
         self.header()
         return self.read_status().get("state") == "failed" and not self.holds_values()
 
+    def _changed(self, settings: Fields) -> list[str]:
+        """The SVDs "auto" and "tsqr" differ only in speed, so either resumes the other."""
+        pairs = {n: [old, settings[n]] for n, old in self.settings().items() if n in settings}
+        if "compressed" not in pairs.get("svd", ["compressed"]):
+            del pairs["svd"]
+        return [name for name, (old, new) in pairs.items() if old != new]
+
     def _check(self, settings: Fields) -> None:
         stored = self.settings()
-        changed = [name for name in stored if name in settings and stored[name] != settings[name]]
-        status = self.read_status()
+        changed, status = self._changed(settings), self.read_status()
         refused = status.get("cause") in (RidgeCountError.__name__, UsageError.__name__)
         if changed == ["n_ridges"] and refused:
             return
@@ -181,13 +187,15 @@ class Store:
             )
         else:
             self._check(settings)  # again, now that nobody else can write
-            if _EARLIER | settings != self.settings():
+            if self._changed(settings) or self._is_unused():
                 write_group(self.path, self.header() | {"settings": settings})
 
     def upgrade(self) -> None:
         """Before the first write. Each format only adds to the one before, but an earlier release
         would take stale steps for current, or the ridges inside a surrogate or a link for f."""
         if (header := self.header())["ridgedask_format"] != FORMAT:
+            if header["settings"].get("svd") == "tsqr":  # which was the default, and did as "auto"
+                header["settings"]["svd"] = "auto"
             write_group(self.path, header | {"ridgedask_format": FORMAT})
         for name in _GROUPS:  # they hold nothing, so writing them heals them
             if name != "outcome" or not (self.path / "work" / name).exists():

@@ -92,8 +92,8 @@ class Link:
             what = "the logarithms of " * (self.name == "log_softmax")
             sums = ", which sum to 1 in each row" * (self.name != "logistic")
             raise NotProbabilityError(
-                f'link="{self.name}" needs {what}values between 0 and 1{sums}. f returned some from '
-                f"{values.min():.4g} to {values.max():.4g}, with sums from "
+                f'link="{self.name}" needs {what}values between 0 and 1{sums}. f returned some '
+                f"from {values.min():.4g} to {values.max():.4g}, with sums from "
                 f"{values.sum(axis=1).min():.4g} to {values.sum(axis=1).max():.4g}. Pass "
                 'link="identity" (--link identity) if they are no probabilities.'
             )

@@ -103,15 +103,6 @@ class Target:
         """(n, d) -> (n, p), also for one output."""
         return self.values(z).reshape(len(z), -1)
 
-    def residual(self, observed: Array, predicted: Array) -> Array:
-        return observed - self.as_seen(predicted)
-
-    def seen_by_layer(self, z: Array) -> Array:
-        return z
-
-    def shrinkage(self, layer: Any, z: Array) -> float:
-        return 1.0
-
     def first_values(self, z: Array, width: int | None = None) -> Array:
         """(n, d) -> (n, p), while the number of outputs may not be known. f is called only once."""
         first = z if self.vectorized else z[:1]

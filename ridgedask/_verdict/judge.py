@@ -60,8 +60,7 @@ def _errors(target: Target, claim: Claim) -> Array:
 def predictions(run: Run, target: Target, layer: Layer, points: Array) -> Array:
     """(n, p) what f would return if it were this layer, in the target's terms."""
     shares = run.shares(len(points), 2.0 * len(points) * layer.inner.size * 4)
-    inputs = target.seen_by_layer(points)
-    return target.as_seen(np.vstack(run.map(layer, [inputs[rows] for rows in shares])))
+    return target.as_seen(np.vstack(run.map(layer, [points[rows] for rows in shares])))
 
 
 def judge(
@@ -69,13 +68,13 @@ def judge(
 ) -> tuple[Verdict, Array]:
     """With the points of the test. The verdict's sizes are in f's units, or in its logits'."""
     layer, domain, rng = claim.layer, target.domain, run.rng("verdict", number)
-    near = [domain.sample(rng, N_UNIFORM), *[claim.points] * (claim.points is not None)]
+    near = [domain.sample(rng, N_UNIFORM), *([] if claim.points is None else [claim.points])]
     points = np.vstack([*near, outer_points(domain, rng, layer.directions)])
     n_near, p = len(points) - n_outer(len(layer)), layer.n_outputs
     with run.stage("verdict"):
         observed = table_at(run, f"verdict-{digest(points)}", target, points)
         predicted = predictions(run, target, layer, points)
-        bends = limits.Bends.of(layer, points[:N_UNIFORM], target.shrinkage(layer, points[:64]))
+        bends = limits.Bends.of(layer, points[:N_UNIFORM])
     # Where f saturates, all that can be asked is that the model does too.
     blur = np.minimum(target.blur(observed), target.blur(predicted)) / facts.noise
     residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE

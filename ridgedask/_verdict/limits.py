@@ -26,11 +26,10 @@ class Bends:
     spread: float  # of one coordinate
 
     @classmethod
-    def of(cls, layer: Layer, points: Array, factor: float = 1.0) -> "Bends":
-        """The layer counts ``factor`` times."""
+    def of(cls, layer: Layer, points: Array) -> "Bends":
         t = layer.directions @ points[: cls.N_POINTS].T
         h = t.std(axis=1, keepdims=True) / 4
-        table = factor * np.array([layer.profiles((t + side * h).T).T for side in (-1, 0, 1)])
+        table = np.array([layer.profiles((t + side * h).T).T for side in (-1, 0, 1)])
         if layer.gated:
             table *= rms(with_ones(points[: cls.N_POINTS]) @ layer.multipliers.T, axis=0)[:, None]
         behind, values, ahead = table

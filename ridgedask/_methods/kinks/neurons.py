@@ -126,7 +126,7 @@ class Residual:
 
     @property
     def noise_factor(self) -> float:
-        """By how much the `leftover` raises the noise of a short step, which crosses few of them."""
+        """By how much the `leftover` raises the noise of a short step, which crosses few."""
         return float(np.hypot(1, self.leftover / self.noise / 3))
 
     def noise_of(self, values: Array) -> Array:

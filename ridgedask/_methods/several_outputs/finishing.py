@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgedask._errors import TooFewOutputs
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.continuation import continued, fitted_claims
+from ridgedask._methods.continuation import fitted_claims
 from ridgedask._methods.method import Claims, Problem
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer
@@ -54,8 +54,4 @@ def finish(run: Run, problem: Problem, ridges: Ridges, n_lost: int, *remarks: st
         remarks += (f"The searches found {found:,} of {found + lacking:,} ridges.",)
     if best.layer.curves.name is None:
         remarks += ("No known activation fits the profiles, so they are splines.",)
-    claims = fitted_claims(fit, best, remarks)
-    if problem.target.domain is problem.whole.domain:
-        yield from claims
-    else:
-        yield from continued(run, problem, next(claims))
+    yield from fitted_claims(run, problem, fit, best, remarks)

@@ -1,4 +1,4 @@
-"""With few outputs, each gives a Hessian from the same queries. A ridge's are multiples of its w."""
+"""With few outputs, each gives a Hessian from the same queries, weighted by the ridges' w."""
 
 import numpy as np
 

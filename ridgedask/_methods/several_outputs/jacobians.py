@@ -56,22 +56,14 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         probe = problem.facts.probe if step.smooth else None
         return (1 - step.length) * base_points(target.domain, probe, run.rng(name), n)
 
-    sketch = Sketch("jacobians", Field.of_outputs(target), steps, step.central, draw)
+    field = Field.of_outputs(target)
+    sketch = Sketch("jacobians", field, steps, step.central, draw, storage=settings.storage)
     widest, q = max(problem.widest * max(dim, p), 2 * given), p
     while True:
         most = min(widest, max(min(q, dim), q * dim // ROOM))
         fixed = 0 if settings.sketch == "auto" else most_steps
-        plan = Plan(
-            "jacobians",
-            step.error,
-            step.central,
-            True,
-            most,
-            min(given, most),
-            fixed,
-            settings.svd,
-            q,
-        )
+        expected, svd = min(given, most), settings.svd
+        plan = Plan("jacobians", step.error, step.central, True, most, expected, fixed, svd, q)
         if (found := sketch_to_gap(run, sketch, plan)) is None:
             if most < widest:
                 raise TooFewOutputs(_NO_ROOM)

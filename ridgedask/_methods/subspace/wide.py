@@ -1,4 +1,4 @@
-"""From a wide network's directions to a claim. It has no dual basis, so all ridges are fitted jointly.
+"""From a wide network's directions to a claim. With no dual basis, all ridges are fitted jointly.
 
 A small one is fitted to values, and a large one to gradients. The profiles are an activation if one
 explains f, and otherwise splines from lines through the centre.
@@ -63,9 +63,9 @@ def _as_neurons(
         if is_small(values.n_points(len(layer), 1, layer.dim, 1), layer):
             fit = ValueFit(run, problem.target, problem.facts, layer)
             if fit.explains(best := fit.complete(layer)):
-                return fitted_claims(fit, best)
+                return fitted_claims(run, problem, fit, best)
         elif claim := Gradients(run, problem, active, layer.directions).with_activation(layer):
-            return (claim for _ in range(1))
+            return continued(run, problem, claim)
     return None
 
 
@@ -87,8 +87,7 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
     if settings.refine and affordable(2 * dim):
         layers = rough_layers(run, found.ridges or Ridges.of_splines(along_lines()[1]))
         if named := _as_neurons(run, problem, active, layers):
-            confined = target.domain is not problem.whole.domain
-            yield from continued(run, problem, next(named)) if confined else named
+            yield from named
             return
     lines, plain = along_lines()
     if affordable(lines.degree):

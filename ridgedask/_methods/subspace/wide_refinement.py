@@ -199,7 +199,7 @@ def _crowding(directions: Array) -> Array:
 def with_splines(
     run: Run, problem: Problem, active: ActiveSubspace, lines: Lines, directions: Array
 ) -> Claim:
-    """Its errors are standard errors. A large network's profiles and directions are found in turn."""
+    """With standard errors. A large network's profiles and directions are found in turn."""
     m, dim = directions.shape
     with run.stage("refine"):
         run.limits.require_memory(driver=memory(m, active.rank, dim, lines.degree))
