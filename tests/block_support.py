@@ -1,10 +1,13 @@
 """Feed-forward blocks with known weights, and the models that an exact recovery would give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.layer import Layer
+from ridgedask._model.splines import Splines
 from ridgedask._model.verdict import Verdict
 
 
@@ -34,26 +37,27 @@ def random_block(activation, m=40, d=12, p=12, skip=0.0, gated=False, seed=0):
 
 
 def exact_model(block, turned=None):
-    """The block as a canonical sum of arcs, with the neurons in ``turned`` facing backwards,
+    """The block as a layer in canonical order, with the neurons in ``turned`` facing backwards,
     and the block's row of each ridge."""
-    weights, biases, linear, offset = block.weights, block.biases, block.linear, block.offset
+    inner = [np.column_stack([block.weights, block.biases])]
+    affine = np.vstack([block.linear.T, block.offset])
     if turned is not None:  # g(u) = g(−u) + u
-        linear = linear + block.outer[turned].T @ weights[turned]
-        offset = offset + biases[turned] @ block.outer[turned]
-        weights, biases = (
-            np.where(turned[:, None], -weights, weights),
-            np.where(turned, -biases, biases),
-        )
-    scales, gains = np.linalg.norm(weights, axis=1), np.linalg.norm(block.outer, axis=1)
-    outer, gate = block.outer / gains[:, None], ()
+        affine += inner[0][turned].T @ block.outer[turned]
+        inner[0][turned] *= -1
     if block.multipliers is not None:
-        lengths = np.linalg.norm(block.multipliers, axis=1)
-        gate = block.multipliers / lengths[:, None], block.multiplier_biases / lengths
-        gains = gains * lengths
-    arcs = tuple(
-        Arc(block.activation, *row, -4.0, 4.0) for row in zip(gains, scales, biases, strict=True)
-    )
-    return RidgeSum(weights / scales[:, None], arcs, linear, offset, outer, *gate).canonical()
+        inner.append(np.column_stack([block.multipliers, block.multiplier_biases]))
+    covered = inner[0][:, -1:] + np.outer(np.linalg.norm(block.weights, axis=1), [-4, 4])
+    layer = Layer(np.array(inner), block.outer, ACTIVATIONS[block.activation], affine, covered)
+    return layer[layer.canonical_order], layer.canonical_order
+
+
+def with_splines(layer, arguments, degree, extra=lambda i, u: 0):
+    """Ridge i is interpolated at ``arguments(its range)``, with ``extra`` added to it."""
+    nodes = [np.asarray(arguments(*ends), float) for ends in layer.ranges]
+    splines = [
+        make_interp_spline(u, layer.curves(u) + extra(i, u), degree) for i, u in enumerate(nodes)
+    ]
+    return replace(layer, curves=Splines(tuple(splines)))
 
 
 def verdict_on(model, error=1e-12, misfit=1e-12):

@@ -10,15 +10,15 @@ from ridgedask import identify, random_network
 from ridgedask._decomposition import search
 from ridgedask._methods.subspace import hessian_space
 from ridgedask._profiles import affine, dual_steps
-from ridgedask._refinement import mixed_differences
+from ridgedask._refinement import direction_errors, mixed_differences
 from ridgedask._sampling.steps import Probe
-from ridgedask._verdict import fresh_queries, judge
+from ridgedask._verdict import judge
 
 NET = random_network(5, 8)
 BALANCE = Probe._balance
 CHANGES = {
-    "test points": [(fresh_queries, "N_UNIFORM", 200), (judge, "N_UNIFORM", 200)],
-    "test steps": [(fresh_queries, "_ACROSS", 0.3)],
+    "test points": [(judge, "N_UNIFORM", 200)],
+    "test steps": [(direction_errors, "_ACROSS", 0.3)],
     "affine points": [(affine, "N_OFFSET", 32)],
     "profile points": [(dual_steps, "_FIRST_LEVEL", 50)],
     "refinement points": [(mixed_differences, "_BASE", 0.4)],

@@ -6,20 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.linalg
-from ridgedask._model.ridge_sum import RidgeSum
-from support import Spy, contents, worst_error
+from support import Spy, worst_error
 from test_workflows import run
 
 from ridgedask import RidgeDaskError, identify, random_network
 from ridgedask._linalg import basis
 from ridgedask._linalg.basis import Basis
-from ridgedask._profiles import affine
-from ridgedask._runtime.run import open_run
-from ridgedask._runtime.steps import digest
-from ridgedask._sampling.stencil import values_at
-from ridgedask._settings import Resources, Settings
 from ridgedask._targets import target
-from ridgedask._targets.target import Target
 
 DIM = 3000
 SQUARE = 8 * DIM**2
@@ -95,20 +88,6 @@ def test_a_function_without_ridges(peak):
     result = identify(lambda x: 2 + x @ SLOPES, DIM)
     assert peak() < SQUARE
     np.testing.assert_allclose(result.linear, SLOPES, atol=1e-12)
-
-
-def test_an_affine_table_that_is_tagged_by_its_points_is_not_paid_again(tmp_path):
-    settings, f = Settings(5), Spy(lambda x: 2 + x @ SLOPES[:5])
-    wrapped, flat = Target(f, None, settings.domain), RidgeSum.affine(np.zeros(5), 0.0)
-    with open_run(tmp_path, settings.to_json(), Resources()) as opened, opened.stage("profiles"):
-        anywhere = settings.domain.sample(opened.rng("offset"), affine.N_OFFSET)
-        points = np.vstack([np.eye(5), -np.eye(5), anywhere])
-        values_at(opened, f"affine-{digest(flat.directions)}", wrapped, points)
-        before = contents(tmp_path / "samples")
-        model = affine.affine_model(opened, wrapped)
-    assert f.count == len(points)
-    assert contents(tmp_path / "samples") == before
-    np.testing.assert_allclose(model.linear, SLOPES[:5], rtol=1e-5)
 
 
 def test_several_outputs_that_lack_their_memory_are_refused_at_once(peak):

@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from ridgedask._model.ridge_sum import RidgeSum
 from scipy.interpolate import make_interp_spline
 
 import ridgedask
 from ridgedask._errors import RidgeDaskError, UsageError
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.network import to_network
+from ridgedask._model.layer import Layer
+from ridgedask._model.to_network import to_network
 from ridgedask._model.verdict import Verdict
 from ridgedask._targets.loaders import load_target
 from ridgedask._targets.random_networks import Network
 
 ODD = ("tanh", "logistic")
-SMOOTH = [name for name in ACTIVATIONS if name != "relu"]
+SMOOTH = ["tanh", "logistic", "softplus", "gelu", "silu", "gelu_tanh", "quick_gelu"]
 
 
 def varied_network(m, dim, activation, seed=0):
@@ -41,7 +41,8 @@ def planted(network, ends=(-3, 3), error=0.0, skip=0.0, g=None):
     wiggles = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(t)), 11)
     values += error * wiggles @ rng.standard_normal((12, m))
     profiles = tuple(make_interp_spline(t, column, k=7) for column in values.T)
-    model = RidgeSum(directions, profiles, skip - slopes @ directions, 0.5)
+    affine = np.append(skip - slopes @ directions, 0.5)[:, None]
+    model = replace(Layer.of_splines(directions, profiles), affine=affine)
     none = np.empty(0)
     return model, Verdict(True, "Planted.", np.zeros(m), 0.0, error * m**0.5, 0.0, none, none)
 
@@ -154,7 +155,7 @@ def test_error_estimates_cover_the_errors(activation, error):
 def test_a_skip_connection_hidden_in_the_errors_gives_no_false_confidence():
     true = varied_network(1, 4, "tanh", seed=11)
     found = recover(true, ends=(-0.764, 0.764), error=1.56e-4, skip=0.3)
-    assert not found.verified or errors(found, true) < 3 * found.error_estimates
+    assert errors(found, true) < 3 * found.error_estimates
 
 
 def test_an_arc_too_short_to_tell_is_not_verified():
@@ -182,10 +183,7 @@ def test_a_callable_has_its_symmetry_found():
 def test_the_scale_of_f_does_not_matter(factor):
     true = varied_network(5, 5, "gelu")
     model, verdict = planted(true)
-    profiles = tuple(type(g)(g.t, factor * g.c, g.k) for g in model.profiles)
-    found = to_network(
-        replace(model, profiles=profiles, linear=factor * model.linear), "gelu", verdict
-    )
+    found = to_network(model.times(factor), "gelu", verdict)
     assert found.verified
     assert errors(replace(found, outer=found.outer / factor), true).max() < 1e-6
 
@@ -214,7 +212,7 @@ def test_a_result_without_ridges_is_an_affine_network(tmp_path):
         assert predict(np.ones((2, 3))) == pytest.approx([10, 10])
 
 
-@pytest.mark.parametrize("activation", ["step", None, ["tanh"], lambda u: 2 * u, float, np.sum])
+@pytest.mark.parametrize("activation", ["step", ["tanh"], lambda u: 2 * u, float, np.sum])
 def test_unusable_activations(activation):
     model, verdict = planted(varied_network(2, 2, "tanh"))
     with pytest.raises(UsageError, match="activation must"):

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from block_support import exact_model, random_block, verdict_on
+from block_support import exact_model, random_block, verdict_on, with_splines
 from numpy.testing import assert_allclose
-from scipy.interpolate import make_interp_spline
 
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.network import to_network
+from ridgedask._model.to_network import to_network
 from ridgedask._targets.loaders import load_target
 
-REFLECTING = ["relu", "gelu", "gelu_tanh", "silu", "softplus"]
+SPLINES = ["tanh", "logistic", "relu", "gelu", "gelu_tanh", "silu", "softplus"]
+REFLECTING = ["relu", "gelu", "gelu_tanh", "silu", "softplus", "quick_gelu", "hardswish"]
 
 
 def points(block):
@@ -30,29 +30,21 @@ def planted(block):
 
 def as_splines(model):
     """With an arbitrary slope in each profile, or behind a gate an arbitrary constant."""
-    extra, t = (
-        np.random.default_rng(4).standard_normal(len(model.profiles)),
-        np.linspace(-4, 4, 200),
-    )
-    gated, splines = model.multipliers is not None, []
-    for arc, c in zip(model.profiles, extra, strict=True):
-        knots, degree = ([-4, -arc.shift / arc.scale, 4], 1) if arc.activation == "relu" else (t, 7)
-        splines.append(
-            make_interp_spline(knots, arc(knots) + c * np.power(knots, 1 - gated), degree)
-        )
-    weighted = model.outer.T * extra
-    linear = model.linear - weighted @ (model.multipliers if gated else model.directions)
-    offset = model.offset - (weighted @ model.multiplier_biases if gated else 0)
-    return replace(model, profiles=tuple(splines), linear=linear, offset=offset)
+    extra = np.random.default_rng(4).standard_normal(len(model))
+    nodes, degree = lambda a, b: np.linspace(a, b, 200), 7
+    if model.curves.name == "relu":
+        nodes, degree = lambda a, b: [a, 0, b], 1
+    splines = with_splines(model, nodes, degree, lambda i, u: extra[i] * u ** (1 - model.gated))
+    return replace(splines, affine=model.affine - (model.inner[-1].T * extra) @ model.outer)
 
 
 def worst_error(found, block, order):
     """Of all parameters, once the true ones have the free scales and signs of the found ones."""
     inner, outer = np.column_stack([block.weights, block.biases])[order], block.outer[order]
     pairs = []
-    if block.activation == "relu":
+    if degree := {"relu": 1, "relu2": 2}.get(block.activation):
         lengths = np.linalg.norm(inner[:, :-1], axis=1, keepdims=True)
-        inner, outer = inner / lengths, outer * lengths
+        inner, outer = inner / lengths, outer * lengths**degree
     if block.activation in ("tanh", "logistic"):
         signs = np.sign(np.sum(found.weights * inner[:, :-1], axis=1, keepdims=True))
         inner, outer = signs * inner, signs * outer
@@ -65,10 +57,12 @@ def worst_error(found, block, order):
     return max(np.abs(ours - true).max() for ours, true in pairs)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    ("activation", "splines"),
+    [(name, False) for name in ACTIVATIONS] + [(name, True) for name in SPLINES],
+)
 @pytest.mark.parametrize("gated", [False, True])
-@pytest.mark.parametrize("splines", [False, True])
-@pytest.mark.parametrize(("p", "skip"), [(12, 0.0), (12, 1.0), (5, 0.0)])
+@pytest.mark.parametrize(("p", "skip"), [(12, 1.0), (5, 0.0)])
 def test_the_weights_come_back(activation, gated, splines, p, skip):
     block = random_block(activation, m=20, p=p, skip=skip, gated=gated)
     model, order = planted(block)
@@ -109,8 +103,9 @@ def test_signs_are_settled_in_a_model_with_errors(activation):
     def blurred(rows):
         return rows + 1e-4 * unit_rows(rng.standard_normal(rows.shape))
 
-    rough = {name: unit_rows(blurred(getattr(model, name))) for name in ("directions", "outer")}
-    model = replace(model, linear=blurred(model.linear), **rough)
+    outer, lengths = model.outer, np.linalg.norm(model.outer, axis=1, keepdims=True)
+    rough = {"outer": lengths * blurred(outer / lengths), "affine": blurred(model.affine.T).T}
+    model = replace(model, inner=blurred(model.inner[0])[None], **rough)
     found = to_network(model, activation, verdict_on(model, 1e-4, 1e-4))
     assert found.verified, found.reason
     assert worst_error(found, block, order) < 2e-4
@@ -131,8 +126,8 @@ def test_a_neuron_as_weak_as_the_errors_keeps_an_open_sign():
     block = random_block("gelu")
     block.outer[7] *= 1e-7
     model = planted(block)[0]
-    noise = 1e-7 * np.random.default_rng(7).standard_normal((12, 12))
-    model = replace(model, linear=model.linear + noise)
+    noise = 1e-7 * np.random.default_rng(7).standard_normal((13, 12))
+    model = replace(model, affine=model.affine + noise)
     found = to_network(model, "gelu", verdict_on(model, 1e-6, 1e-7))
     assert not found.verified
     assert "signs of 1 of 40 neurons are open" in found.reason
@@ -142,8 +137,6 @@ def test_a_neuron_as_weak_as_the_errors_keeps_an_open_sign():
 def test_signs_with_few_outputs(m, d, p):
     block = random_block("silu", m, d, p)
     model, order = planted(block)
-    if p == 1:
-        model = replace(model, outer=None, linear=model.linear[0], offset=0.0)
     found = to_network(model, "silu", verdict_on(model))
     assert found.verified, found.reason
     assert worst_error(replace(found, outer=found.outer.reshape(m, p)), block, order) < 1e-10

@@ -16,11 +16,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from cli_support import invoke
-from ridgedask._model.ridge_sum import RidgeSum
 from scipy.interpolate import make_interp_spline
 
 import ridgedask
 from ridgedask._errors import TargetError, UsageError
+from ridgedask._model.layer import Layer
 from ridgedask._report.page import page_html, summary_html
 from ridgedask._report.plots import available, plot
 from ridgedask._report.ridges import pooled
@@ -229,7 +229,7 @@ def thousand_ridges(snapshot):
     rng, m, t = np.random.default_rng(0), 1000, np.linspace(-3, 3, 30)
     profiles = [make_interp_spline(t, c * np.tanh(t + b)) for b, c in rng.normal(size=(m, 2))]
     directions = rng.standard_normal((m, m)) / m**0.5
-    model = RidgeSum(directions, tuple(profiles), np.zeros(m), 0.0).canonical()[0]
+    model = Layer.of_splines(directions, profiles)
     values = np.r_[np.geomspace(1, 1e-3, m), np.geomspace(1e-8, 1e-9, 100), 0]
     spectrum = {"values": values, "rank": m, "floor": 1e-8, "gap": 1e5}
     clusters = rng.integers(-m // 10, m, 3 * m).clip(-1)

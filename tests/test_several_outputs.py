@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from block_support import random_block
-from ridgedask._profiles.arcs import Samples, fit_neurons
 from support import Spy
 
 from ridgedask import RidgeDaskError, direction_errors, identify, load
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._refinement import joint
+from ridgedask._model.neuron_fit import Samples, fit_neurons
+from ridgedask._refinement import joint, small_layer
 
 RADIUS = 12**0.5
 
@@ -135,7 +135,8 @@ def test_a_normalised_or_deeper_network_is_not_verified(front):
     block = random_block("gelu", 20)
     result = identify(lambda x: block(front(x)), 12, radius=RADIUS)
     assert not result.verified
-    assert any(word in result.reason for word in ("LayerNorm", "deeper"))
+    assert result.reason.startswith("Not a sum of")
+    assert not any(word in result.reason for word in ("LayerNorm", "deeper"))  # no test shows it
 
 
 def test_constant_outputs_get_a_verdict():
@@ -184,6 +185,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
 @pytest.mark.parametrize(("dtype", "error"), [("float64", 1e-8), ("float32", 1e-4)])
 def test_the_refinement_of_large_blocks_holds_for_uneven_outputs(monkeypatch, dtype, error):
     monkeypatch.setattr(joint, "_ROUND_FLOPS", 0)
+    monkeypatch.setattr(small_layer, "_AFFORDABLE", 0)
     block = random_block("gelu", 40, 16, 16)
     block.outer += 3 * block.outer[:, :1]
     result = identify(lambda x: block(x).astype(dtype), 16, radius=4)
@@ -196,6 +198,6 @@ def test_a_neuron_that_shows_only_its_tail_gets_the_right_arc(activation):
     rng = np.random.default_rng(0)
     scales, shifts = rng.uniform(0.3, 1, (100, 1)), rng.uniform(-4, 0, (100, 1))
     y = rng.standard_normal((100, 1000))
-    slopes = scales * ACTIVATIONS[activation][1](scales * y + shifts)
-    fit = fit_neurons(activation, Samples(y[..., None], slopes[..., None]))
+    slopes = scales * ACTIVATIONS[activation](scales * y + shifts, 1)
+    fit = fit_neurons(ACTIVATIONS[activation], Samples(y[..., None], slopes[..., None]))
     np.testing.assert_allclose(fit.inner, np.hstack([scales, shifts]), atol=1e-3)

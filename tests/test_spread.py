@@ -13,7 +13,8 @@ from ridgedask._cluster.local import local_client
 from ridgedask._decomposition import search
 from ridgedask._linalg import blocked
 from ridgedask._methods import sketching
-from ridgedask._refinement import layer
+from ridgedask._model.layer import Layer
+from ridgedask._refinement import data, small_layer
 from ridgedask._runtime import crews, resident, run
 from ridgedask._runtime.scheduler import Capacity
 from ridgedask._store.blocks import bytes_read
@@ -38,7 +39,8 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(crews, "_PIECES", 4)
     monkeypatch.setattr(blocked, "PANEL", 16)
     monkeypatch.setattr(blocked, "TILE", 16)
-    monkeypatch.setattr(layer, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(data, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(small_layer, "_AFFORDABLE", 0)
     monkeypatch.setattr(sketching, "DENSE_COLUMNS", 10)
 
 
@@ -119,7 +121,7 @@ def test_what_a_lost_worker_held_is_made_again(client, place, as_if_large, monke
         monkeypatch.setattr(owner, name, method)
 
     killing(search, "_search")
-    killing(layer.Data, "residual")
+    killing(data.Data, "residual")
     result = identify(block, 20, radius=20**0.5, client=client, chunk_size=20_000)
     assert len(lost) == 2
     assert all(lost)
@@ -135,7 +137,9 @@ def as_from_a_message(value):
     return pickle.loads(header, buffers=messages)
 
 
-@pytest.mark.parametrize("kind", [blocked.Factor, blocked.Panel, partial(layer.Layer, curves=max)])
+@pytest.mark.parametrize(
+    "kind", [blocked.Factor, blocked.Panel, partial(Layer, curves=max, affine=None)]
+)
 def test_arrays_within_an_argument_from_another_worker_are_aligned(kind):
     array = np.asfortranarray(np.arange(12.0).reshape(4, 3))
     given = crews._apply(lambda value: value, {}, as_from_a_message(kind(array, array + 1)))

@@ -217,7 +217,7 @@ class Result:
 
         if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
-        return to_network(self._stored.model, activation, self._verdict, self.link)
+        return to_network(self._stored.ridges, activation, self._verdict, self.link)
 
     def plot(self, name: str) -> "Figure":
         """One of the report's pictures, as a Matplotlib figure."""

@@ -30,9 +30,9 @@ _STEPS, _DIFFERENCE = 40, 1e-6
 # A start is given up when, after so many steps, a rival fits that many times better; and when a
 # step promises less than the last share of the squared residual.
 _TRIAL_STEPS, _HOPELESS, _STALLED = 4, 30.0, 1e-4
-# A fit that is this much worse than the best quarter may be a local minimum, and gets the next
-# starts. Among up to so many neurons a quarter says little, and all get them.
-_STUCK, _FEW, _STARTS = 10.0, 32, 6
+# The first few neurons get all the starts. Any other gets them if its first fit is this much worse
+# than the best quarter of theirs, and so may be a local minimum.
+_FEW, _STARTS, _STUCK = 16, 6, 5.0
 
 
 @dataclass(frozen=True)
@@ -213,12 +213,17 @@ def _swapped(g: Activation, few: Samples, inner: Array) -> Array:
 
 def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: int) -> Array:
     inner, misfit = _descend(g, few, starts[:1], steps)
-    lagging = misfit / sizes > _STUCK * np.quantile(misfit / sizes, 0.25)
-    if (stuck := np.flatnonzero(lagging | (len(few) <= _FEW))).size:
+
+    def restart(stuck: Array) -> None:
         others = [inner[None, stuck], starts[1:_STARTS, stuck]]
         if few.y.shape[2] > 1:
             others.append(_swapped(g, few[stuck], inner[stuck]))
-        inner[stuck] = _descend(g, few[stuck], np.concatenate(others), steps)[0]
+        inner[stuck], misfit[stuck] = _descend(g, few[stuck], np.concatenate(others), steps)
+
+    restart(first := np.arange(min(len(few), _FEW)))
+    lagging = misfit / sizes > _STUCK * np.quantile((misfit / sizes)[first], 0.25)
+    if (stuck := _FEW + np.flatnonzero(lagging[_FEW:])).size:
+        restart(stuck)
     return inner
 
 

@@ -8,7 +8,6 @@ from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.activations import LEAKY, Activation, activation_from
 from ridgedask._model.layer import Layer
-from ridgedask._model.model import Model
 from ridgedask._model.network import RecoveredNetwork
 from ridgedask._model.neurons import Neurons, leverage, normalised
 from ridgedask._model.signs import MARGIN, leak, oriented
@@ -83,10 +82,9 @@ def _judged(
 
 
 def to_network(
-    model: Model, activation: Any, verdict: Verdict, link: str = "identity"
+    layer: Layer, activation: Any, verdict: Verdict, link: str = "identity"
 ) -> RecoveredNetwork:
-    """The network that comes closest to ``model``. Without an activation it has the model's own."""
-    layer = model.layer
+    """The network that comes closest to ``layer``. Without an activation it has the layer's own."""
     skip = np.eye(layer.dim) if layer.n_outputs == layer.dim > 1 else None  # what one would add
     if activation is None and (activation := layer.curves.name) is None:
         raise UsageError(

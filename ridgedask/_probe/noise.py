@@ -62,8 +62,9 @@ def measure_noise(run: Run, target: Target, given: Array) -> Noise:
         moves = (np.diff(table, axis=0) != 0)[..., varies].sum(axis=(0, 2)) / max(1, varies.sum())
         alive = moves > 0
         if alive.sum() >= _ENOUGH and np.mean(moves[alive]) > _MOVING * (len(_STENCIL) - 1):
+            stepped = False
             break
-    stepped = bool(varies.any() and np.sum(moves == len(_STENCIL) - 1) < _ENOUGH)
+        stepped = bool(varies.any() and np.sum(moves == len(_STENCIL) - 1) < _ENOUGH)
     blur = target.blur(table[2])
     usable = alive & (blur <= np.median(blur)) & (not stepped)
     sizes = rms(np.diff(table, 4, axis=0)[0, usable], axis=1) / 70**0.5 if usable.any() else [0.0]

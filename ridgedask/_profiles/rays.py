@@ -8,6 +8,7 @@ powers of C. These have full rank from degree 2 on, because the aⱼ⊗aⱼ are 
 
 import math
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import scipy.fft
@@ -36,11 +37,18 @@ def chebyshev_series(values: Array, axis: int = -1) -> Array:
     return np.moveaxis(series, 0, axis)
 
 
+@lru_cache(maxsize=2 * _GROUP)
 def _dilation(n: int) -> Array:
-    """S with Tₙ(c t) = Σ S[r, s] Tᵣ(c) Tₛ(t), for the r and s of n's parity."""
-    nodes = lobatto_nodes(n)
+    """S with Tₙ(c t) = Σ S[r, s] Tᵣ(c) Tₛ(t), for the r and s of n's parity. By that parity, a
+    quarter of a grid determines them, and its length may be one that suits the FFT."""
+    size = scipy.fft.next_fast_len(n // 2 + 1, real=True)
+    nodes = np.cos(np.pi * (np.arange(size) + 0.5) / (2 * size))
     table = np.cos(n * np.arccos(np.outer(nodes, nodes)))
-    return chebyshev_series(chebyshev_series(table, 0), 1)[n % 2 :: 2, n % 2 :: 2]
+    series = scipy.fft.dctn(table, type=4 if n % 2 else 2)[: n // 2 + 1, : n // 2 + 1] / size**2
+    if not n % 2:
+        series[0] /= 2
+        series[:, 0] /= 2
+    return series
 
 
 def _moments(cosines: Array, coupling: Array, weights: Array, n: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -27,8 +28,10 @@ from ridgedask._targets.target import Target
 GOAL, _ROUNDING = 1e-8, 1e-11
 # A misfit within this factor of the noise leaves nothing to look for.
 _EXPLAINED = 2.0
-# Rounds of looking for neurons that are missing, and the points that each looks at.
-_REPAIRS, _SUSPECTS = 6, 8
+# Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
+_REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
+# A neuron may be stuck if its error is this many times the median.
+_STUCK = 5.0
 _ALTERNATIONS = 3
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
@@ -150,32 +153,49 @@ class ValueFit:
             self.add("aimed", values.aimed_points(self.domain, rng, rows[:, :-1], rows[:, -1]))
         return len(self.data) > n
 
-    def _missed(self, layer: Layer) -> Layer | None:
-        """Neurons that explain the largest residuals."""
+    def _residual_at(self, layer: Layer, z: Array) -> Array:
+        table = table_at(self.run, f"missed-{digest(z)}", self.target, z)
+        return table - self.target.as_seen(layer(z))
+
+    def _along_lines(self, layer: Layer, found: Layer, points: Array) -> tuple[Layer, Array]:
+        """Each of the ``found`` neurons with what ``layer`` leaves of f along its direction, as one
+        neuron; and how well that fits. The lines run through the points and the whole domain."""
         assert isinstance(layer.curves, Activation)
-        data, length, domain = self.data, self.facts.step, self.domain
-
-        def residual_at(what: str, z: Array) -> Array:
-            table = table_at(self.run, f"missed-{what}-{digest(z)}", self.target, z)
-            return table - self.target.as_seen(layer(z))
-
-        with self.run.stage("refine"):
-            suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)
-            worst = (1 - 2 * length) * data.rows(data.x, suspects)[:, :-1] / self._spread
-            directions, outer, points = values.missed_ridges(residual_at, worst, length)
-            if not len(points):
-                return None
-            ahead, behind = (domain.room(points, way) for way in (directions, -directions))
-            moves = np.linspace(length - behind, ahead - length, 97).T
-            lines = points[:, None] + moves[..., None] * directions[:, None]
-            steps = np.multiply.outer([length, -length], directions)[:, :, None]
-            table = residual_at("lines", (lines + steps).reshape(-1, domain.dim))
+        length, directions, outer = self.facts.step, found.directions, found.outer_directions
+        ahead, behind = (self.domain.room(points, way) for way in (directions, -directions))
+        moves = np.linspace(length - behind, ahead - length, _LINE_POINTS).T
+        lines = points[:, None] + moves[..., None] * directions[:, None]
+        steps = np.multiply.outer([length, -length], directions)[:, :, None]
+        table = self._residual_at(layer, (lines + steps).reshape(-1, layer.dim))
         changes = np.subtract(*table.reshape(2, *moves.shape, -1)) @ outer[..., None]
-        planes = self._spread * directions[:, None]
-        samples = Samples(lines @ planes.mT, changes / (2 * length * self._spread))
+        t = lines @ directions[..., None]
+        slopes = changes / (2 * length) + found.profiles(t[..., 0].T, 1).T[..., None]
+        samples = Samples(self._spread * t, slopes / self._spread)
         fit = fit_neurons(layer.curves, samples)
-        good = fit.misfit < 0.5
-        return Ridges(planes, outer, samples).layer(layer.curves, fit)[good] if good.any() else None
+        ridges = Ridges(self._spread * directions[:, None], outer, samples)
+        return ridges.layer(layer.curves, fit), fit.misfit
+
+    def _restarted(self, refined: Refined) -> Layer | None:
+        """With a fresh start for the loosest neurons, which may be stuck in a local minimum."""
+        layer, errors = refined.layer, refined.errors
+        order = np.argsort(-errors)
+        n = min(_SUSPECTS, int(np.sum(errors > _STUCK * np.median(errors))))
+        if not n or layer.curves.degree == 1:
+            return None
+        fresh = self._along_lines(layer, layer[order[:n]], np.zeros((n, layer.dim)))[0]
+        return layer[order[n:]].joined(fresh)
+
+    def _widened(self, refined: Refined) -> Layer | None:
+        """With neurons that explain the largest residuals."""
+        data, length, layer = self.data, self.facts.step, refined.layer
+        suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)
+        worst = (1 - 2 * length) * data.rows(data.x, suspects)[:, :-1] / self._spread
+        rows, outer, points = values.missed_ridges(partial(self._residual_at, layer), worst, length)
+        if not len(points):
+            return None
+        faint = Layer.of(np.pad(rows, ((0, 0), (0, 1)))[None], 1e-100 * outer, layer.curves)
+        new, misfit = self._along_lines(layer, faint, points)
+        return layer.joined(new[misfit < 0.5]) if np.any(misfit < 0.5) else None
 
     def _pruned(self, refined: Refined) -> Refined:
         """Without the neurons that f can do without. They would stall the others."""
@@ -190,14 +210,17 @@ class ValueFit:
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
-        best = self._pruned(self.refine(layer))
-        for _ in range(0 if layer.gated else _REPAIRS):
-            if self.explains(best) or (new := self._missed(best.layer)) is None:
-                break
-            self._aim(wider := best.layer.joined(new))
-            if (attempt := self._pruned(self.refine(wider))).misfit > 0.9 * best.misfit:
-                break
-            best = attempt
+        best = self.refine(layer)
+        for mend in (self._restarted, self._widened):
+            for _ in range(0 if layer.gated else _REPAIRS):
+                with self.run.stage("refine"):
+                    if self.explains(best) or (mended := mend(best)) is None:
+                        break
+                self._aim(mended)
+                if (attempt := self._pruned(self.refine(mended))).misfit > 0.9 * best.misfit:
+                    break
+                best = attempt
+            best = self._pruned(best)
         if self.explains(best) and self._aim(best.layer, best.errors):
             best = self.refine(best.layer)
         return best

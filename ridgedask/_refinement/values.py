@@ -105,7 +105,7 @@ def _through(domain: Domain, directions: Array, t: Array) -> Array:
 
 
 def missed_ridges(
-    residual_at: Callable[[str, Array], Array], points: Array, length: float
+    residual_at: Callable[[Array], Array], points: Array, length: float
 ) -> tuple[Array, Array, Array]:
     """Directions (n, d), outer weights (n, p) and points (n, d) of ridges that the model lacks.
 
@@ -113,7 +113,7 @@ def missed_ridges(
     """
     dim = points.shape[1]
     steps = length * np.vstack([np.eye(dim), -np.eye(dim)])
-    table = residual_at("jacobians", (points[:, None] + steps).reshape(-1, dim))
+    table = residual_at((points[:, None] + steps).reshape(-1, dim))
     ahead, behind = np.split(table.reshape(len(points), 2 * dim, -1), 2, axis=1)
     left, sizes, right = np.linalg.svd(ahead - behind, full_matrices=False)
     directions, outer = left[:, :, 0], right[:, 0]
