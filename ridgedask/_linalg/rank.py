@@ -60,12 +60,13 @@ def read_rank(
     floor = max(floor, values[0] * math.sqrt(len(values)) / _NO_TAIL)
     ranks = np.arange(1, len(values) - spare + 1)
     above, below = values[ranks - 1], values[ranks]
-    gathered = (ranks >= expected) & (below <= np.minimum(_SLACK * ceiling, above / _CHASM))
-    ranks = ranks[((below <= _SLACK * floor) | gathered) & (above >= floor / _SLACK)]
-    gaps = {rank: gap_at(values, rank) for rank in ranks.tolist()}
-    if gaps.get(expected, 1.0) >= CLEAR_GAP:
-        return Spectrum(values, expected, floor, gaps[expected])
-    if gaps and max(gaps.values()) >= CLEAR_GAP:
-        rank = max(gaps, key=gaps.__getitem__)
-        return Spectrum(values, rank, floor, gaps[rank])
+    for chasm in (_CHASM, _CERTAIN_GAP):  # the second only if there is no other gap
+        gathered = (ranks >= expected) & (below <= np.minimum(_SLACK * ceiling, above / chasm))
+        near = ranks[((below <= _SLACK * floor) | gathered) & (above >= floor / _SLACK)]
+        gaps = {rank: gap_at(values, rank) for rank in near.tolist()}
+        if gaps.get(expected, 1.0) >= CLEAR_GAP:
+            return Spectrum(values, expected, floor, gaps[expected])
+        if gaps and max(gaps.values()) >= CLEAR_GAP:
+            rank = max(gaps, key=gaps.__getitem__)
+            return Spectrum(values, rank, floor, gaps[rank])
     return Spectrum(values, int(np.sum(values > floor)), floor, 1.0)

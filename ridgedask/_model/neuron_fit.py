@@ -204,11 +204,13 @@ def _descend(g: Activation, few: Samples, starts: Array, steps: int) -> tuple[Ar
 
 
 def _swapped(g: Activation, few: Samples, inner: Array) -> Array:
-    """A blunt gated neuron is nearly the product of its two factors, in either order and sign."""
+    """A blunt gated neuron is nearly the product of its two factors, in either order and sign.
+    Its arc also looks like one in the activation's tail."""
     gates = _project(g, few, inner)[0]
     gates *= (rms(inner[:, :-1], axis=1) / (rms(gates[:, :-1], axis=1) + 1e-300))[:, None]
     gates[:, -1] = gates[:, -1].clip(-1, 1)
-    return np.array([-inner, gates, -gates])
+    unbiased = inner * [1, 1, 0]
+    return np.array([-inner, gates, -gates, unbiased, -unbiased])
 
 
 def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: int) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.activations import Activation
 from ridgedask._model.layer import Layer, with_ones
@@ -30,8 +30,6 @@ GOAL, _ROUNDING = 1e-8, 1e-11
 _EXPLAINED = 2.0
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
 _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
-# A neuron may be stuck if its error is this many times the median.
-_STUCK = 5.0
 _ALTERNATIONS = 3
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
@@ -175,26 +173,31 @@ class ValueFit:
         ridges = Ridges(self._spread * directions[:, None], outer, samples)
         return ridges.layer(layer.curves, fit), fit.misfit
 
-    def _restarted(self, refined: Refined) -> Layer | None:
-        """With a fresh start for the loosest neurons, which may be stuck in a local minimum."""
-        layer, errors = refined.layer, refined.errors
-        order = np.argsort(-errors)
-        n = min(_SUSPECTS, int(np.sum(errors > _STUCK * np.median(errors))))
-        if not n or layer.curves.degree == 1:
-            return None
-        fresh = self._along_lines(layer, layer[order[:n]], np.zeros((n, layer.dim)))[0]
-        return layer[order[n:]].joined(fresh)
+    def _restarted(self, start: Layer, refined: Refined) -> Refined:
+        """With a fresh start for the neurons that are likeliest to be stuck in a local minimum:
+        the loosest, and those that bend furthest out, where the first samples were few."""
+        remoteness = np.abs(start.inner[0, :, -1]) / rms(start.inner[0, :, :-1], axis=1)
+        n, stuck = max(_SUSPECTS, len(start) // 32), np.zeros(len(start), bool)
+        stuck[np.argsort([-refined.errors, -remoteness])[:, :n]] = True
+        with self.run.stage("refine"):
+            fresh = self._along_lines(start, start[stuck], np.zeros((stuck.sum(), start.dim)))[0]
+            mended = start[~stuck].joined(fresh)
+            before, after = (self.data.residual(self._on_data(a)).misfit for a in (start, mended))
+        if after > before / 2:
+            return refined
+        return min(refined, self.refine(mended), key=lambda attempt: attempt.misfit)
 
-    def _widened(self, refined: Refined) -> Layer | None:
+    def _widened(self, layer: Layer) -> Layer | None:
         """With neurons that explain the largest residuals."""
-        data, length, layer = self.data, self.facts.step, refined.layer
-        suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)
-        worst = (1 - 2 * length) * data.rows(data.x, suspects)[:, :-1] / self._spread
-        rows, outer, points = values.missed_ridges(partial(self._residual_at, layer), worst, length)
-        if not len(points):
-            return None
-        faint = Layer.of(np.pad(rows, ((0, 0), (0, 1)))[None], 1e-100 * outer, layer.curves)
-        new, misfit = self._along_lines(layer, faint, points)
+        data, length, residual_at = self.data, self.facts.step, partial(self._residual_at, layer)
+        with self.run.stage("refine"):
+            suspects = values.worst_rows(data, data.residual(self._on_data(layer)), _SUSPECTS)
+            worst = (1 - 2 * length) * data.rows(data.x, suspects)[:, :-1] / self._spread
+            rows, outer, points = values.missed_ridges(residual_at, worst, length)
+            if not len(points):
+                return None
+            faint = Layer.of(np.pad(rows, ((0, 0), (0, 1)))[None], 1e-100 * outer, layer.curves)
+            new, misfit = self._along_lines(layer, faint, points)
         return layer.joined(new[misfit < 0.5]) if np.any(misfit < 0.5) else None
 
     def _pruned(self, refined: Refined) -> Refined:
@@ -211,16 +214,16 @@ class ValueFit:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
         best = self.refine(layer)
-        for mend in (self._restarted, self._widened):
-            for _ in range(0 if layer.gated else _REPAIRS):
-                with self.run.stage("refine"):
-                    if self.explains(best) or (mended := mend(best)) is None:
-                        break
-                self._aim(mended)
-                if (attempt := self._pruned(self.refine(mended))).misfit > 0.9 * best.misfit:
-                    break
-                best = attempt
-            best = self._pruned(best)
+        if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
+            best = self._restarted(layer, best)
+        best = self._pruned(best)
+        for _ in range(0 if layer.gated else _REPAIRS):
+            if self.explains(best) or (wider := self._widened(best.layer)) is None:
+                break
+            self._aim(wider)
+            if (attempt := self._pruned(self.refine(wider))).misfit > 0.9 * best.misfit:
+                break
+            best = attempt
         if self.explains(best) and self._aim(best.layer, best.errors):
             best = self.refine(best.layer)
         return best

@@ -36,8 +36,7 @@ def _paired(terms: Terms, error: float) -> tuple[Array, Array]:
 
 
 def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
-    """A difference across a kink, of f or of its slope, looks like a term that only its own
-    Jacobian has."""
+    """A difference across a kink looks like a term that only its own Jacobian has."""
     squares = (terms.weights[kept] - np.median(terms.weights[kept], axis=0)) ** 2
     real = squares.max(axis=0) < 0.9 * squares.sum(axis=0)
     if not real.any():
@@ -98,7 +97,7 @@ def claims(run: Run, problem: Problem) -> Claims:
             "searches found no matrix of rank 1 among them."
         )
     kept = np.flatnonzero(strategy.kept)
-    if not (ladder.smooth and found.spectrum.has_gap):
+    if not ladder.smooth:
         terms, kept = _without_crossings(terms, kept)
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
     points, (pairs, shared) = np.vstack(found.sketch.points)[kept], _paired(terms, error)
