@@ -246,7 +246,7 @@ def test_load_gives_the_same_result_from_plain_zarr(tmp_path, capsys):
     assert (loaded.n_queries, loaded.reason) == (result.n_queries, result.reason)
     assert all(s["seconds"] > 0 and s["driver_memory"] > 0 for s in loaded.stages.values())
     root = zarr.open_group(tmp_path, mode="r")
-    assert root.attrs["ridgedask_format"] == 4
+    assert root.attrs["ridgedask_format"] == 5
     assert root.attrs["versions"]["numpy"] == np.__version__
     assert (
         dict(root.members(max_depth=None))["outcome/model/directions"][:] == result.directions

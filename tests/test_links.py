@@ -8,7 +8,7 @@ import pytest
 from block_support import random_block
 from cli_support import invoke
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 from skl2onnx import to_onnx
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -165,7 +165,8 @@ def test_a_smooth_network_retreats_from_saturation():
 
     result = identify(f, DIM, radius=RADIUS, link="logistic")
     assert error(result, TANH.weights) < 1e-5
-    assert "holds only within" in result.reason
+    assert_allclose(result.predict(POINTS), f(POINTS), atol=1e-7)
+    assert 0.1 < result.unseen_share < 0.5  # where f is saturated
 
 
 def test_a_pipeline_as_skl2onnx_exports_it_from_the_shell(tmp_path):
@@ -181,3 +182,50 @@ def test_a_pipeline_as_skl2onnx_exports_it_from_the_shell(tmp_path):
     np.savez(tmp_path / "x.npz", x=POINTS)
     printed = invoke("predict", tmp_path / "run", tmp_path / "x.npz").stdout.split()
     assert_allclose(np.loadtxt(printed[1:], delimiter=","), model.predict_proba(POINTS), atol=1e-5)
+
+
+def uniform_in_ball(n, dim, radius):
+    z = np.random.default_rng(5).normal(size=(n, dim + 2))
+    return radius * (z / np.linalg.norm(z, axis=1, keepdims=True))[:, :dim]
+
+
+def test_a_neuron_that_bends_only_where_f_is_certain_is_found():
+    net = random_block("tanh", 4, DIM, 1)
+    net.outer *= 20
+    net.weights[0] *= 10 / np.linalg.norm(net.weights[0])
+    net.biases[0], net.outer[0] = -12, -40 * np.sign(net(np.zeros((1, DIM)))[0, 0] + 1e-9)
+    net.offset += net.outer[0]
+
+    def f(x):
+        return two_classes(net(x)[:, 0])
+
+    result, x = identify(f, DIM, radius=RADIUS), uniform_in_ball(2000, DIM, RADIUS)
+    assert error(result, net.weights) < 1e-4
+    for model in (result, result.to_network()):
+        assert_allclose(model.predict(x), f(x), atol=1e-4)
+
+
+def test_a_classifier_that_is_right_only_where_it_was_sampled_is_refused():
+    def f(x):  # a corner of the domain, far from the border between the classes, is flipped
+        logit = 60 * TANH(x)[:, 0] - 60 * TANH(np.zeros((1, DIM)))[0, 0]
+        return two_classes(np.where(np.abs(logit) > 25, -logit, logit))
+
+    assert np.mean(np.abs(np.log(f(POINTS) + 1e-300)).max(axis=1) > 25) > 0.05
+    assert not identify(f, DIM, radius=RADIUS).verified
+
+
+@pytest.mark.parametrize("net", [RELU, TANH], ids=["relu", "tanh"])
+def test_log_probabilities_are_recognised(net):
+    result = identify(lambda x: log_softmax(net(x), axis=1), DIM, radius=RADIUS)
+    assert (result.link, result.activation) == ("log_softmax", net.activation)
+    assert error(result, net.weights) < 1e-8
+    assert_allclose(result.to_network().predict(POINTS), log_softmax(net(POINTS), 1), atol=1e-7)
+
+
+def test_one_probability_of_a_relu_network_costs_what_the_named_link_does():
+    def f(x):
+        return expit(RELU(x)[:, 0]).astype("f4")
+
+    auto, named = (identify(f, DIM, radius=RADIUS, link=link) for link in ("auto", "logistic"))
+    assert error(auto, RELU.weights) < 1e-4
+    assert (auto.link, auto.n_queries) == ("logistic", named.n_queries)

@@ -219,7 +219,7 @@ def test_unusable_activations(activation):
         to_network(model, activation, verdict)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", [*SMOOTH, "relu"])
 def test_onnxruntime_runs_the_saved_file_to_the_same_values(tmp_path, activation):
     found = recover(varied_network(4, 5, activation), skip=0.2)
     x = np.vstack([points(5), 1000 * points(5)])  # a plain softplus would overflow

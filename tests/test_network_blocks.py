@@ -59,7 +59,9 @@ def worst_error(found, block, order):
 
 @pytest.mark.parametrize(
     ("activation", "splines"),
-    [(name, False) for name in ACTIVATIONS] + [(name, True) for name in SPLINES],
+    # Most of a hardswish is a parabola, which does not determine its neuron.
+    [(name, False) for name in ACTIVATIONS if name != "hardswish"]
+    + [(name, True) for name in SPLINES],
 )
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize(("p", "skip"), [(12, 1.0), (5, 0.0)])

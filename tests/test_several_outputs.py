@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import dask.array as da
 import numpy as np
 import pytest
 from block_support import random_block
 from support import Spy
 
 from ridgedask import RidgeDaskError, direction_errors, identify, load
+from ridgedask._methods import sketching
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.neuron_fit import Samples, fit_neurons
 from ridgedask._refinement import joint, small_layer
@@ -201,3 +203,45 @@ def test_a_neuron_that_shows_only_its_tail_gets_the_right_arc(activation):
     slopes = scales * ACTIVATIONS[activation](scales * y + shifts, 1)
     fit = fit_neurons(ACTIVATIONS[activation], Samples(y[..., None], slopes[..., None]))
     np.testing.assert_allclose(fit.inner, np.hstack([scales, shifts]), atol=1e-3)
+
+
+@pytest.mark.parametrize("activation", ["relu2", "elu"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_an_activation_with_a_jump_in_its_curvature(activation, dtype):
+    block = random_block(activation, 32, 16, 16)
+    result = identify(lambda x: block(x).astype(dtype), 16, radius=4)
+    assert result.verified, result.reason
+    assert (result.activation, result.precision) == (activation, dtype)
+    assert worst_error(result, block) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_block_that_is_quadratic_in_its_domain_says_so(dtype):
+    block = random_block("hardswish", 32, 16, 16)
+    result = identify(lambda x: block(x).astype(dtype), 16, radius=1)
+    assert not result.verified
+    assert "quadratic" in result.reason
+
+
+@pytest.mark.parametrize("p", [1, 12])
+def test_float32_storage_halves_a_sketch(p, tmp_path):
+    block, sizes = random_block("gelu", 24, 12, p), {}
+    for storage in ("float64", "float32"):
+        options = {"storage": storage, "sketch": 10, "store": tmp_path / storage}
+        result = identify(block, 12, radius=RADIUS, **options)
+        assert result.verified, result.reason
+        assert direction_errors(result.directions, block.weights).max() < 1e-8
+        sizes[storage] = sum(f.stat().st_size for f in tmp_path.glob(f"{storage}/*/*-steps*/c/*/*"))
+    assert 0 < sizes["float32"] < 0.6 * sizes["float64"]
+
+
+@pytest.mark.parametrize("svd", ["auto", "tsqr", "compressed"])
+def test_a_named_svd_is_dasks_at_every_size(svd, monkeypatch):
+    monkeypatch.setattr(sketching, "DENSE_COLUMNS", 10)
+    called = set()
+    for name in ("tsqr", "svd_compressed"):
+        routine = getattr(da.linalg, name)
+        spy = lambda *a, n=name, r=routine, **k: called.add(n) or r(*a, **k)  # noqa: E731
+        monkeypatch.setattr(da.linalg, name, spy)
+    assert identify(random_block("gelu"), 12, radius=RADIUS, svd=svd).verified
+    assert called == {"auto": set(), "tsqr": {"tsqr"}}.get(svd, {"tsqr", "svd_compressed"})

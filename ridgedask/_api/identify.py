@@ -31,9 +31,6 @@ from ridgedask._targets.target import Function, Target
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
-# A model misses f if its misfit is this many times the noise, and that share of f's range.
-_MISSED, _CLOSE = 3.0, 1e-9
-_NO_SUM = "If f is only nearly a sum of ridges, `approximate` gives a model of it."
 
 
 def _repairing(run: Run, target: Target, settings: Settings) -> Recovery:
@@ -55,7 +52,7 @@ def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> Recove
 
 
 def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict: Verdict) -> str:
-    """What the verdict adds on failed runs, which this also publishes, and on what to try next."""
+    """What the verdict adds on failed runs, which this also publishes."""
     if records := list(log.records().values()):
         points = np.array([record["x"] for record in records])
         run.outcome.publish("failures", failure_fields(points, [r["error"] for r in records]))
@@ -63,10 +60,7 @@ def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict:
             run.journal.book("replacements", sum(record["spare"] for record in records), 0)
     names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
     failures = skipping.remark(len(records), domain, settings.domain, names)
-    misses = verdict.misfit > _MISSED * max(verdict.noise, _CLOSE * float(np.ptp(verdict.observed)))
-    return " ".join(
-        filter(None, [verdict.reason, failures, _NO_SUM * (misses and not verdict.verified)])
-    )
+    return f"{verdict.reason} {failures}".rstrip()
 
 
 def execute(

@@ -23,21 +23,25 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
+from ridgedask._probe.noise import N_QUERIES
 from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
 from ridgedask._store.records import Fields
+from ridgedask._study import MOST_SURROGATE_INPUTS
 from ridgedask._targets.target import Target
 from ridgedask._verdict.judge import judge, without_ridges
 
 # Among attempts that are not verified, a later one is taken if its misfit is this many times less.
 _BETTER = 100.0
+_SURROGATE = " For a surrogate of any f in a box, use `approximate` (ridgedask approximate)."
 _ENDS_AN_ATTEMPT = (Unidentifiable, RidgeCountError, SaturatedError, NotProbabilityError)
 _NOTHING_TO_FIND = {
     Shape.FLAT: "No curvature: along the lines tried, f is constant or linear to within its noise. "
     "It shows no ridge directions.",
     Shape.STEPPED: "Not a sum of ridges: f is constant between jumps, as a decision tree or a "
-    "class label is. If it gives a network's labels, give its probabilities or logits instead.",
+    "class label is, and takes {} values at {} points. If it gives a network's labels, give its "
+    "probabilities or logits instead.",
 }
 
 
@@ -99,7 +103,8 @@ def _make(run: Run, outcome: _Outcome) -> None:
     if (shape := problem.facts.shape) is Shape.STEPPED or (
         shape is Shape.FLAT and attempt.method.name != "kinks"
     ):
-        raise Unidentifiable(_NOTHING_TO_FIND[shape])
+        raise Unidentifiable(_NOTHING_TO_FIND[shape].format(problem.facts.n_values, N_QUERIES))
+    attempt.method.check(problem.settings)
     require_room_for(run, problem.settings, problem.target.n_outputs, problem.facts)
     with run.apart(view.scope), closing(attempt.method.claims(run, problem)) as claims:
         points, number = None, 0
@@ -115,25 +120,26 @@ def _make(run: Run, outcome: _Outcome) -> None:
 def _outcomes(run: Run, target: Target, settings: Settings, first: Array) -> list[_Outcome]:
     """The last for each link that was tried."""
     last: dict[str, _Outcome] = {}
-    for attempt in list_attempts(run, target, settings, first):
-        link, outcome = attempt.view.link, _Outcome(attempt)
-        if attempt.only_after and not isinstance(last[link].error, attempt.only_after):
-            continue
-        try:
-            if attempt.retreat is not None:
-                view = look(run, target, settings, first, link, attempt.retreat)
-                outcome.attempt = replace(attempt, view=view)
-            _make(run, outcome)
-        except _ENDS_AN_ATTEMPT as error:
-            outcome = _Outcome(outcome.attempt, error=error)
-        except ResourceError as error:  # an earlier claim or link's answer is better than none
-            if outcome.verdict is None and not any(o.verdict for o in last.values()):
-                raise
-            outcome.error = error
-        last[link] = outcome
-        if outcome.verified:
-            break
-        outcome.records = run.outcome.withdraw()
+    try:
+        for attempt in list_attempts(run, target, settings, first):
+            link, awaited = attempt.view.link, attempt.only_after
+            if awaited and not isinstance(last.get(link, [*last.values()][-1]).error, awaited):
+                continue
+            last[link] = outcome = _Outcome(attempt)
+            try:
+                if attempt.retreat is not None:
+                    view = look(run, target, settings, first, link, attempt.retreat)
+                    outcome.attempt = replace(attempt, view=view)
+                _make(run, outcome)
+            except _ENDS_AN_ATTEMPT as error:
+                last[link] = outcome = _Outcome(outcome.attempt, error=error)
+            if outcome.verified:
+                break
+            outcome.records = run.outcome.withdraw()
+    except ResourceError as error:  # an earlier claim or link's answer is better than none
+        if not any(earlier.verdict for earlier in last.values()):
+            raise
+        outcome.error, outcome.records = error, outcome.records or run.outcome.withdraw()
     return list(last.values())
 
 
@@ -175,5 +181,6 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     layer, verdict = restored(whole, layer, verdict)
     order = layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
+    reason += _SURROGATE * ("Not a sum of" in reason and settings.dim <= MOST_SURROGATE_INPUTS)
     verdict = replace(verdict, reason=reason, direction_errors=verdict.direction_errors[order])
     return Recovery(layer[order], verdict, best.choice)

@@ -1,10 +1,16 @@
 """From the facts about f to the flat list of what is worth trying, best first."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 
-from ridgedask._errors import NotProbabilityError, SaturatedError, TooFewOutputs, TooWide
+from ridgedask._errors import (
+    NotProbabilityError,
+    SaturatedError,
+    TooFewOutputs,
+    TooWide,
+    Unidentifiable,
+)
 from ridgedask._linalg import Array
 from ridgedask._methods import several_outputs
 from ridgedask._methods.dantzig import DANTZIG
@@ -44,7 +50,7 @@ class Attempt:
     view: View
     method: Method
     why: str | None = None  # unless the user has named the method
-    # It is made only if the last attempt through the same link has ended with such an error.
+    # It is made only if the last attempt, through the same link if there was one, has ended so.
     only_after: type[Exception] | None = None
     widest: int = WIDEST_UNASKED
     # For differences through a link: how often the part of the domain in which f does not saturate
@@ -127,21 +133,23 @@ def _through(view: View) -> Iterator[Attempt]:
             yield Attempt(view, several_outputs.HESSIANS, why, TooFewOutputs, retreat=retreat)
 
 
-def list_attempts(run: Run, target: Target, settings: Settings, given: Array) -> list[Attempt]:
-    views, links = [], _links(settings, given)
+def list_attempts(run: Run, target: Target, settings: Settings, given: Array) -> Iterator[Attempt]:
+    """f is measured as it is only once the attempts through a link have failed."""
+    *links, last = _links(settings, given)
+    linked: list[Attempt] = []
     for link in links:
-        try:
-            views.append(look(run, target, settings, given, link))
-        except (NotProbabilityError, SaturatedError):
-            if len(links) == 1:
-                raise
-        # Straight pieces between kinks are no accident, and rule out the other link.
-        if views and views[0].problem.facts.shape is Shape.KINKED:
-            break
-    *linked, last = [list(_through(view)) for view in views]
-    if not linked or links[0] != "logistic" or _kinked(views[0]):
-        return list(chain(*linked, last))
+        with suppress(NotProbabilityError, SaturatedError):
+            linked += _through(look(run, target, settings, given, link))
     # Any function may lie between 0 and 1, and σ(a·x + b) is a ridge as it stands. But the
     # probability of a network has Hessians of full rank, so it is first tried as a narrow one only.
-    wide = [replace(attempt, only_after=TooWide) for attempt in last[-1:]]
-    return [*(replace(attempt, widest=1) for attempt in last), *linked[0], *wide]
+    later = bool(linked) and links == ["logistic"] and not _kinked(linked[0].view)
+    yield from [] if later else linked
+    plain = list(_through(look(run, target, settings, given, last)))
+    if later:
+        yield from (replace(attempt, widest=1) for attempt in plain)
+        yield from linked
+        plain = [replace(plain[-1], only_after=TooWide)]
+    elif linked and linked[0].view.problem.facts.shape is Shape.KINKED:
+        # Straight pieces between kinks are no accident, and rule out another link if there are any.
+        plain[0] = replace(plain[0], only_after=Unidentifiable)
+    yield from plain

@@ -36,7 +36,7 @@ class Problem:
             return self.facts.probe
         seen = "bends too little above its noise for any derivative to be measured"
         if self.facts.shape is Shape.KINKED:
-            seen = f"bends, but is not smoothly curved. Piecewise linear profiles need {USE_KINKS}"
+            seen = f"bends, but is not smoothly curved. Kinks like a ReLU's need {USE_KINKS}"
         raise Unidentifiable(f"No curvature: along the lines tried, f {seen}.")
 
 

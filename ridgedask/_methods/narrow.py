@@ -12,6 +12,7 @@ from ridgedask._linalg.directions import independent_rows
 from ridgedask._methods.continuation import continued
 from ridgedask._methods.method import Claims, Problem, check_count
 from ridgedask._methods.width import most_ridges
+from ridgedask._probe.facts import LEAST_NOISE
 from ridgedask._profiles.activation import Ridges
 from ridgedask._profiles.dual_steps import TOLERANCE, expected_cost, find_profiles
 from ridgedask._refinement import direction_errors
@@ -37,10 +38,8 @@ def from_hessians(
     run: Run, problem: Problem, find: Callable[[Run, Problem, ActiveSubspace], Candidates]
 ) -> tuple[ActiveSubspace, Candidates]:
     """The active subspace, and the directions that ``find`` finds in it unless it is a line."""
-    active, given = (
-        find_active_subspace(run, problem.target, problem.probe),
-        problem.settings.n_ridges,
-    )
+    active = find_active_subspace(run, problem.target, problem.probe)
+    given = problem.settings.n_ridges
     if given is not None and not active.rank <= given <= most_ridges(active.rank, given):
         check_count(
             given, active.rank, f"the gradients span {active.rank} dimensions, which points to"
@@ -65,13 +64,21 @@ def claims(run: Run, problem: Problem, found: Candidates, refines: bool) -> Clai
     floor = refined.floor
     accuracy = min(found.error / 100, 1e-4) if floor is None else np.median(floor) / 2
     profiles = find_profiles(run, target, probe, refined.directions, accuracy, reserve)
+    least = max(noise, probe.noise, LEAST_NOISE * problem.facts.size)
+    floors = np.ones(m) if floor is None else floor * least / probe.noise
     with run.stage("verdict"):
-        errors = direction_errors.measure_errors(run, target, probe, noise, profiles.layer)
-    slack = None
+        errors, excess = direction_errors.measure_errors(
+            run, target, probe, least, profiles.layer, floors
+        )
+    slack, doubts = None, found.doubts
     if floor is not None:  # what noise leaves through the directions, and through the splines
         bends = Bends.of(profiles.layer, target.domain.sample(run.rng("bends"), Bends.N_POINTS))
         fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * bends.nonlinear
         slack = math.hypot(bends.drift(floor * max(1, noise / probe.noise)), fitting)
-    yield from continued(
-        run, problem, Claim(profiles.layer, errors, slack, found.doubts, (), refined.notes)
-    )
+    if excess > judge.UNEXPLAINED and target.domain is problem.whole.domain:
+        doubts += (
+            f"Not a sum of these ridges: their slopes change across them, by {excess:.2g} times "
+            "what the noise explains. A ridge is missing, or f has a term of another kind.",
+        )
+    claim = Claim(profiles.layer, errors, slack, doubts, (), refined.notes)
+    yield from continued(run, problem, claim)

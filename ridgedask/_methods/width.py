@@ -31,10 +31,9 @@ def check_width(settings: Settings) -> None:
 
 
 def too_wide(limit: int, k: int) -> TooWide:
-    further = f" With n_ridges (--n-ridges) it goes on to {most_ridges(k, k * k):,}."
+    most = most_ridges(k, k * k)
+    further = f" With n_ridges (--n-ridges) it goes on to {most:,}." * (most > limit)
     return TooWide(
-        f"Not a sum of few enough ridges: the Hessians span more than {limit:,} dimensions, which "
-        f"is as far as this method looks in {k:,} active inputs."
-        + further
-        * (most_ridges(k, k * k) > limit)
+        f"Not a sum of few enough ridges: the Hessians span more than {limit:,} dimensions, and "
+        f"this method looks for at most {limit:,} ridges in {k:,} active inputs.{further}"
     )

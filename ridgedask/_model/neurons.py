@@ -78,6 +78,14 @@ class Neurons:
             for table in (values, rest)
         )
         neurons = Layer(inner, gains[:, None] * layer.outer, g, affine, ranges)
+        # A sharp neuron can bend between all those samples.
+        u = ((_arguments(neurons) - shifts[:, None]) / scales[:, None]).clip(
+            *layer.ranges.T[..., None]
+        )
+        rest = layer.curves(u.T).T - gains[:, None] * g(scales[:, None] * u + shifts[:, None])
+        residuals = np.maximum(
+            residuals, rms(rest - slopes[:, None] * u - constants[:, None], axis=1)
+        )
         return cls(neurons, bends * _lengths(layer), residuals * _lengths(layer))
 
 

@@ -97,16 +97,17 @@ def _shares(m: int) -> list[slice]:
     return [slice(i[0], i[-1] + 1) for i in np.array_split(np.arange(m), -(-m // _SHARE))]
 
 
-def rough_layers(run: Run, ridges: Ridges) -> Iterator[Layer]:
-    """Without their affine terms, the likeliest first."""
+def rough_layers(run: Run, ridges: Ridges) -> Iterator[tuple[Layer, Array]]:
+    """Without their affine terms, the likeliest first. With the share (m,) of its samples that each
+    neuron misses, which a wrong direction raises to its own error."""
     with run.stage("profiles"):
         likely = likely_activations(ridges.samples)
     for g in likely:
         with run.stage("profiles"):
             few = ridges.samples if g.degree == 1 else ridges.samples.thinned()
             fits = run.map(partial(fit_neurons, g), [few[share] for share in _shares(len(few))])
-        columns = zip(*(vars(fit).values() for fit in fits), strict=True)
-        yield ridges.layer(g, Fit(*map(np.concatenate, columns)))
+        fit = Fit(*map(np.concatenate, zip(*(vars(fit).values() for fit in fits), strict=True)))
+        yield ridges.layer(g, fit), fit.misfit
 
 
 def as_neurons(run: Run, layer: Layer, error: float) -> Layer | None:

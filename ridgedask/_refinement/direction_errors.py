@@ -44,7 +44,7 @@ def cost(m: int) -> int:
 
 def _take_differences(run: Run, target: Target, probe: Probe, directions: Array) -> _Differences:
     (m, dim), n, domain = directions.shape, _n_tests(len(directions)), target.domain
-    rng, name = run.rng("errors"), f"errors-{digest(directions)}"
+    rng, name = run.rng("errors"), f"verdict-errors-{digest(directions)}"
     axes = dual_basis(directions)
     span = np.linalg.qr(directions.T)[0].T if m < dim else None
     shrink = probe.shrink(rng, n, domain.gain(span))
@@ -100,10 +100,15 @@ def _beyond(table: Array, shapes: Array) -> Array:
     return np.mean((table - multiples[:, None] * shapes) ** 2, axis=1)
 
 
-def measure_errors(run: Run, target: Target, probe: Probe, noise: float, layer: Layer) -> Array:
-    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge."""
+def measure_errors(
+    run: Run, target: Target, probe: Probe, noise: float, layer: Layer, floor: Array
+) -> tuple[Array, float]:
+    """(m,) from mixed ≈ Δgᵢ′·(aᵢ·v), for a v that points anywhere across the ridge. And how many
+    times more the differences show than noise would, by itself and through errors of ``floor``."""
     evidence = _take_differences(run, target, probe, layer.directions)
     changes = _slope_changes(layer, evidence, noise)
+    leak = rms(floor[:, None] * changes * evidence.across) / layer.dim**0.5
+    excess = float(rms(evidence.mixed) / np.hypot(2 * noise, 2**0.5 * leak))
     scale = float(rms(changes)) or 1.0
     changes, steps = changes / scale, evidence.along
     total = np.mean(changes**2, axis=1) + 1e-100
@@ -116,4 +121,4 @@ def measure_errors(run: Run, target: Target, probe: Probe, noise: float, layer: 
     np.fill_diagonal(pairs, 0)
     softness = pairs.sum(axis=1) + (layer.dim - len(total)) / total
     left = np.maximum(rms(evidence.mixed, axis=1), 2 * noise) / scale
-    return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100)
+    return left * np.sqrt(softness) / np.maximum(rms(evidence.across, axis=1), 1e-100), excess

@@ -17,15 +17,14 @@ from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
 from ridgedask._refinement.data import Data, Refined, parts, step_flops
 from ridgedask._refinement.joint import refine_layer
-from ridgedask._refinement.small_layer import is_small
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
 from ridgedask._targets.target import Target
 
 # As shares of f's nonlinear part: a misfit that is not worth more rounds of conjugate gradients, at
-# seconds for each digit; and what rounding leaves in the normal equations of a small layer.
-GOAL, _ROUNDING = 1e-8, 1e-11
+# seconds for each digit; and what rounding leaves, if a step takes fewer flops than the last.
+GOAL, _ROUNDING, _CHEAP_STEP = 1e-8, 1e-11, 2e8
 # A misfit within this factor of the noise leaves nothing to look for.
 _EXPLAINED = 2.0
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
@@ -71,7 +70,7 @@ class ValueFit:
                 if not self._data or len(self.data) < 0.9 * n:
                     self._sample("values" + "+" * draw, self._draw(draw, n, calm))
             nonlinear = self.data.without_affine(self.data.y).misfit
-        self.goal = (_ROUNDING if is_small(n, like) else GOAL) * nonlinear
+        self.goal = (_ROUNDING if n * self._point_flops < _CHEAP_STEP else GOAL) * nonlinear
 
     def _draw(self, number: int, n: int, calm: Array | None) -> Array:
         rng, probe = self.run.rng("values", number), self.facts.probe
@@ -130,6 +129,13 @@ class ValueFit:
             end = self.run.steps.remember(name, _Stored, compute, last)
         layer = Layer(end.inner, end.outer, layer.curves, end.affine).unscaled(0, 1 / self._spread)
         return Refined(layer, end.misfit, end.errors)
+
+    def unrefined(self, rough: Refined) -> Refined:
+        """With its affine term and its misfit."""
+        with self.run.stage("refine"):
+            residual = self.data.residual(layer := self._on_data(rough.layer))
+        layer = replace(layer, affine=residual.affine).unscaled(0, 1 / self._spread)
+        return Refined(layer, residual.misfit, rough.errors)
 
     def _aim(self, layer: Layer, errors: Array | None = None) -> bool:
         """Add points for the neurons that uniform ones seldom show bent. A kink shows only on its

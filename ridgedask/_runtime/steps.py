@@ -39,7 +39,10 @@ _HASHED_AT_ONCE = 2**16  # entries, which stay in the cache
 
 def digest(*arrays: Array) -> str:
     """For the name of a step whose inputs must be the same to the last bit."""
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:8]
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(np.ascontiguousarray(array))
+    return state.hexdigest()[:8]
 
 
 def tag(*inputs: Any) -> str:

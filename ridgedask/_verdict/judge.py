@@ -32,6 +32,8 @@ UNEXPLAINED = 2.5
 SPLINE_ERROR = 5e-8
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
+# A profile whose curvature varies by less than this share is a parabola.
+_PARABOLIC = 1e-3
 
 
 def cost(m: int) -> int:
@@ -68,8 +70,10 @@ def judge(
 ) -> tuple[Verdict, Array]:
     """With the points of the test. The verdict's sizes are in f's units, or in its logits'."""
     layer, domain, rng = claim.layer, target.domain, run.rng("verdict", number)
-    near = [domain.sample(rng, N_UNIFORM), *([] if claim.points is None else [claim.points])]
-    points = np.vstack([*near, outer_points(domain, rng, layer.directions)])
+    more = [] if claim.points is None else [claim.points]
+    points = np.vstack(
+        [domain.sample(rng, N_UNIFORM), *more, outer_points(domain, rng, layer.directions)]
+    )
     n_near, p = len(points) - n_outer(len(layer)), layer.n_outputs
     with run.stage("verdict"):
         observed = table_at(run, f"verdict-{digest(points)}", target, points)
@@ -99,7 +103,10 @@ def judge(
     everywhere = misfit > min(allowed, roughly + 2 * facts.noise)
     errors = _errors(target, claim)
     loose = errors > LARGEST_ERROR
-    seen = reasons.Seen(rows / nonlinear, inner, facts.noise / nonlinear, errors, loose, facts)
+    quadratic = bends.twists * bends.spread < _PARABOLIC * bends.swings
+    seen = reasons.Seen(
+        rows / nonlinear, inner, facts.noise / nonlinear, errors, loose, quadratic, facts
+    )
     if everywhere or np.any(rows > _PEAK * allowed * far):
         causes.append(seen.unexplained(everywhere))
     if loose.any():

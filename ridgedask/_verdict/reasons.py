@@ -38,6 +38,7 @@ class Seen:
     noise: float
     errors: Array
     loose: Array  # which of the errors are too large
+    quadratic: Array  # and which of the profiles are parabolas
     facts: Facts
 
     @property
@@ -73,6 +74,8 @@ class Seen:
             f"errors are estimated at up to {self.errors.max():.1e}, with a misfit of "
             f"{self.misfit:.1e} and noise of {self.noise:.1e} of f's nonlinear part."
         )
-        if not self.loose.all():
+        if (count := np.sum(self.loose & self.quadratic)) > 1:
+            seen += f" {count:,} of them are quadratic, and such directions are not unique."
+        elif not self.loose.all():
             seen += f" The median estimate is {np.median(self.errors):.1e}."
         return " ".join([seen, *precision_as_obstacle(self.facts)])

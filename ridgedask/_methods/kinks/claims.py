@@ -37,10 +37,15 @@ def _what_was_seen(rounds: Rounds) -> str:
     if rounds.deeper or n_lost > 2 * rounds.n_confirmed:
         return (
             f"Not a sum of ridges: of {rounds.n_lifted:,} kinks that were followed, {n_lost:,} "
-            "change or vanish further along their hyperplanes. A second hidden layer does that, "
-            "and so do kinks that are too close for the noise."
+            "change or vanish further along their hyperplanes. A network with more than one hidden "
+            "layer does that, and so do kinks that are too close for the noise."
         )
-    return "The last lines met no kink that could be followed, and a part of f is not explained."
+    if rounds.smooth:
+        return "No kinks: f is smoothly curved. Leave the method out."
+    return (
+        "The last lines met no kink that could be followed, and a part of f is not explained: it "
+        "is curved, has jumps, or has kinks too weak or too close for the noise."
+    )
 
 
 def _claim(rounds: Rounds, number: int) -> Claim:

@@ -12,6 +12,7 @@ from ridgedask._methods.kinks.lines import N_STEPS, Lines, Pieces, row_width
 from ridgedask._methods.kinks.neurons import Neurons
 from ridgedask._methods.kinks.pool import Pool
 from ridgedask._probe.facts import Facts
+from ridgedask._probe.lines import Shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.lockstep import Searches, run_searches
 from ridgedask._sampling.stencil import outer_points
@@ -41,6 +42,7 @@ class Rounds:
         self.measured = Neurons.none(self.domain.dim, target.width)  # each by itself
         self.n_lifted = self.n_confirmed = self._n_jobs = self._n_looked_along = 0
         self.short_of_budget, self._noisy = False, facts.noisy
+        self.smooth = facts.shape is Shape.SMOOTH
         with run.stage("lines"):
             self.pool = Pool(run, target, facts.noise)
             self.fit = self.pool.fit(self.measured)

@@ -18,13 +18,19 @@ from ridgedask._runtime.run import Run
 
 # A fit that leaves this many times less than the one before may be bettered by the next.
 _PROGRESS = 2.0
+# One whose errors are this many times those of its start has been spoiled.
+_SPOILED = 30.0
 
 
 def _fits(run: Run, problem: Problem, ridges: Ridges, fit: ValueFit) -> Iterator[Refined]:
     named = False
-    for layer in rough_layers(run, ridges):
-        named = True
-        yield fit.complete(layer)
+    for layer, errors in rough_layers(run, ridges):
+        named, refined = True, fit.complete(layer)
+        # A term of another kind pulls a joint fit off directions that the sketch had got right.
+        if not fit.explains(refined) and np.median(refined.errors) > _SPOILED * np.median(errors):
+            yield fit.unrefined(Refined(layer, np.inf, errors))
+            return
+        yield refined
     if ridges.planes.shape[1] == 1 and not (named and problem.facts.shape is Shape.KINKED):
         before = np.inf
         for refined in fit.with_splines(unit_rows(ridges.planes[:, 0]), ridges.outer):

@@ -56,10 +56,10 @@ def _coplanar(directions: Array) -> tuple[str, ...]:
 
 
 def _as_neurons(
-    run: Run, problem: Problem, active: ActiveSubspace, layers: Iterable[Layer]
+    run: Run, problem: Problem, active: ActiveSubspace, layers: Iterable[tuple[Layer, Array]]
 ) -> Claims | None:
     """If one of these layers comes to explain f."""
-    for layer in layers:
+    for layer, _ in layers:
         if is_small(values.n_points(len(layer), 1, layer.dim, 1), layer):
             fit = ValueFit(run, problem.target, problem.facts, layer)
             if fit.explains(best := fit.complete(layer)):
