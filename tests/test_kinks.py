@@ -243,8 +243,9 @@ def test_a_count_is_checked_and_can_be_corrected(tmp_path):
     f = Spy(ridgedask.random_network(2, DIM))
     with pytest.raises(RidgeDaskError, match="limit of 18"):
         identify(f, DIM, 40, store=tmp_path / "smooth")
-    assert f.count < 300
-    assert identify(f, DIM, 2, store=tmp_path / "smooth").verified
+    corrected = identify(f.f, DIM, 2, store=tmp_path / "smooth")
+    assert corrected.verified
+    assert f.count == corrected.stages["probe"]["queries"]
 
 
 def test_a_store_keeps_its_method(tmp_path):

@@ -126,17 +126,19 @@ def test_the_link_can_be_named():
 
 def test_where_no_link_helps_the_first_result_stands(tmp_path):
     def f(x):
-        return 0.5 + 0.2 * np.sin(x[:, 0] * x[:, 1] + x[:, 2] * x[:, 0] ** 2)
+        return 0.5 + 0.2 * np.sin(
+            x[:, 0] * x[:, 1] + x[:, 2] * x[:, 0] ** 2 + x[:, 3] * x[:, 4] ** 3
+        )
 
-    plain, auto = (identify(f, 3, link=k, store=tmp_path / k) for k in ("identity", "auto"))
+    plain, auto = (identify(f, 5, link=k, store=tmp_path / k) for k in ("identity", "auto"))
     assert auto.link == "identity"
     assert 'With link="logistic" it is not verified either' in auto.reason
-    assert_array_equal(auto.predict(POINTS[:, :3]), plain.predict(POINTS[:, :3]))
+    assert_array_equal(auto.predict(POINTS[:, :5]), plain.predict(POINTS[:, :5]))
     kept = [
         sorted(p.name for p in (tmp_path / k / "outcome").iterdir()) for k in ("identity", "auto")
     ]
     assert kept[0] == kept[1]
-    tight = identify(f, 3, max_queries=plain.n_queries + 10)
+    tight = identify(f, 5, max_queries=plain.n_queries + 10)
     assert "max_queries" in tight.reason
     assert_array_equal(tight.directions, plain.directions)
 
@@ -207,7 +209,7 @@ def test_a_neuron_that_bends_only_where_f_is_certain_is_found():
 
 def test_a_classifier_that_is_right_only_where_it_was_sampled_is_refused():
     def f(x):  # a corner of the domain, far from the border between the classes, is flipped
-        logit = 60 * TANH(x)[:, 0] - 60 * TANH(np.zeros((1, DIM)))[0, 0]
+        logit = 150 * TANH(x)[:, 0] - 150 * TANH(np.zeros((1, DIM)))[0, 0]
         return two_classes(np.where(np.abs(logit) > 25, -logit, logit))
 
     assert np.mean(np.abs(np.log(f(POINTS) + 1e-300)).max(axis=1) > 25) > 0.05

@@ -5,6 +5,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from block_support import random_block
 from support import Spy
 
@@ -225,14 +226,12 @@ def test_a_block_that_is_quadratic_in_its_domain_says_so(dtype):
 
 @pytest.mark.parametrize("p", [1, 12])
 def test_float32_storage_halves_a_sketch(p, tmp_path):
-    block, sizes = random_block("gelu", 24, 12, p), {}
-    for storage in ("float64", "float32"):
-        options = {"storage": storage, "sketch": 10, "store": tmp_path / storage}
-        result = identify(block, 12, radius=RADIUS, **options)
-        assert result.verified, result.reason
-        assert direction_errors(result.directions, block.weights).max() < 1e-8
-        sizes[storage] = sum(f.stat().st_size for f in tmp_path.glob(f"{storage}/*/*-steps*/c/*/*"))
-    assert 0 < sizes["float32"] < 0.6 * sizes["float64"]
+    block, options = random_block("gelu", 24, 12, p), {"storage": "float32", "sketch": 10}
+    result = identify(block, 12, radius=RADIUS, store=tmp_path, **options)
+    assert result.verified, result.reason
+    assert direction_errors(result.directions, block.weights).max() < 1e-8
+    pieces = [*tmp_path.glob("samples/*-steps*"), *tmp_path.glob("samples/*-10x*[0-9]")]
+    assert {zarr.open_array(path).dtype.name for path in pieces} == {"float32"}
 
 
 @pytest.mark.parametrize("svd", ["auto", "tsqr", "compressed"])

@@ -62,23 +62,26 @@ def test_a_ridge_at_the_rim_is_never_passed_over(base, seed):
         return base(x) + 30 * np.maximum(x.sum(axis=1) / 7**0.5 - 1.3, 0) ** 4
 
     result = identify(f, 7, radius=2, seed=seed)
-    print("RIM", result.verified, len(result.directions), result.reason)
+    assert not result.verified
+    assert "Not a sum of" in result.reason
 
 
-def test_three_ridges_in_one_plane_are_recovered_or_named():
+def test_three_ridges_in_one_plane_are_told_apart_by_their_activation():
     base = replace(random_network(6), weights=np.eye(6))
     network = with_neuron(base, (np.eye(6)[0] + np.eye(6)[1]) / 2**0.5)
     result = identify(network, 6, radius=2)
-    print("PLANE", result.verified, len(result.directions), result.reason)
+    assert result.verified, result.reason
+    assert worst_error(result, network) < 1e-8
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
-def test_a_quadratic_ridge_in_the_plane_of_two_others_gets_a_verdict(seed):
+def test_a_quadratic_ridge_in_the_plane_of_two_others_is_refused(seed):
     network = random_network(6, epsilon=None, seed=seed)
     a = network.directions[0] + 0.7 * network.directions[1]
     result = identify(lambda x: network(x) + (x @ a) ** 2, 6, radius=2)
-    print("QUAD", result.verified, len(result.directions), result.reason, a[0])
+    assert not result.verified
+    assert "lie in one plane" in result.reason
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e-150, 1e200, 1e300])

@@ -34,6 +34,10 @@ from ridgedask._verdict.judge import judge, without_ridges
 
 # Among attempts that are not verified, a later one is taken if its misfit is this many times less.
 _BETTER = 100.0
+_QUADRATIC = (
+    "Directions not unique: along the lines tried, f is quadratic, and many sums of ridges give the "
+    "same quadratic. A larger domain may show more of the profiles."
+)
 _SURROGATE = " For a surrogate of any f in a box, use `approximate` (ridgedask approximate)."
 _ENDS_AN_ATTEMPT = (Unidentifiable, RidgeCountError, SaturatedError, NotProbabilityError)
 _NOTHING_TO_FIND = {
@@ -173,11 +177,12 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     for name, fields in best.records.items():
         run.outcome.publish(name, fields)
     view, layer, verdict = best.attempt.view, best.layer, best.verdict
-    whole = view.problem.whole
+    whole, facts = view.problem.whole, view.problem.facts
     if layer is None or verdict is None:
         with run.apart(view.scope):
             layer = affine_model(run, whole)
-            verdict = without_ridges(run, whole, view.problem.facts, layer, str(best.error))
+            reason = _QUADRATIC if facts.quadratic else str(best.error)
+            verdict = without_ridges(run, whole, facts, layer, reason)
     layer, verdict = restored(whole, layer, verdict)
     order = layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])

@@ -16,6 +16,7 @@ from ridgedask._profiles.activation import as_neurons
 from ridgedask._refinement.data import Refined
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
+from ridgedask._targets.domain import Domain
 from ridgedask._verdict.claim import Claim
 from ridgedask._verdict.judge import SPLINE_ERROR
 from ridgedask._verdict.limits import Bends
@@ -26,12 +27,19 @@ CAUTION = 4.0
 _VERDICTS = 3
 
 
+def _bends(run: Run, domain: Domain, layer: Layer) -> Bends:
+    return Bends.of(layer, domain.sample(run.rng("bends"), Bends.N_POINTS))
+
+
 def fitted_claims(
     run: Run, problem: Problem, fit: ValueFit, best: Refined, remarks: tuple[str, ...] = ()
 ) -> Claims:
     """If a fit that explains its own values is not verified, the verdict's points join those."""
     for _ in range(_VERDICTS):
-        claim = Claim(best.layer, CAUTION * best.errors, CAUTION * fit.goal, (), remarks)
+        # If only noise is left, the errors show how far the layer may be off where values were few.
+        drift = _bends(run, fit.domain, best.layer).drift(best.errors) * fit.explains(best)
+        slack = max(CAUTION * fit.goal, drift / best.layer.n_outputs**0.5)
+        claim = Claim(best.layer, CAUTION * best.errors, slack, (), remarks)
         if fit.domain is not problem.whole.domain:
             yield from continued(run, problem, claim)
             return
@@ -63,8 +71,7 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     )
     if part is whole:
         if layer is not None and layer is not claim.layer:  # with the splines' own error
-            bends = Bends.of(layer, part.sample(run.rng("bends"), Bends.N_POINTS))
-            slack = claim.slack and claim.slack + SPLINE_ERROR * bends.nonlinear
+            slack = claim.slack and claim.slack + SPLINE_ERROR * _bends(run, part, layer).nonlinear
             yield replace(claim, layer=layer, slack=slack)
         yield claim
         return

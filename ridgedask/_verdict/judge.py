@@ -12,7 +12,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.verdict import Verdict
-from ridgedask._probe.facts import LEAST_NOISE, Facts
+from ridgedask._probe.facts import LEAST_NOISE, PARABOLIC, Facts
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import n_outer, outer_points, table_at
@@ -21,7 +21,8 @@ from ridgedask._targets.target import Target
 from ridgedask._verdict import limits, reasons
 from ridgedask._verdict.claim import Claim
 
-N_UNIFORM, _FEWEST_CLEAR, _N_WITHOUT_RIDGES, _SHOWN = 1000, 100, 400, 4000
+# Fresh points: of a test, that must not be saturated, of a model that has failed already, and kept.
+N_UNIFORM, _FEWEST_CLEAR, _N_REFUSED, _SHOWN = 1000, 100, 400, 4000
 # No vector of a verified model is estimated to be further off than this.
 LARGEST_ERROR = 0.03
 # Nor may it miss more than this share of f's nonlinear part.
@@ -32,8 +33,6 @@ UNEXPLAINED = 2.5
 SPLINE_ERROR = 5e-8
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
-# A profile whose curvature varies by less than this share is a parabola.
-_PARABOLIC = 1e-3
 
 
 def cost(m: int) -> int:
@@ -70,23 +69,24 @@ def judge(
 ) -> tuple[Verdict, Array]:
     """With the points of the test. The verdict's sizes are in f's units, or in its logits'."""
     layer, domain, rng = claim.layer, target.domain, run.rng("verdict", number)
+    n_uniform = _N_REFUSED if claim.doubts else N_UNIFORM
     more = [] if claim.points is None else [claim.points]
     points = np.vstack(
-        [domain.sample(rng, N_UNIFORM), *more, outer_points(domain, rng, layer.directions)]
+        [domain.sample(rng, n_uniform), *more, outer_points(domain, rng, layer.directions)]
     )
     n_near, p = len(points) - n_outer(len(layer)), layer.n_outputs
     with run.stage("verdict"):
         observed = table_at(run, f"verdict-{digest(points)}", target, points)
         predicted = predictions(run, target, layer, points)
-        bends = limits.Bends.of(layer, points[:N_UNIFORM])
+        bends = limits.Bends.of(layer, points[:n_uniform])
     # Where f saturates, all that can be asked is that the model does too.
     blur = np.minimum(target.blur(observed), target.blur(predicted)) / facts.noise
     residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE
-    inner, causes = np.flatnonzero(clear[:N_UNIFORM]), list(claim.doubts)
-    saturated = 1 - len(inner) / N_UNIFORM
+    inner, causes = np.flatnonzero(clear[:n_uniform]), list(claim.doubts)
+    saturated = 1 - len(inner) / n_uniform
     if len(inner) < _FEWEST_CLEAR:
         causes.append(reasons.saturated_everywhere(saturated))
-        inner, clear[:N_UNIFORM] = np.arange(N_UNIFORM), True
+        inner, clear[:n_uniform] = np.arange(n_uniform), True
     nonlinear = max(bends.nonlinear / p**0.5, 1e-100)
     if len(inner) > 2 * domain.dim:  # the ridges' own bends may cancel
         x, some = with_ones(points[inner]), predicted[inner, :: max(1, p // 32)]
@@ -103,7 +103,7 @@ def judge(
     everywhere = misfit > min(allowed, roughly + 2 * facts.noise)
     errors = _errors(target, claim)
     loose = errors > LARGEST_ERROR
-    quadratic = bends.twists * bends.spread < _PARABOLIC * bends.swings
+    quadratic = bends.twists * bends.spread < PARABOLIC * bends.swings
     seen = reasons.Seen(
         rows / nonlinear, inner, facts.noise / nonlinear, errors, loose, quadratic, facts
     )
@@ -133,7 +133,7 @@ def judge(
         detection_floor=floor * root * largest * float(rms(shares)),
         observed=(observed * units).ravel()[shown],
         predicted=(predicted * units).ravel()[shown],
-        unseen_share=limits.unseen_share(N_UNIFORM) + saturated,
+        unseen_share=limits.unseen_share(n_uniform) + saturated,
         resolution_angle=limits.in_user_coordinates(angles, layer.directions, domain.scale).max(),
         precision=facts.precision,
     )
@@ -142,7 +142,7 @@ def judge(
 
 def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, reason: str) -> Verdict:
     """The verdict on an affine model, which is all there is when no direction was found."""
-    points = target.domain.sample(run.rng("verdict"), _N_WITHOUT_RIDGES)
+    points = target.domain.sample(run.rng("verdict"), _N_REFUSED)
     units = np.ones(1) if target.units is None else target.units
     with run.stage("verdict"):
         observed = units * table_at(run, "verdict-points", target, points)

@@ -59,5 +59,5 @@ def finish(run: Run, problem: Problem, ridges: Ridges, n_lost: int, *remarks: st
         found = len(best.layer)
         remarks += (f"The searches found {found:,} of {found + lacking:,} ridges.",)
     if best.layer.curves.name is None:
-        remarks += ("No known activation fits the profiles, so they are splines.",)
+        remarks += ("Splines fit the profiles better than any known activation.",)
     yield from fitted_claims(run, problem, fit, best, remarks)
