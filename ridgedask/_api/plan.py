@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -109,9 +110,9 @@ def _probed(target: Target, assumed: Outlook, costs: Costs, budget: float) -> _S
     with open_run(None, settings.to_json(), Resources(threads=1)) as run, run.working():
         with run.stage("probe"):
             given = identity.record(run, target, "function")
-        attempts = list_attempts(run, target, settings, given)
+        first = next(attempts := list_attempts(run, target, settings, given))
+        attempt = next((a for a in chain([first], attempts) if a.view.link != "identity"), first)
         books = run.journal.noted("stages")["probe"]
-    attempt = next((a for a in attempts if a.view.link != "identity"), attempts[0])
     problem, facts = attempt.view.problem, attempt.view.problem.facts
     probe = facts.probe or replace(assumed.probe, noise=facts.noise, magnitude=facts.size)
     hopeless = facts.shape in (Shape.FLAT, Shape.STEPPED)

@@ -23,7 +23,6 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
-from ridgedask._probe.noise import N_QUERIES
 from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
@@ -31,22 +30,12 @@ from ridgedask._store.records import Fields
 from ridgedask._study import MOST_SURROGATE_INPUTS
 from ridgedask._targets.target import Target
 from ridgedask._verdict.judge import judge, without_ridges
+from ridgedask._verdict.reasons import FLAT
 
 # Among attempts that are not verified, a later one is taken if its misfit is this many times less.
 _BETTER = 100.0
-_QUADRATIC = (
-    "Directions not unique: along the lines tried, f is quadratic, and many sums of ridges give the "
-    "same quadratic. A larger domain may show more of the profiles."
-)
 _SURROGATE = " For a surrogate of any f in a box, use `approximate` (ridgedask approximate)."
 _ENDS_AN_ATTEMPT = (Unidentifiable, RidgeCountError, SaturatedError, NotProbabilityError)
-_NOTHING_TO_FIND = {
-    Shape.FLAT: "No curvature: along the lines tried, f is constant or linear to within its noise. "
-    "It shows no ridge directions.",
-    Shape.STEPPED: "Not a sum of ridges: f is constant between jumps, as a decision tree or a "
-    "class label is, and takes {} values at {} points. If it gives a network's labels, give its "
-    "probabilities or logits instead.",
-}
 
 
 @dataclass(frozen=True)
@@ -107,7 +96,7 @@ def _make(run: Run, outcome: _Outcome) -> None:
     if (shape := problem.facts.shape) is Shape.STEPPED or (
         shape is Shape.FLAT and attempt.method.name != "kinks"
     ):
-        raise Unidentifiable(_NOTHING_TO_FIND[shape].format(problem.facts.n_values, N_QUERIES))
+        raise Unidentifiable(FLAT)
     attempt.method.check(problem.settings)
     require_room_for(run, problem.settings, problem.target.n_outputs, problem.facts)
     with run.apart(view.scope), closing(attempt.method.claims(run, problem)) as claims:
@@ -181,8 +170,7 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     if layer is None or verdict is None:
         with run.apart(view.scope):
             layer = affine_model(run, whole)
-            reason = _QUADRATIC if facts.quadratic else str(best.error)
-            verdict = without_ridges(run, whole, facts, layer, reason)
+            verdict = without_ridges(run, whole, facts, layer, str(best.error))
     layer, verdict = restored(whole, layer, verdict)
     order = layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])

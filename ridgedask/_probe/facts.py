@@ -27,7 +27,6 @@ class Facts:
     noise: float
     size: float  # the RMS of f
     precision: str
-    n_values: int  # different ones, among those that showed the noise
     probe: Probe | None  # the sizes of the derivatives, wherever f is smoothly curved
     ladder: Ladder | None  # the best differences, if f has several outputs
 
@@ -71,4 +70,4 @@ def measure(run: Run, target: Target, given: Array) -> tuple[Target, Facts]:
         shape = Shape.UNCLEAR
     run.steps.pace = run.steps.pace.reconsidered(target.domain.dim, target.n_outputs)
     size = float(np.hypot(noise.size, 1e-300))
-    return target, Facts(shape, noise.level, size, noise.precision, noise.n_values, probe, ladder)
+    return target, Facts(shape, noise.level, size, noise.precision, probe, ladder)

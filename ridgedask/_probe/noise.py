@@ -31,7 +31,6 @@ _LEAST, _MOST = 0.1, 30.0
 class Noise:
     level: float  # the deviation of one output
     size: float  # the RMS of one output
-    n_values: int  # that differ
     stepped: bool  # f stands still everywhere, and yet takes several values
     precision: str
 
@@ -70,7 +69,6 @@ def measure_noise(run: Run, target: Target, given: Array) -> Noise:
     sizes = rms(np.diff(table, 4, axis=0)[0, usable], axis=1) / 70**0.5 if usable.any() else [0.0]
     level = float(rms(np.minimum(sizes, _OUTLIER * np.quantile(sizes, 0.7))))
     size = float(rms(table)) or 1.0
-    n_values = len(np.unique(values, axis=0))
     repeats = rms(values[-_N_REPEATED:] - values[:_N_REPEATED], axis=1)
     precision = _precision(given, level, size, np.median(repeats) <= level / 3)
-    return Noise(max(level, FORMATS["float64"] * size), size, n_values, stepped, precision)
+    return Noise(max(level, FORMATS["float64"] * size), size, stepped, precision)

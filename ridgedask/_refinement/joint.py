@@ -17,6 +17,10 @@ from ridgedask._refinement.small_layer import is_small, refine_small
 
 # Conjugate gradients take no more than so many steps in a round, or else this many flops.
 _FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
+# Up to so many inner weights, the whole normal matrix takes no longer than the first steps.
+_MANY_OUTPUTS, _TINY = 8, 1000
+# A misfit within this factor of the noise leaves nothing to look for.
+EXPLAINED = 2.0
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
@@ -40,10 +44,23 @@ def moved(layer: Layer, step: tuple[Array, Array], share: float) -> Layer:
     return replace(layer, inner=layer.inner + share * step[0], outer=layer.outer + share * step[1])
 
 
-def refine_layer(data: Data, layer: Layer, goal: float, rng: np.random.Generator) -> Refined:
-    """Until the misfit is down at ``goal``, or stops falling. A small layer's goes to rounding."""
-    if is_small(len(data), layer):
-        return refine_small(*data.whole(), layer, rng)
+def refine_layer(
+    data: Data, layer: Layer, goal: float, noise: float, rng: np.random.Generator
+) -> Refined:
+    """Until the misfit is down at ``goal``, or stops falling. Conjugate gradients are the faster
+    with many outputs. If they stall above the ``noise``, a small layer gets its whole matrix."""
+    small = is_small(len(data), layer)
+    if not small or (layer.n_outputs >= _MANY_OUTPUTS and layer.inner.size > _TINY):
+        refined = _by_conjugate_gradients(data, layer, goal, rng)
+        if not small or refined.misfit <= EXPLAINED * max(goal, noise):
+            return refined
+        layer = refined.layer
+    return refine_small(*data.whole(), layer, rng)
+
+
+def _by_conjugate_gradients(
+    data: Data, layer: Layer, goal: float, rng: np.random.Generator
+) -> Refined:
     (size, m, length), p = layer.inner.shape, layer.outer.shape[1]
     flops = step_flops(len(data), m, size, length, p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.

@@ -16,7 +16,7 @@ from ridgedask._profiles.activation import Ridges
 from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
 from ridgedask._refinement.data import Data, Refined, parts, step_flops
-from ridgedask._refinement.joint import refine_layer
+from ridgedask._refinement.joint import EXPLAINED, refine_layer
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
@@ -25,8 +25,6 @@ from ridgedask._targets.target import Target
 # As shares of f's nonlinear part: a misfit that is not worth more rounds of conjugate gradients, at
 # seconds for each digit; and what rounding leaves, if a step takes fewer flops than the last.
 GOAL, _ROUNDING, _CHEAP_STEP = 1e-8, 1e-11, 2e8
-# A misfit within this factor of the noise leaves nothing to look for.
-_EXPLAINED = 2.0
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
 _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
 _ALTERNATIONS = 3
@@ -70,7 +68,8 @@ class ValueFit:
                 if not self._data or len(self.data) < 0.9 * n:
                     self._sample("values" + "+" * draw, self._draw(draw, n, calm))
             nonlinear = self.data.without_affine(self.data.y).misfit
-        self.goal = (_ROUNDING if n * self._point_flops < _CHEAP_STEP else GOAL) * nonlinear
+        self._cheap = n * self._point_flops < _CHEAP_STEP
+        self.goal = (_ROUNDING if self._cheap else GOAL) * nonlinear
 
     def _draw(self, number: int, n: int, calm: Array | None) -> Array:
         rng, probe = self.run.rng("values", number), self.facts.probe
@@ -106,7 +105,7 @@ class ValueFit:
                 self._sample(f"{name}-{digest(points)}", points)
 
     def explains(self, refined: Refined) -> bool:
-        return refined.misfit <= _EXPLAINED * max(self.facts.noise, self.goal)
+        return refined.misfit <= EXPLAINED * max(self.facts.noise, self.goal)
 
     def _on_data(self, layer: Layer) -> Layer:
         return layer.unscaled(0, self._spread)
@@ -115,7 +114,7 @@ class ValueFit:
         start, data = self._on_data(layer), self.data
 
         def compute() -> _Stored:
-            end = refine_layer(data, start, self.goal, self.run.rng("bootstrap"))
+            end = refine_layer(data, start, self.goal, self.facts.noise, self.run.rng("bootstrap"))
             return _Stored(
                 end.layer.inner, end.layer.outer, end.layer.affine, end.misfit, end.errors
             )
@@ -189,7 +188,7 @@ class ValueFit:
             fresh = self._along_lines(start, start[stuck], np.zeros((stuck.sum(), start.dim)))[0]
             mended = start[~stuck].joined(fresh)
             before, after = (self.data.residual(self._on_data(a)).misfit for a in (start, mended))
-        if after > before / 2:
+        if after > before / 2 and not self._cheap:
             return refined
         return min(refined, self.refine(mended), key=lambda attempt: attempt.misfit)
 
@@ -220,8 +219,9 @@ class ValueFit:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
         best = self.refine(layer)
-        if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
-            best = self._restarted(layer, best)
+        for first in [True, False][: 1 + self._cheap]:
+            if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
+                best = self._restarted(layer if first else best.layer, best)
         best = self._pruned(best)
         for _ in range(0 if layer.gated else _REPAIRS):
             if self.explains(best) or (wider := self._widened(best.layer)) is None:

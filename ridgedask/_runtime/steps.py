@@ -41,7 +41,7 @@ def digest(*arrays: Array) -> str:
     """For the name of a step whose inputs must be the same to the last bit."""
     state = hashlib.sha256()
     for array in arrays:
-        state.update(np.ascontiguousarray(array))
+        state.update(np.ascontiguousarray(array).data)
     return state.hexdigest()[:8]
 
 

@@ -140,7 +140,7 @@ def judge(
     return verdict, points
 
 
-def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, reason: str) -> Verdict:
+def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, ending: str) -> Verdict:
     """The verdict on an affine model, which is all there is when no direction was found."""
     points = target.domain.sample(run.rng("verdict"), _N_REFUSED)
     units = np.ones(1) if target.units is None else target.units
@@ -148,10 +148,11 @@ def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, reason:
         observed = units * table_at(run, "verdict-points", target, points)
         predicted = units * predictions(run, target, layer, points)
     misfit, noise = float(rms(observed - predicted)), facts.noise * float(rms(units))
+    reason = reasons.without_ridges(facts, ending, observed, misfit / float(rms(units)))
     observed, predicted = observed.ravel()[:: len(units)], predicted.ravel()[:: len(units)]
     return Verdict(
         False,
-        " ".join([reason, *reasons.precision_as_obstacle(facts)]),
+        reason,
         np.empty(0),
         noise,
         misfit,

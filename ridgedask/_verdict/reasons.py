@@ -6,10 +6,34 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.formats import FORMATS
-from ridgedask._probe.facts import Facts
+from ridgedask._probe.facts import LEAST_NOISE, Facts
+from ridgedask._probe.lines import Shape
 
 # A model that misses f by less than this share of its nonlinear part is all but right.
 _CLOSE = 1e-3
+FLAT = "No curvature: along the lines tried, f is constant or linear to within its noise."
+
+
+def without_ridges(facts: Facts, ending: str, observed: Array, misfit: float) -> str:
+    """``ending`` is what ended the method. An affine model misses ``observed`` by ``misfit``."""
+    n, n_values = len(observed), len(np.unique(observed, axis=0))
+    if facts.shape is Shape.STEPPED or (facts.shape is Shape.FLAT and 1 < n_values < n / 100):
+        return (
+            "Not a sum of ridges: f is constant between jumps, as a decision tree or a class label "
+            f"is, and takes {n_values:,} values at {n:,} points. If it gives a network's labels, "
+            "give its probabilities or logits instead."
+        )
+    if facts.quadratic:
+        return (
+            "Directions not unique: along the lines tried f is quadratic, and many sums of ridges "
+            "give the same quadratic. A larger domain may show more of the profiles."
+        )
+    if ending == FLAT and misfit > 100 * max(facts.noise, LEAST_NOISE * facts.size):
+        ending += (
+            f" But at a few of {n:,} fresh points it is not. "
+            'Kinks in a small part of the domain need method="kinks" (--method kinks).'
+        )
+    return " ".join([ending, *precision_as_obstacle(facts)])
 
 
 def _saturation(share: float) -> str:

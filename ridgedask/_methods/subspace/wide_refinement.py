@@ -157,7 +157,7 @@ class Gradients:
         data = Data.from_tables(self.run.crew(flops), x, y @ outputs, flops)
         rows = np.column_stack([layer.inner[0, :, :-1] @ basis.T / spread, layer.inner[0, :, -1]])
         start = Layer.of(rows[None], start.outer @ outputs, start.curves)
-        end = refine_layer(data, start, self.goal, self.run.rng("bootstrap"))
+        end = refine_layer(data, start, self.goal, self.noise, self.run.rng("bootstrap"))
         inner, outer = spread * end.layer.inner[0, :, :-1], end.layer.outer @ outputs.T
         lengths, gains = np.linalg.norm(inner, axis=1), np.vecdot(outer @ basis.T, inner)
         outer = unit_rows(outer) * np.sign(gains)[:, None]
