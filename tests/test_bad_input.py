@@ -35,7 +35,7 @@ def finished(tmp_path_factory):
         ({"bounds": (1, 0)}, "lower < upper"),
         ({"bounds": ([0, 0], [1, 1])}, "dim = 8 numbers"),
         ({"method": "magic"}, "subspace, pencil, dantzig"),
-        ({"link": "probit"}, "identity, softmax, logistic"),
+        ({"link": "probit"}, "identity, softmax, log_softmax, logistic"),
         ({"link": "logistic", "gradient": NET.gradient}, "values alone"),
         ({"method": "kinks", "sketch": 4}, 'for method="subspace"'),
         ({"method": "kinks", "gamma": 2}, 'for method="subspace"'),

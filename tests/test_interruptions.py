@@ -1,5 +1,6 @@
 """However `approximate` is interrupted, it ends with the runs of an undisturbed call."""
 
+import gc
 import itertools
 import os
 import signal
@@ -143,7 +144,9 @@ class Slow(Served):
 def one_slow_point(tmp_path_factory):
     runs = only_runs(lambda x: x.sum(axis=1), 16, tmp_path_factory.mktemp("design"))
     x0 = runs[9]["x"][0]
-    return (x0 - 1e-9, x0 + 1e-9), [(x, None if x[0] == x0 else y) for x, y in table(runs)]
+    gc.disable()  # the server is in this process, and a full collection outlasts its time-out
+    yield (x0 - 1e-9, x0 + 1e-9), [(x, None if x[0] == x0 else y) for x, y in table(runs)]
+    gc.enable()
 
 
 @pytest.mark.parametrize("threads", [1, 8, pytest.param(None, marks=pytest.mark.slow)])

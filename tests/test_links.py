@@ -138,7 +138,8 @@ def test_where_no_link_helps_the_first_result_stands(tmp_path):
         sorted(p.name for p in (tmp_path / k / "outcome").iterdir()) for k in ("identity", "auto")
     ]
     assert kept[0] == kept[1]
-    tight = identify(f, 5, max_queries=plain.n_queries + 10)
+    probes = auto.stages["probe"]["queries"] - plain.stages["probe"]["queries"]  # of the logits
+    tight = identify(f, 5, max_queries=plain.n_queries + probes)
     assert "max_queries" in tight.reason
     assert_array_equal(tight.directions, plain.directions)
 
@@ -210,9 +211,9 @@ def test_a_neuron_that_bends_only_where_f_is_certain_is_found():
 def test_a_classifier_that_is_right_only_where_it_was_sampled_is_refused():
     def f(x):  # a corner of the domain, far from the border between the classes, is flipped
         logit = 150 * TANH(x)[:, 0] - 150 * TANH(np.zeros((1, DIM)))[0, 0]
-        return two_classes(np.where(np.abs(logit) > 25, -logit, logit))
+        return two_classes(np.where(np.abs(logit) > 20, -logit, logit))
 
-    assert np.mean(np.abs(np.log(f(POINTS) + 1e-300)).max(axis=1) > 25) > 0.05
+    assert np.mean(np.abs(np.log(f(POINTS) + 1e-300)).max(axis=1) > 20) > 0.05
     assert not identify(f, DIM, radius=RADIUS).verified
 
 

@@ -75,7 +75,7 @@ def test_ridges_that_span_less_than_forecast_run_without_their_count(tmp_path, m
 def test_no_run_needs_less_than_it_would_be_refused_for(m, dim, p, options, tmp_path, monkeypatch):
     network, tasks = random_network(m, dim), []
     outer = np.random.default_rng(0).standard_normal((m, p))
-    monkeypatch.setattr(Limits, "require_memory", lambda _, task=0, driver=0: tasks.append(task))
+    monkeypatch.setattr(Limits, "require_memory", lambda _, task=0, *__, **___: tasks.append(task))
     result = identify(
         lambda x: np.tanh(x @ network.weights.T + network.biases) @ outer,
         *(dim, m),

@@ -53,7 +53,7 @@ def broken(x):
 # With their defaults. Those after "*" are keywords, whose order is free.
 SIGNATURES = {
     "identify": "f dim n_ridges=None gradient=None radius=1.0 bounds=None method='auto' "
-    "store=None client=None seed=0 * vectorized=True refine=True svd='tsqr' starts='auto' "
+    "store=None client=None seed=0 * vectorized=True refine=True svd='auto' starts='auto' "
     "gamma=None storage='float64' curvature_bound=None output=None input_names=None "
     "max_queries=None threads=None memory_limit=None chunk_size=None progress=False",
     "fit": "x y n_ridges=None * density='estimate' polish=True search_rows=10000 input_names=None "

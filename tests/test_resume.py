@@ -133,7 +133,7 @@ def test_a_chunk_lost_while_the_run_goes_on_is_sampled_again(tmp_path, whole):
 
 def test_a_damaged_model_is_refused_by_load_and_rebuilt_by_a_rerun(tmp_path, whole):
     store = shutil.copytree(whole[0], tmp_path / "copy")
-    damage(store / "outcome/model/coefficients/c/0", "missing")
+    damage(store / "outcome/model/directions/c/0/0", "missing")
     with pytest.raises(RidgeDaskError, match="missing"):
         ridgedask.load(store)
     assert (

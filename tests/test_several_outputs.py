@@ -1,5 +1,6 @@
 """Blocks with several outputs, from forward queries alone."""
 
+import re
 from dataclasses import replace
 
 import dask.array as da
@@ -230,7 +231,11 @@ def test_float32_storage_halves_a_sketch(p, tmp_path):
     result = identify(block, 12, radius=RADIUS, store=tmp_path, **options)
     assert result.verified, result.reason
     assert direction_errors(result.directions, block.weights).max() < 1e-8
-    pieces = [*tmp_path.glob("samples/*-steps*"), *tmp_path.glob("samples/*-10x*[0-9]")]
+    pieces = [
+        path
+        for path in tmp_path.glob("samples/*")
+        if re.fullmatch(r"(jacobians|hessian-sketch)-(steps.*|10x\d+)", path.name)
+    ]
     assert {zarr.open_array(path).dtype.name for path in pieces} == {"float32"}
 
 

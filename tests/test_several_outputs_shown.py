@@ -27,7 +27,7 @@ X = np.random.default_rng(1).standard_normal((5, 6))
 
 def outcomes(block):
     model = exact_model(block)[0]
-    m = len(model.profiles)
+    m = len(model)
     values = np.r_[np.geomspace(1, 1e-2, m), np.geomspace(1e-8, 1e-9, 1 + m // 5)]
     return {
         "model": model.to_fields(),

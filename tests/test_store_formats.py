@@ -126,9 +126,13 @@ def test_format_2_loads_reports_and_resumes(format_2, name, f):
         assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
     assert contents(store) == before
 
+    resumed = ridgedask.identify(f, dim, radius=2, store=store)
+    assert resumed.verified
+    for paid in {"gradients", "hessians", "jacobians", "lift"} & result.stages.keys():
+        assert resumed.stages[paid]["queries"] == result.stages[paid]["queries"]
     spy = Spy(f)
     assert ridgedask.identify(spy, dim, radius=2, store=store).verified
-    assert spy.count <= result.stages["verdict"]["queries"] + 9  # and recognising f
+    assert spy.count <= resumed.stages["verdict"]["queries"] + 9  # and recognising f
 
 
 CORNERS = np.array([[1.1, 1.1, 1.9], [1.8, 1.2, 1.1], [1.5, 1.9, 1.5]])

@@ -129,8 +129,8 @@ def _outcomes(run: Run, target: Target, settings: Settings, first: Array) -> lis
             if outcome.verified:
                 break
             outcome.records = run.outcome.withdraw()
-    except ResourceError as error:  # an earlier claim or link's answer is better than none
-        if not any(earlier.verdict for earlier in last.values()):
+    except ResourceError as error:  # an earlier claim, or a refusal, is better than no answer
+        if not any(earlier.missed < np.inf for earlier in last.values()):
             raise
         outcome.error, outcome.records = error, outcome.records or run.outcome.withdraw()
     return list(last.values())

@@ -15,8 +15,6 @@ from ridgedask._targets.target import Target
 
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
 LEAST_NOISE = 1e-13
-# Curvature that varies by less than this share over the domain is that of a parabola.
-PARABOLIC = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,6 @@ class Facts:
     @property
     def noisy(self) -> bool:
         return self.noise > LEAST_NOISE * self.size
-
-    @property
-    def quadratic(self) -> bool:
-        return self.probe is not None and self.probe.length_scale * PARABOLIC > self.probe.spread
 
     @property
     def step(self) -> float:

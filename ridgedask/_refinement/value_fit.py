@@ -32,6 +32,7 @@ _ALTERNATIONS = 3
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
 _MOST_DRAWS = 4  # to replace saturated points
+_EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,10 @@ class ValueFit:
         steps, target, crew = self.run.steps, self.target, self._crew
         job, flops = points_job(name, target, points), len(points) * self._point_flops
         if target.link is not None:  # only values whose logits are no more blurred than the noise
-            y = steps.fill(job).read()
-            clear = target.blur(y) <= self.facts.noise
+            blur = target.blur(y := steps.fill(job).read())
+            if not self._data:  # the measured noise may be below what even the best values have
+                self._blur = max(self.facts.noise, _EVEN * float(blur.min()))
+            clear = blur <= self._blur
             data = Data.from_tables(crew, _inputs(points[clear], self._spread), y[clear], flops)
         else:  # which neither the driver nor the graph has to carry
             z = steps.put(f"{name}-points", points, job.tile[0])

@@ -12,7 +12,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.verdict import Verdict
-from ridgedask._probe.facts import LEAST_NOISE, PARABOLIC, Facts
+from ridgedask._probe.facts import LEAST_NOISE, Facts
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import n_outer, outer_points, table_at
@@ -103,7 +103,7 @@ def judge(
     everywhere = misfit > min(allowed, roughly + 2 * facts.noise)
     errors = _errors(target, claim)
     loose = errors > LARGEST_ERROR
-    quadratic = bends.twists * bends.spread < PARABOLIC * bends.swings
+    quadratic = bends.twists * bends.spread < reasons.PARABOLIC * bends.swings
     seen = reasons.Seen(
         rows / nonlinear, inner, facts.noise / nonlinear, errors, loose, quadratic, facts
     )
@@ -142,13 +142,15 @@ def judge(
 
 def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, ending: str) -> Verdict:
     """The verdict on an affine model, which is all there is when no direction was found."""
-    points = target.domain.sample(run.rng("verdict"), _N_REFUSED)
+    first, last = np.vsplit(target.domain.sample(run.rng("verdict"), _N_REFUSED // 2), 2)
+    points = np.vstack(np.linspace(first, last, 4))
     units = np.ones(1) if target.units is None else target.units
     with run.stage("verdict"):
         observed = units * table_at(run, "verdict-points", target, points)
         predicted = units * predictions(run, target, layer, points)
     misfit, noise = float(rms(observed - predicted)), facts.noise * float(rms(units))
-    reason = reasons.without_ridges(facts, ending, observed, misfit / float(rms(units)))
+    chords = (observed / units).reshape(4, len(first), -1)
+    reason = reasons.without_ridges(facts, ending, chords, misfit / float(rms(units)))
     observed, predicted = observed.ravel()[:: len(units)], predicted.ravel()[:: len(units)]
     return Verdict(
         False,

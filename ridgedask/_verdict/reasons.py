@@ -11,24 +11,29 @@ from ridgedask._probe.lines import Shape
 
 # A model that misses f by less than this share of its nonlinear part is all but right.
 _CLOSE = 1e-3
+# Curvature that varies by less than this share over the domain is that of a parabola.
+PARABOLIC = 1e-3
 FLAT = "No curvature: along the lines tried, f is constant or linear to within its noise."
 
 
-def without_ridges(facts: Facts, ending: str, observed: Array, misfit: float) -> str:
-    """``ending`` is what ended the method. An affine model misses ``observed`` by ``misfit``."""
+def without_ridges(facts: Facts, ending: str, chords: Array, misfit: float) -> str:
+    """``ending`` is what ended the method. ``chords`` (4, n, p) hold f at evenly spaced points
+    across the domain, which an affine model misses by ``misfit``."""
+    observed, noise = np.vstack(chords), max(facts.noise, LEAST_NOISE * facts.size)
     n, n_values = len(observed), len(np.unique(observed, axis=0))
+    second, third = (rms(np.diff(chords, order, axis=0)) for order in (2, 3))
     if facts.shape is Shape.STEPPED or (facts.shape is Shape.FLAT and 1 < n_values < n / 100):
         return (
             "Not a sum of ridges: f is constant between jumps, as a decision tree or a class label "
             f"is, and takes {n_values:,} values at {n:,} points. If it gives a network's labels, "
             "give its probabilities or logits instead."
         )
-    if facts.quadratic:
+    if second > 100 * noise and third < PARABOLIC * second + 10 * noise:
         return (
             "Directions not unique: along the lines tried f is quadratic, and many sums of ridges "
             "give the same quadratic. A larger domain may show more of the profiles."
         )
-    if ending == FLAT and misfit > 100 * max(facts.noise, LEAST_NOISE * facts.size):
+    if ending == FLAT and misfit > 100 * noise:
         ending += (
             f" But at a few of {n:,} fresh points it is not. "
             'Kinks in a small part of the domain need method="kinks" (--method kinks).'

@@ -75,7 +75,8 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
 
     def affordable(degree: int) -> bool:
         needed = sum(wide_refinement.cost(m, active.rank, dim, degree, settings.gradient))
-        return bool(run.steps.names("refine-*")) or run.limits.can_afford(reserve + needed)
+        begun = run.steps.names("refine-*") or run.steps.names("values")
+        return bool(begun) or run.limits.can_afford(reserve + needed)
 
     @cache
     def along_lines() -> tuple[Lines, Layer]:
@@ -84,9 +85,9 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
             lines = Lines.sample(run, target, noise, found.directions, None, _TOLERANCE, reserve)
             return lines, Layer.of_splines(found.directions, lines.profiles(run, found.directions))
 
-    if settings.refine and affordable(2 * dim):
+    if settings.refine:
         layers = rough_layers(run, found.ridges or Ridges.of_splines(along_lines()[1]))
-        if named := _as_neurons(run, problem, active, layers):
+        if affordable(2 * dim) and (named := _as_neurons(run, problem, active, layers)):
             yield from named
             return
     lines, plain = along_lines()
