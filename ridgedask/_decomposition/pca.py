@@ -43,6 +43,14 @@ class Components:
         """(n,) how much of each sample's own weight lies in the leading components."""
         return np.vecdot(self.right[:, :rank], self.right[:, :rank])
 
+    def of_samples(self, kept: Array) -> "Components":
+        """Of the ``kept`` samples alone, centred anew. The others get no weight."""
+        samples = (self.right * self.values)[kept]
+        vectors, values, _ = np.linalg.svd(samples - samples.mean(axis=0), full_matrices=False)
+        right = np.zeros((len(kept), len(values) - 1))
+        right[kept] = vectors[:, :-1]
+        return Components(values[:-1], right)
+
     def span(self, rank: int, without: Array) -> Span:
         """Of the leading components, less one for each of the samples ``without``."""
         right = self.right[:, :rank]

@@ -12,7 +12,7 @@ from ridgedask._errors import (
     Unidentifiable,
 )
 from ridgedask._linalg import Array
-from ridgedask._methods import several_outputs
+from ridgedask._methods import growth, several_outputs
 from ridgedask._methods.dantzig import DANTZIG
 from ridgedask._methods.kinks import KINKS
 from ridgedask._methods.method import WIDEST_UNASKED, Method, Problem
@@ -131,6 +131,8 @@ def _through(view: View) -> Iterator[Attempt]:
             yield Attempt(view, KINKS, seen, TooFewOutputs)
         elif p > 1:
             yield Attempt(view, several_outputs.HESSIANS, why, TooFewOutputs, retreat=retreat)
+    if free and view.link != "identity" and settings.dim <= growth.MOST_INPUTS:
+        yield Attempt(view, growth.GROWTH, "f has more neurons than its Hessians can show", TooWide)
 
 
 def list_attempts(run: Run, target: Target, settings: Settings, given: Array) -> Iterator[Attempt]:

@@ -89,4 +89,6 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     layer = layer.unscaled(center, scale)
     with run.apart(f"{run.journal.scope}whole-"):
         fit = ValueFit(run, problem.whole, problem.facts, layer, center)
-        yield from fitted_claims(run, problem, fit, fit.complete(layer), seen)
+        if not fit.explains(best := fit.complete(layer)):  # a neuron may not show in the part
+            best = min(best, fit.grown(best.layer), key=lambda r: not fit.explains(r))
+        yield from fitted_claims(run, problem, fit, best, seen)

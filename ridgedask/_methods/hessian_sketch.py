@@ -95,7 +95,7 @@ def sketch_hessians(
             "Too much noise: the sketched Hessians do not rise above their errors."
         )
     found.require_room(plan, k)
-    terms = find_terms(run, found.strategy(run), found.y, 1.0)
+    terms = find_terms(run, found.strategy(run, plan), found.y, 1.0)
     if not len(terms.down):
         return spectrum, None
     directions, values = _curvatures(terms, found.sketch.steps, frame)

@@ -25,6 +25,7 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
+_LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Plan:
     n_steps: int = 0  # if the user has chosen them
     svd: str = "auto"
     size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
+    kinked: bool = False  # a difference across a kink adds a dimension to the span
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,14 @@ class Sketched:
     pca: Components | Tail
     spectrum: Spectrum
 
-    def strategy(self, run: Run, without_lone: bool = False) -> TwoSided:
-        """A difference across a kink adds a dimension that its matrix has all to itself. Such
-        lone matrices can be left out."""
+    def strategy(self, run: Run, plan: Plan) -> TwoSided:
+        """If f has kinks, without the matrices that have a dimension all to themselves."""
         rank, n, error = self.spectrum.rank, self.y.shape[1], self.spectrum.error
-        lone = 1 - 1 / n - self.pca.leverages(rank) < np.clip(error**2, *_LONE)
-        lone &= without_lone and lone.sum() < rank
+        leverages = self.pca.leverages(rank)
+        lone = 1 - 1 / n - leverages < np.clip(error**2, *_LONE)
+        lone &= plan.kinked and lone.sum() < rank
         span = self.pca.span(rank, np.flatnonzero(lone))
-        return two_sided(run, self.y.parts[0].path.name, self.y, span, ~lone, error)
+        return two_sided(run, self.y.parts[0].path.name, self.y, span, ~lone & (leverages > 0), error)
 
     def require_room(self, plan: Plan, q: int) -> None:
         m, k = self.spectrum.rank, self.y.k
@@ -141,7 +143,13 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
             return found
     with run.stage("pca"):
         run.limits.require_memory(task=8 * 11 * count**2)
-    return read(principal_components(run, name, y, plan.svd))
+    found = read(pca := principal_components(run, name, y, plan.svd))
+    if plan.kinked and not found.spectrum.has_gap and 1.5 * found.spectrum.rank < count:
+        # Under noise, differences that just cross a kink have all sizes, and fill the gap.
+        lacks = 1 - pca.leverages(found.spectrum.rank)
+        fewer = read(pca.of_samples(lacks >= _LONELY * np.median(lacks)))
+        return fewer if fewer.spectrum.has_gap else found
+    return found
 
 
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
@@ -159,7 +167,8 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
         rank = 1 + int(new[-1])
         wanted = n_matrices(rank, plan.noisy)
         if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
-            columns = min(count, wanted) if first_look else count
+            whole_points = wanted + -wanted % sketch.field.channels
+            columns = min(count, whole_points) if first_look else count
             k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
             found, first_look = _analyse(run, sketch, plan, k, columns, len(new)), False
             if columns < count and not found.spectrum.has_gap:

@@ -33,6 +33,11 @@ class Facts:
         return self.noise > LEAST_NOISE * self.size
 
     @property
+    def smooth_probe(self) -> Probe | None:
+        """Kinks would pass for a short length scale, and draw all samples to the centre."""
+        return None if self.ladder is not None and self.ladder.kinked else self.probe
+
+    @property
     def step(self) -> float:
         """The length of a step for a first derivative."""
         if self.ladder is not None:

@@ -24,6 +24,10 @@ _FORWARD_LIMIT, _FORWARD_ENOUGH = 1e-6, 2e-8
 _SHORTER = 4  # halvings
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
+# What is left of a bend beyond a parabola falls as the step to the power 4 if f is smooth, 2.5 past
+# jumps of the curvature, and 1.5 past kinks.
+_ROUGH_POWER = 3.2
+_CENTRAL_ENOUGH = 1e-5  # a relative error that is not worth a longer step, which may meet a kink
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Ladder:
     units: Array  # (p,) in which the outputs have like sizes and like noise
     noise: float  # of one output, in those units, as are the rest
     smooth: bool  # or else it bends only at kinks
+    kinked: bool  # which a gated ReLU is too, although it is curved in between
     central: bool
     length: float
     error: float  # of one difference
@@ -44,6 +49,16 @@ def _noise(bends: Array, moving: Array) -> Array:
     usable = np.flatnonzero((counts > 0) & (counts >= counts.max() - _SHORTER))
     levels = [rms(bends[i, np.flatnonzero(moving[i])[-6:]], axis=0) for i in usable]
     return np.median(levels, axis=0) / 6**0.5 if levels else np.zeros(bends.shape[2])
+
+
+def _between_kinks(bends: Array, noise: float) -> tuple[bool, float]:
+    """Whether a curved f also has kinks, and the longest step that crosses few. Short steps from a
+    few points meet none, so that is extrapolated from the long ones."""
+    far, near = (float(rms(bends[:, i] - 4 * bends[:, i + 1])) for i in (2, 4))
+    saturates = rms(bends[:, 0]) < 3 * rms(bends[:, 1])
+    if saturates or near < _BENT**2 * noise or (power := np.log2(far / near) / 2) > _ROUGH_POWER:
+        return False, LONGEST_STEP
+    return True, _LENGTHS[4] * (_BENT * noise / near) ** (1 / max(power, 1.5))
 
 
 def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
@@ -62,32 +77,34 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
         none = np.empty((0, len(units)))
-        return Ladder(units * noisier, noise, False, False, _LENGTHS[-1], noise, none)
+        return Ladder(units * noisier, noise, False, True, False, _LENGTHS[-1], noise, none)
     # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
     quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
     smooth = bool(2 * steady.sum() > bent.any(axis=1).sum())
 
-    signal = np.max(rms(bends, axis=0) / _LENGTHS)  # by how much slopes vary
+    signal = np.max(rms(bends * bent, axis=0) / _LENGTHS)  # by how much slopes vary
     forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
     allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
     best = int(np.argmin(np.where(allowed, forward / _LENGTHS, np.inf)))
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
-    errors = forward
+    errors, kinked = forward, not smooth
     if central and smooth:
+        kinked, longest = _between_kinks(ahead - 2 * middle + behind, noise)
+        longest = min(longest, noise / (_CENTRAL_ENOUGH * signal))
         halves = (ahead - behind) / 2
         truncation = rms(halves[:, :-2] - 4 * halves[:, 2:], axis=(0, 2))
         errors = np.sqrt(np.maximum(truncation**2 - 8.5 * noise**2, 0) + noise**2 / 2)
         # Truncation falls at least as h², which is also so where noise hides it.
         errors = np.minimum.accumulate(errors)
         lengths = _LENGTHS[:-2]
-        best = int(np.argmin(np.where(lengths <= LONGEST_STEP, errors / lengths, np.inf)))
+        best = int(np.argmin(np.where(lengths <= longest, errors / lengths, np.inf)))
     long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
-    return Ladder(units * noisier, noise, smooth, central, _LENGTHS[best], errors[best], span)
+    return Ladder(units * noisier, noise, smooth, kinked, central, _LENGTHS[best], errors[best], span)
 
 
 def climb_ladder(run: Run, target: Target) -> Ladder:

@@ -55,10 +55,9 @@ class Ridges:
 
         if self.planes.shape[1] == 1:
             return Layer.of(rows(fit.inner)[None], fit.linear * self.outer, g)
-        gains = np.linalg.norm(fit.linear, axis=1, keepdims=True) + 1e-300
-        return Layer.of(
-            np.stack([rows(fit.inner), rows(fit.linear / gains)]), gains * self.outer, g
-        )
+        gates = fit.linear + 1e-100  # a neuron that never fires has none
+        gains = np.linalg.norm(gates, axis=1, keepdims=True)
+        return Layer.of(np.stack([rows(fit.inner), rows(gates / gains)]), gains * self.outer, g)
 
 
 def _scatter(samples: Samples) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
 from ridgedask._refinement.data import Refined, turns
 
@@ -20,6 +21,8 @@ _AFFORDABLE, _ROUNDS, _DEAR_ROUNDS = 3e10, 100, 20
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 10.0
 # A normal matrix serves for another step if the last one divided the misfit by this.
 _FAST = 10.0
+# Random neurons to choose from, with lengths between these, for inputs of unit variance.
+_CANDIDATES, _LENGTHS = 400, (0.3, 4.0)
 _STALLED, _PATIENCE, _DRAWS = 0.995, 3, 8
 
 
@@ -119,3 +122,12 @@ def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> 
         idle = idle + 1 if trial.misfit > _STALLED * here.misfit else 0
         here, factor = trial, factor if _FAST * trial.misfit < here.misfit else None
     return Refined(here.layer, float(here.misfit), here.errors(rng))
+
+
+def with_best_neuron(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> Layer:
+    """One more: that of some random ones which explains the most of what the others leave."""
+    here, rows = _Projection(x, y, layer), rng.standard_normal((_CANDIDATES, x.shape[1]))
+    rows = unit_rows(rows) * np.geomspace(*_LENGTHS, _CANDIDATES)[:, None]
+    new = unit_rows(here.without_linear(layer.curves(x @ rows.T)).T + 1e-100)
+    best = np.linalg.norm(new @ here.residual, axis=1).argmax()
+    return layer.joined(Layer.of(rows[None, [best]], np.zeros((1, y.shape[1])), layer.curves))

@@ -17,6 +17,7 @@ from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
 from ridgedask._refinement.data import Data, Refined, parts, step_flops
 from ridgedask._refinement.joint import EXPLAINED, refine_layer
+from ridgedask._refinement.small_layer import is_small, with_best_neuron
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
@@ -27,7 +28,7 @@ from ridgedask._targets.target import Target
 GOAL, _ROUNDING, _CHEAP_STEP = 1e-8, 1e-11, 2e8
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
 _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
-_ALTERNATIONS = 3
+_ALTERNATIONS, MOST_GROWN = 3, 24
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
@@ -73,7 +74,7 @@ class ValueFit:
         self.goal = (_ROUNDING if self._cheap else GOAL) * nonlinear
 
     def _draw(self, number: int, n: int, calm: Array | None) -> Array:
-        rng, probe = self.run.rng("values", number), self.facts.probe
+        rng, probe = self.run.rng("values", number), self.facts.smooth_probe
         if calm is not None:
             return calm + rng.random((n, 1)) ** (0.5 + number / 2) * (
                 self.domain.sample(rng, n) - calm
@@ -217,6 +218,18 @@ class ValueFit:
             return refined
         fewer = self.refine(layer[~spare])
         return self._pruned(fewer) if fewer.misfit <= 1.2 * misfit else refined
+
+    def grown(self, layer: Layer) -> Refined:
+        """With one random neuron after another, each the best of many for what the others leave.
+        That needs no directions, and gets out of local minima, but only a small layer can pay."""
+        best, rng = Refined(layer, np.inf, np.empty(0)), self.run.rng("grown", len(layer))
+        for _ in range(MOST_GROWN):
+            if self.explains(best) or not is_small(MOST_GROWN * len(self.data), best.layer):
+                break
+            with self.run.stage("refine"):
+                wider = with_best_neuron(*self.data.whole(), self._on_data(best.layer), rng)
+            best = self.refine(wider.unscaled(0, 1 / self._spread))
+        return self._pruned(best) if self.explains(best) else best
 
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""

@@ -16,6 +16,7 @@ from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Field, Sketch, random_steps
 from ridgedask._sampling.stencil import base_points
+from ridgedask._verdict.reasons import PARABOLIC
 
 # Two terms share their w if those are this close, or as close as the space's error allows.
 _SHARED, _SHARED_AT_MOST = 3e-3, 0.03
@@ -45,6 +46,14 @@ def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
     return rest, np.delete(kept, squares.argmax(axis=0)[~real])
 
 
+def _parabolas(terms: Terms, points: Array) -> int:
+    """In how many directions the slopes of the terms that were not found are linear in x."""
+    slopes, inputs = (np.linalg.qr(a - a.mean(axis=0))[0] for a in (terms.lost, points))
+    cosines = np.linalg.svd(slopes.T @ inputs, compute_uv=False) if slopes.size else np.empty(0)
+    by_chance = max(0, slopes.shape[1] + inputs.shape[1] + 1 - len(points))
+    return int(np.sum(cosines > 1 - PARABOLIC)) - by_chance
+
+
 def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
     target, settings, step = problem.target, problem.settings, problem.facts.ladder
     assert step is not None
@@ -53,7 +62,7 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
     steps = step.length * random_steps(run.rng("sketch"), None, dim, most_steps)
 
     def draw(name: str, n: int) -> Array:
-        probe = problem.facts.probe if step.smooth else None
+        probe = problem.facts.smooth_probe
         return (1 - step.length) * base_points(target.domain, probe, run.rng(name), n)
 
     field = Field.of_outputs(target)
@@ -63,7 +72,7 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         most = min(widest, max(min(q, dim), q * dim // ROOM))
         fixed = 0 if settings.sketch == "auto" else most_steps
         expected, svd = min(given, most), settings.svd
-        plan = Plan("jacobians", step.error, step.central, True, most, expected, fixed, svd, q)
+        plan = Plan("jacobians", step.error, step.central, True, most, expected, fixed, svd, q, step.kinked)
         if (found := sketch_to_gap(run, sketch, plan)) is None:
             if most < widest:
                 raise TooFewOutputs(_NO_ROOM)
@@ -75,7 +84,7 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         run.outcome.publish("jacobian_spectrum", vars(found.spectrum))
         if not found.spectrum.rank:
             raise Unidentifiable("Too much noise: the Jacobians vary less than their errors.")
-        strategy = found.strategy(run, without_lone=not step.smooth)
+        strategy = found.strategy(run, plan)
         sketch, across, down = found.sketch, len(strategy.sides.across), len(strategy.sides.down)
         if has_room(strategy.space.rank, across, down):
             return found, strategy
@@ -91,19 +100,28 @@ def claims(run: Run, problem: Problem) -> Claims:
     error, ladder, remarks = found.spectrum.error, problem.facts.ladder, []
     assert ladder is not None
     terms = find_terms(run, strategy, found.y, TOLERANCE)
+    points = np.vstack(found.sketch.points)[: len(terms.weights)]
+    if (count := _parabolas(terms, points)) > 1:
+        seen = (
+            f"Directions not unique: where it was sampled, f is quadratic in {count} directions, "
+            "which many sums of ridges can give. A larger domain may show more of the profiles."
+        )
+        if count > len(terms.down):
+            raise Unidentifiable(seen)
+        remarks.append(seen)
     if not len(terms.down):
         raise Unidentifiable(
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
             "searches found no matrix of rank 1 among them."
         )
     kept = np.flatnonzero(strategy.kept)
-    if not ladder.smooth:
+    if ladder.kinked:
         terms, kept = _without_crossings(terms, kept)
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
-    points, (pairs, shared) = np.vstack(found.sketch.points)[kept], _paired(terms, error)
+    points, (pairs, shared) = points[kept], _paired(terms, error)
     gated = 2 * len(pairs) > 0.8 * len(shared)
     if shared.any() and not gated:
-        if ladder.smooth and problem.facts.probe and shared.mean() > 0.05:
+        if problem.facts.smooth_probe and shared.mean() > 0.05:
             raise TooFewOutputs(
                 "Many terms share their outer weights, and span a space of mixtures."
             )
