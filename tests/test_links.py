@@ -232,3 +232,12 @@ def test_one_probability_of_a_relu_network_costs_what_the_named_link_does():
     auto, named = (identify(f, DIM, radius=RADIUS, link=link) for link in ("auto", "logistic"))
     assert error(auto, RELU.weights) < 1e-4
     assert (auto.link, auto.n_queries) == ("logistic", named.n_queries)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_classifier_with_more_neurons_than_its_hessians_can_show(seed):
+    block = random_block("tanh", 7, 3, 3, seed=seed)
+    result = identify(lambda x: softmax(block(x), axis=1), 3, radius=2)
+    assert result.verified, result.reason
+    assert len(result.directions) == 7
+    assert direction_errors(result.directions, block.weights).max() < 1e-6

@@ -249,3 +249,12 @@ def test_a_named_svd_is_dasks_at_every_size(svd, monkeypatch):
         monkeypatch.setattr(da.linalg, name, spy)
     assert identify(random_block("gelu"), 12, radius=RADIUS, svd=svd).verified
     assert called == {"auto": set(), "tsqr": {"tsqr"}}.get(svd, {"tsqr", "svd_compressed"})
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("activation", "gated"), [("relu", True), ("elu", False)])
+def test_a_float32_block_that_is_curved_between_its_kinks(activation, gated, seed):
+    block = random_block(activation, 32, 16, 16, gated=gated, seed=seed)
+    result = identify(lambda x: block(x.astype("f4")).astype("f4"), 16, radius=4)
+    assert result.verified, result.reason
+    assert direction_errors(result.directions, block.weights).max() < 1e-4

@@ -110,14 +110,27 @@ def _make(run: Run, outcome: _Outcome) -> None:
         check_count(problem.settings.n_ridges, len(claim.layer), "fresh queries confirm")
 
 
+def _answer(run: Run, outcome: _Outcome) -> tuple[Layer, Verdict]:
+    """Without a claim, f's affine part is all there is."""
+    if outcome.layer is not None and outcome.verdict is not None:
+        return outcome.layer, outcome.verdict
+    problem = outcome.attempt.view.problem
+    with run.apart(outcome.attempt.view.scope):
+        layer = affine_model(run, problem.whole)
+        return layer, without_ridges(run, problem.whole, problem.facts, layer, str(outcome.error))
+
+
 def _outcomes(run: Run, target: Target, settings: Settings, first: Array) -> list[_Outcome]:
     """The last for each link that was tried."""
     last: dict[str, _Outcome] = {}
+    outcome: _Outcome
     try:
         for attempt in list_attempts(run, target, settings, first):
             link, awaited = attempt.view.link, attempt.only_after
             if awaited and not isinstance(last.get(link, [*last.values()][-1]).error, awaited):
                 continue
+            if last and link not in last and run.limits.max_queries is not None:
+                _answer(run, outcome)  # paid for now, since the next link may use up the budget
             last[link] = outcome = _Outcome(attempt)
             try:
                 if attempt.retreat is not None:
@@ -165,13 +178,7 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     best = _best(outcomes := _outcomes(run, target, settings, first))
     for name, fields in best.records.items():
         run.outcome.publish(name, fields)
-    view, layer, verdict = best.attempt.view, best.layer, best.verdict
-    whole, facts = view.problem.whole, view.problem.facts
-    if layer is None or verdict is None:
-        with run.apart(view.scope):
-            layer = affine_model(run, whole)
-            verdict = without_ridges(run, whole, facts, layer, str(best.error))
-    layer, verdict = restored(whole, layer, verdict)
+    layer, verdict = restored(best.attempt.view.problem.whole, *_answer(run, best))
     order = layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
     reason += _SURROGATE * ("Not a sum of" in reason and settings.dim <= MOST_SURROGATE_INPUTS)

@@ -89,6 +89,4 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     layer = layer.unscaled(center, scale)
     with run.apart(f"{run.journal.scope}whole-"):
         fit = ValueFit(run, problem.whole, problem.facts, layer, center)
-        if not fit.explains(best := fit.complete(layer)):  # a neuron may not show in the part
-            best = min(best, fit.grown(best.layer), key=lambda r: not fit.explains(r))
-        yield from fitted_claims(run, problem, fit, best, seen)
+        yield from fitted_claims(run, problem, fit, fit.complete(layer), seen)

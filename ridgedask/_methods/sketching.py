@@ -56,7 +56,9 @@ class Sketched:
         lone = 1 - 1 / n - leverages < np.clip(error**2, *_LONE)
         lone &= plan.kinked and lone.sum() < rank
         span = self.pca.span(rank, np.flatnonzero(lone))
-        return two_sided(run, self.y.parts[0].path.name, self.y, span, ~lone & (leverages > 0), error)
+        return two_sided(
+            run, self.y.parts[0].path.name, self.y, span, ~lone & (leverages > 0), error
+        )
 
     def require_room(self, plan: Plan, q: int) -> None:
         m, k = self.spectrum.rank, self.y.k

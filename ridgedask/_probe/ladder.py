@@ -104,7 +104,9 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
-    return Ladder(units * noisier, noise, smooth, kinked, central, _LENGTHS[best], errors[best], span)
+    return Ladder(
+        units * noisier, noise, smooth, kinked, central, _LENGTHS[best], errors[best], span
+    )
 
 
 def climb_ladder(run: Run, target: Target) -> Ladder:

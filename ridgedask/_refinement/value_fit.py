@@ -17,7 +17,7 @@ from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
 from ridgedask._refinement.data import Data, Refined, parts, step_flops
 from ridgedask._refinement.joint import EXPLAINED, refine_layer
-from ridgedask._refinement.small_layer import is_small, with_best_neuron
+from ridgedask._refinement.small_layer import with_best_neuron
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
@@ -28,7 +28,7 @@ from ridgedask._targets.target import Target
 GOAL, _ROUNDING, _CHEAP_STEP = 1e-8, 1e-11, 2e8
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
 _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
-_ALTERNATIONS, MOST_GROWN = 3, 24
+_ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
@@ -219,17 +219,21 @@ class ValueFit:
         fewer = self.refine(layer[~spare])
         return self._pruned(fewer) if fewer.misfit <= 1.2 * misfit else refined
 
-    def grown(self, layer: Layer) -> Refined:
+    def grown(self, start: Layer) -> Refined:
         """With one random neuron after another, each the best of many for what the others leave.
-        That needs no directions, and gets out of local minima, but only a small layer can pay."""
-        best, rng = Refined(layer, np.inf, np.empty(0)), self.run.rng("grown", len(layer))
-        for _ in range(MOST_GROWN):
-            if self.explains(best) or not is_small(MOST_GROWN * len(self.data), best.layer):
-                break
+        That needs no directions, but only a small layer can pay for it. In a local minimum the
+        neurons that are least pinned down make way."""
+        layer, rng, stalls = start, self.run.rng("grown", len(start)), 0
+        best = Refined(layer, np.inf, np.empty(0))
+        while stalls < _STALLS and len(layer) < len(start) + MOST_GROWN and not self.explains(best):
             with self.run.stage("refine"):
-                wider = with_best_neuron(*self.data.whole(), self._on_data(best.layer), rng)
-            best = self.refine(wider.unscaled(0, 1 / self._spread))
-        return self._pruned(best) if self.explains(best) else best
+                wider = with_best_neuron(*self.data.whole(), self._on_data(layer), rng)
+            layer = (last := self.refine(wider.unscaled(0, 1 / self._spread))).layer
+            if last.misfit > 0.9 * best.misfit:
+                stalls += 1
+                layer = layer[last.errors <= 2 * np.median(last.errors)]
+            best = min(best, last, key=lambda attempt: attempt.misfit)
+        return self._pruned(best)
 
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""

@@ -16,8 +16,9 @@ _OVERSAMPLING = 3
 # A value tells a neuron one number about its d inner weights, and only where the neuron bends.
 _POINTS_AN_INPUT = 8
 _INFORMED = 2
-# A neuron with a larger error estimate may be fitting what the others leave.
-_LOOSE = 0.03
+# A neuron with a larger error estimate may be fitting what the others leave. So may one whose
+# error is that many times the usual one.
+_LOOSE, _STRAY = 0.03, 1e6
 
 
 def n_points(m: int, size: int, dim: int, q: int) -> int:
@@ -54,7 +55,7 @@ def _column_squares(table: Array) -> Array:
 
 def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Array:
     """(m,) Which are not pinned down, and add no more than the misfit or than a stronger twin."""
-    spare = np.zeros(len(errors), bool)
+    spare = (errors > _STRAY * np.median(errors)) & (errors <= _LOOSE)
     if len(loose := np.flatnonzero(errors > _LOOSE)):
         crew, few = data.crew, layer[loose]
         bent = data.without_affine([crew.do(few.hidden, x) for x in data.x]).parts

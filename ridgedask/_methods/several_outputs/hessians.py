@@ -1,7 +1,5 @@
 """With few outputs, each gives a Hessian from the same queries, weighted by the ridges' w."""
 
-import numpy as np
-
 from ridgedask._errors import Unidentifiable
 from ridgedask._methods.hessian_sketch import check_rank, doubts, sketch_hessians
 from ridgedask._methods.method import Claims, Problem
@@ -20,6 +18,7 @@ def claims(run: Run, problem: Problem) -> Claims:
     spectrum, ridges = sketch_hessians(run, problem, active, mixes)
     check_rank(problem, spectrum, active.rank)
     found = 0 if ridges is None else len(ridges.outer)
-    if ridges is None or spectrum.rank < active.rank:
-        raise Unidentifiable(" ".join(doubts(spectrum, active.rank, found)))
-    yield from finish(run, problem, ridges, int(np.maximum(spectrum.rank - found, 0)))
+    seen = doubts(spectrum, active.rank, found)
+    if ridges is None or spectrum.rank < active.rank - 1:  # one faint dimension may be an error
+        raise Unidentifiable(" ".join(seen))
+    yield from finish(run, problem, ridges, max(spectrum.rank - found, 0))

@@ -72,7 +72,9 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         most = min(widest, max(min(q, dim), q * dim // ROOM))
         fixed = 0 if settings.sketch == "auto" else most_steps
         expected, svd = min(given, most), settings.svd
-        plan = Plan("jacobians", step.error, step.central, True, most, expected, fixed, svd, q, step.kinked)
+        plan = Plan(
+            "jacobians", step.error, step.central, True, most, expected, fixed, svd, q, step.kinked
+        )
         if (found := sketch_to_gap(run, sketch, plan)) is None:
             if most < widest:
                 raise TooFewOutputs(_NO_ROOM)
