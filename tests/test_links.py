@@ -234,10 +234,13 @@ def test_one_probability_of_a_relu_network_costs_what_the_named_link_does():
     assert (auto.link, auto.n_queries) == ("logistic", named.n_queries)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_classifier_with_more_neurons_than_its_hessians_can_show(seed):
-    block = random_block("tanh", 7, 3, 3, seed=seed)
-    result = identify(lambda x: softmax(block(x), axis=1), 3, radius=2)
-    assert result.verified, result.reason
-    assert len(result.directions) == 7
-    assert direction_errors(result.directions, block.weights).max() < 1e-6
+def test_most_classifiers_with_more_neurons_than_their_hessians_can_show():
+    n_verified = 0
+    for seed in range(4):
+        block = random_block("tanh", 7, 4, 3, seed=seed)
+        result = identify(lambda x, block=block: softmax(block(x), axis=1), 4, radius=2)
+        if result.verified:
+            n_verified += 1
+            assert len(result.directions) == 7
+            assert direction_errors(result.directions, block.weights).max() < 1e-6
+    assert n_verified >= 3

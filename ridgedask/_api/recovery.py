@@ -123,14 +123,13 @@ def _answer(run: Run, outcome: _Outcome) -> tuple[Layer, Verdict]:
 def _outcomes(run: Run, target: Target, settings: Settings, first: Array) -> list[_Outcome]:
     """The last for each link that was tried."""
     last: dict[str, _Outcome] = {}
-    outcome: _Outcome
     try:
         for attempt in list_attempts(run, target, settings, first):
             link, awaited = attempt.view.link, attempt.only_after
             if awaited and not isinstance(last.get(link, [*last.values()][-1]).error, awaited):
                 continue
             if last and link not in last and run.limits.max_queries is not None:
-                _answer(run, outcome)  # paid for now, since the next link may use up the budget
+                _answer(run, [*last.values()][-1])  # now, since the next link may spend the rest
             last[link] = outcome = _Outcome(attempt)
             try:
                 if attempt.retreat is not None:

@@ -143,7 +143,7 @@ def judge(
 def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, ending: str) -> Verdict:
     """The verdict on an affine model, which is all there is when no direction was found."""
     first, last = np.vsplit(target.domain.sample(run.rng("verdict"), _N_REFUSED // 2), 2)
-    points = np.vstack(np.linspace(first, last, 4))
+    points = np.concatenate(np.linspace(first, last, 4))
     units = np.ones(1) if target.units is None else target.units
     with run.stage("verdict"):
         observed = units * table_at(run, "verdict-points", target, points)

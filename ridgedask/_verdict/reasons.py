@@ -19,7 +19,7 @@ FLAT = "No curvature: along the lines tried, f is constant or linear to within i
 def without_ridges(facts: Facts, ending: str, chords: Array, misfit: float) -> str:
     """``ending`` is what ended the method. ``chords`` (4, n, p) hold f at evenly spaced points
     across the domain, which an affine model misses by ``misfit``."""
-    observed, noise = np.vstack(chords), max(facts.noise, LEAST_NOISE * facts.size)
+    observed, noise = np.concatenate(chords), max(facts.noise, LEAST_NOISE * facts.size)
     n, n_values = len(observed), len(np.unique(observed, axis=0))
     second, third = (rms(np.diff(chords, order, axis=0)) for order in (2, 3))
     if facts.shape is Shape.STEPPED or (facts.shape is Shape.FLAT and 1 < n_values < n / 100):
