@@ -32,6 +32,7 @@ _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
+_FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
@@ -182,15 +183,27 @@ class ValueFit:
         ridges = Ridges(self._spread * directions[:, None], outer, samples)
         return ridges.layer(layer.curves, fit), fit.misfit
 
+    def _afresh(self, layer: Layer, stuck: Array) -> Layer:
+        with self.run.stage("refine"):
+            fresh = self._along_lines(layer, layer[stuck], np.zeros((stuck.sum(), layer.dim)))[0]
+        return layer[~stuck].joined(fresh)
+
+    def mended(self, layer: Layer, misses: Array) -> Layer:
+        """With a fresh start for the few neurons that miss far more of their own samples than the
+        others. Those bend at too few of them, and one is enough to stall the joint fit."""
+        stuck = misses > max(_WORTH_AIMING, _LAGGING**2 * np.median(misses))
+        if layer.gated or layer.curves.degree == 1 or not 0 < stuck.mean() < _FEW_STUCK:
+            return layer
+        return self._afresh(layer, stuck)
+
     def _restarted(self, start: Layer, refined: Refined) -> Refined:
         """With a fresh start for the neurons that are likeliest to be stuck in a local minimum:
         the loosest, and those that bend furthest out, where the first samples were few."""
         remoteness = np.abs(start.inner[0, :, -1]) / rms(start.inner[0, :, :-1], axis=1)
         n, stuck = max(_SUSPECTS, len(start) // 32), np.zeros(len(start), bool)
         stuck[np.argsort([-refined.errors, -remoteness])[:, :n]] = True
+        mended = self._afresh(start, stuck)
         with self.run.stage("refine"):
-            fresh = self._along_lines(start, start[stuck], np.zeros((stuck.sum(), start.dim)))[0]
-            mended = start[~stuck].joined(fresh)
             before, after = (self.data.residual(self._on_data(a)).misfit for a in (start, mended))
         if after > before / 2 and not self._cheap:
             return refined

@@ -25,7 +25,7 @@ _SPOILED = 30.0
 def _fits(run: Run, problem: Problem, ridges: Ridges, fit: ValueFit) -> Iterator[Refined]:
     named = False
     for layer, errors in rough_layers(run, ridges):
-        named, refined = True, fit.complete(layer)
+        named, refined = True, fit.complete(fit.mended(layer, errors))
         # A term of another kind pulls a joint fit off directions that the sketch had got right.
         if not fit.explains(refined) and np.median(refined.errors) > _SPOILED * np.median(errors):
             yield fit.unrefined(Refined(layer, np.inf, errors))
