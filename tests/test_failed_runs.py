@@ -269,6 +269,7 @@ def test_identify_skips_runs_that_stop_early(vectorized):
     result = ridgedask.identify(series, 4, bounds=(0, 1), on_failure="skip", vectorized=vectorized)
     assert (result.verified, result.outer.shape) == (True, (1, 3))
     assert re.search(r"holds only within 0 ≤ x1 ≤ 0\.8", result.reason)
+    assert 0.1 < result.unseen_share < 0.21
 
 
 def test_identify_gives_up_on_an_f_that_nearly_always_fails():

@@ -6,6 +6,7 @@ each in a folder named for the stage at which it was interrupted. stores/format-
 `identify(f, dim, radius=2)` for each f of FORMAT_2. stores/format-3.zip holds
 `approximate(simulator, 3, 40, (1, 2))`, and its predictions at CORNERS as they were then.
 stores/format-4.zip holds `identify(f, 4, radius=2)` for each f of FORMAT_4.
+stores/format-5.zip holds the same for FORMAT_5.
 Never write these again: add an archive for each new format.
 """
 
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 from block_support import random_block
 from click.testing import CliRunner
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 from support import Spy, contents, rim_points, worst_error
 
 import ridgedask
@@ -182,3 +183,21 @@ def test_format_4_keeps_its_method_and_its_link(tmp_path, link, f):
 
     resumed = ridgedask.identify(f, 4, radius=2, store=store)
     assert (resumed.verified, resumed.method, resumed.link) == (True, "kinks", link)
+
+
+FORMAT_5 = {
+    ("gelu", "identity"): random_block("gelu", 5, 4, 4),
+    ("tanh", "log_softmax"): lambda x: log_softmax(random_block("tanh", 3, 4, 3)(x), axis=1),
+}
+
+
+@pytest.mark.parametrize(("kind", "f"), FORMAT_5.items())
+def test_format_5_keeps_its_activation_and_its_link(tmp_path, kind, f):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-5.zip", tmp_path)
+    store, x = tmp_path / kind[0], np.random.default_rng(0).uniform(-1, 1, (50, 4))
+    before, result = contents(store), ridgedask.load(store)
+    assert (result.verified, result.activation, result.link) == (True, *kind)
+    for model in (result, result.to_network()):
+        np.testing.assert_allclose(model.predict(x), f(x), atol=1e-9)
+    assert contents(store) == before
+    assert ridgedask.identify(f, 4, radius=2, store=store).verified

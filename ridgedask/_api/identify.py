@@ -51,8 +51,10 @@ def _skipping(run: Run, target: skipping.Skipping, settings: Settings) -> Recove
             run.journal.replay()
 
 
-def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict: Verdict) -> str:
-    """What the verdict adds on failed runs, which this also publishes."""
+def _with_failures(
+    run: Run, log: RunLog, settings: Settings, domain: Domain, verdict: Verdict
+) -> Verdict:
+    """Publishes the failed runs. What was cut off the domain for them counts as unseen."""
     if records := list(log.records().values()):
         points = np.array([record["x"] for record in records])
         run.outcome.publish("failures", failure_fields(points, [r["error"] for r in records]))
@@ -60,7 +62,9 @@ def _remarks(run: Run, log: RunLog, settings: Settings, domain: Domain, verdict:
             run.journal.book("replacements", sum(record["spare"] for record in records), 0)
     names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
     failures = skipping.remark(len(records), domain, settings.domain, names)
-    return f"{verdict.reason} {failures}".rstrip()
+    kept, unseen = float(np.prod(domain.scale / settings.domain.scale)), verdict.unseen_share
+    unseen = unseen and unseen + (1 - kept) * (1 - unseen)
+    return replace(verdict, reason=f"{verdict.reason} {failures}".rstrip(), unseen_share=unseen)
 
 
 def execute(
@@ -93,8 +97,8 @@ def execute(
                 found = _skipping(run, target, settings)
             else:
                 found = _repairing(run, target, settings)
-            domain, verdict = skipping.as_cut(run, target).domain, found.verdict
-            verdict = replace(verdict, reason=_remarks(run, log, settings, domain, verdict))
+            domain = skipping.as_cut(run, target).domain
+            verdict = _with_failures(run, log, settings, domain, found.verdict)
             run.journal.note(choice=found.choice)
             run.outcome.publish("choice", found.choice)
             run.outcome.publish("model", found.layer.to_fields())

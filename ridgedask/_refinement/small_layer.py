@@ -100,7 +100,7 @@ def _factor(normal: Array, damping: float) -> tuple[Array, bool]:
 def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> Refined:
     """Until the misfit stops falling."""
     here, damping, idle, factor = _Projection(x, y, layer), _FIRST_DAMPING, 0, None
-    rounding = 4 * np.finfo(float).eps * rms(y)
+    size = float(rms(y))
 
     def moved(factor: tuple[Array, bool]) -> _Projection:
         step = here.step(factor, here.residual)
@@ -110,14 +110,16 @@ def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> 
         return _Projection(x, y, replace(here.layer, inner=inner))
 
     for _ in range(min(_ROUNDS, int(_DEAR_ROUNDS * _AFFORDABLE / _round_flops(len(x), layer)))):
-        if here.misfit <= rounding or idle == _PATIENCE:
+        if here.misfit <= 4 * np.finfo(float).eps * size or idle == _PATIENCE:
             break
         if factor is None or (trial := moved(factor)).misfit > here.misfit / 2:
-            normal = here.normal_matrix()
+            # Near an exact fit, damping must fade faster than the misfit, or close neighbours stall.
+            first = max(min(_FIRST_DAMPING, (100 * here.misfit / size) ** 2), _LEAST_DAMPING)
+            normal, damping = here.normal_matrix(), damping if first == _FIRST_DAMPING else first
             while (trial := moved(factor := _factor(normal, damping))).misfit >= here.misfit:
                 if damping > _MOST_DAMPING or trial.misfit < (1 + 1e-4) * here.misfit:
                     return Refined(here.layer, float(here.misfit), here.errors(rng))
-                damping = max(30 * damping, _FIRST_DAMPING)
+                damping = max(30 * damping, first)
             damping = max(damping / 100, _LEAST_DAMPING)
         idle = idle + 1 if trial.misfit > _STALLED * here.misfit else 0
         here, factor = trial, factor if _FAST * trial.misfit < here.misfit else None
