@@ -27,7 +27,7 @@ CAUTION = 4.0
 _VERDICTS = 3
 
 
-def _bends(run: Run, domain: Domain, layer: Layer) -> Bends:
+def bends_of(run: Run, domain: Domain, layer: Layer) -> Bends:
     return Bends.of(layer, domain.sample(run.rng("bends"), Bends.N_POINTS))
 
 
@@ -37,7 +37,7 @@ def fitted_claims(
     """If a fit that explains its own values is not verified, the verdict's points join those."""
     for _ in range(_VERDICTS):
         # If only noise is left, the errors show how far the layer may be off where values were few.
-        drift = _bends(run, fit.domain, best.layer).drift(best.errors) * fit.explains(best)
+        drift = bends_of(run, fit.domain, best.layer).drift(best.errors) * fit.explains(best)
         slack = max(CAUTION * fit.goal, drift / best.layer.n_outputs**0.5)
         claim = Claim(best.layer, CAUTION * best.errors, slack, (), remarks)
         if fit.domain is not problem.whole.domain:
@@ -71,7 +71,9 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     )
     if part is whole:
         if layer is not None and layer is not claim.layer:  # with the splines' own error
-            slack = claim.slack and claim.slack + SPLINE_ERROR * _bends(run, part, layer).nonlinear
+            slack = (
+                claim.slack and claim.slack + SPLINE_ERROR * bends_of(run, part, layer).nonlinear
+            )
             yield replace(claim, layer=layer, slack=slack)
         yield claim
         return

@@ -109,6 +109,14 @@ class Layer:
         gates = x @ self.inner[1].T
         return values * gates, np.hstack([slopes * gates, values])
 
+    def bends(self, x: Array) -> Array:
+        """(n, K, K, m) the second derivatives of `hidden` by each neuron's arguments."""
+        t = x @ self.inner[0].T
+        if not self.gated:
+            return self.curves(t, 2)[:, None, None]
+        own, mixed = self.curves(t, 2) * (x @ self.inner[1].T), self.curves(t, 1)
+        return np.moveaxis(np.array([[own, mixed], [mixed, 0 * own]]), 2, 0)
+
     def __call__(self, z: Array) -> Array:
         """(n, d) -> (n, p)"""
         values = np.empty((len(z), self.n_outputs))

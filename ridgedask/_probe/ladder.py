@@ -22,6 +22,10 @@ N_QUERIES = len(_RADII) * (2 * len(_LENGTHS) + 1)
 # Their steps are no longer than the second asks for, so that hardly any crosses a kink.
 _FORWARD_LIMIT, _FORWARD_ENOUGH = 1e-6, 2e-8
 _SHORTER = 4  # halvings
+# With this many outputs, a smooth block is corrected from its own differences. That takes out their
+# truncation error and leaves their rounding, so the step is doubled so many times, which costs the
+# spectrum's gap as much. No gap depends on the lift's step, which is longer still.
+_CORRECTED, _LONGER, _LIFT_FACTOR = 64, 5, 8.0
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
 # What is left of a bend beyond a parabola falls as the step to the power 4 if f is smooth, 2.5 past
@@ -35,11 +39,20 @@ class Ladder:
     units: Array  # (p,) in which the outputs have like sizes and like noise
     noise: float  # of one output, in those units, as are the rest
     smooth: bool  # or else it bends only at kinks
-    kinked: bool  # which a gated ReLU is too, although it is curved in between
     central: bool
     length: float
     error: float  # of one difference
     span: Array  # (q, p) orthonormal rows that span the bends that were seen, if any
+    cornered: bool = False  # it has kinks, and is curved in between, as a gated ReLU is
+    lift_factor: float = 1.0  # how much longer a step may be if no gap depends on it
+
+    @property
+    def kinked(self) -> bool:
+        return self.cornered or not self.smooth
+
+    @property
+    def lift_length(self) -> float:
+        return self.lift_factor * self.length
 
 
 def _noise(bends: Array, moving: Array) -> Array:
@@ -77,7 +90,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
         none = np.empty((0, len(units)))
-        return Ladder(units * noisier, noise, False, True, False, _LENGTHS[-1], noise, none)
+        return Ladder(units * noisier, noise, False, False, _LENGTHS[-1], noise, none)
     # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
     quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
@@ -90,9 +103,11 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
-    errors, kinked = forward, not smooth
+    errors, cornered, factor = forward, False, 1.0
+    if smooth and not central and len(units) >= _CORRECTED:
+        best, factor = max(best - _LONGER, 0), _LIFT_FACTOR
     if central and smooth:
-        kinked, longest = _between_kinks(ahead - 2 * middle + behind, noise)
+        cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise)
         longest = min(longest, noise / (_CENTRAL_ENOUGH * signal))
         halves = (ahead - behind) / 2
         truncation = rms(halves[:, :-2] - 4 * halves[:, 2:], axis=(0, 2))
@@ -104,9 +119,8 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
-    return Ladder(
-        units * noisier, noise, smooth, kinked, central, _LENGTHS[best], errors[best], span
-    )
+    length, error = _LENGTHS[best], errors[best]
+    return Ladder(units * noisier, noise, smooth, central, length, error, span, cornered, factor)
 
 
 def climb_ladder(run: Run, target: Target) -> Ladder:

@@ -42,9 +42,10 @@ def with_affine_part(run: Run, target: Target, layer: Layer, settled: bool = Fal
     anywhere = domain.sample(run.rng("offset"), N_OFFSET)
     ends = 1 / basis.map(lambda _, axes: domain.norm(axes), len(basis.given), domain.dim)
     table = run.steps.fill(_job(f"slopes-{digest(rows)}", target, basis, ends, anywhere)).read()
-    t, biases = (basis.outside(rows) * ends).T, layer.inner[0, :, -1]
+    t, biases = (basis.outside(layer.inner[..., :-1]) * ends).mT, layer.inner[:, None, :, -1]
+    ahead, behind = (layer.curves(u[0]) * u[1:].prod(axis=0) for u in (biases + t, biases - t))
     changes = np.subtract(*np.split(table[:-N_OFFSET], 2))
-    changes -= (layer.curves(biases + t) - layer.curves(biases - t)) @ layer.outer
+    changes -= (ahead - behind) @ layer.outer
     linear = basis.from_outside(changes.T / (2 * ends)).T
     offset = np.mean(table[-N_OFFSET:] - layer(anywhere) - anywhere @ linear, axis=0)
     return replace(layer, affine=np.vstack([linear, offset]))

@@ -24,7 +24,7 @@ EXPLAINED = 2.0
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
-def _whitening(outer: Array) -> Array:
+def whitening(outer: Array) -> Array:
     """(p, p) takes the outputs to where the outer weights point evenly in all directions."""
     rows = unit_rows(outer + 1e-100)
     values, vectors = np.linalg.eigh(rows.T @ rows)
@@ -73,7 +73,7 @@ def _by_conjugate_gradients(
     for _ in range(max_rounds):
         if here is None or drift > 0.003:
             del here
-            metric = _whitening(layer.outer) if whitened else None
+            metric = whitening(layer.outer) if whitened else None
             here, drift = Linearisation(data, layer, metric), 0.0
         misfit = residual.misfit
         if misfit <= goal:

@@ -113,7 +113,7 @@ def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> 
         if here.misfit <= 4 * np.finfo(float).eps * size or idle == _PATIENCE:
             break
         if factor is None or (trial := moved(factor)).misfit > here.misfit / 2:
-            # Near an exact fit, damping must fade faster than the misfit, or close neighbours stall.
+            # Near an exact fit the damping must fade too, or close neighbours stall.
             first = max(min(_FIRST_DAMPING, (100 * here.misfit / size) ** 2), _LEAST_DAMPING)
             normal, damping = here.normal_matrix(), damping if first == _FIRST_DAMPING else first
             while (trial := moved(factor := _factor(normal, damping))).misfit >= here.misfit:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -62,17 +62,23 @@ class ValueFit:
         (size, m, _), dim, p = like.inner.shape, like.dim, like.n_outputs
         sizes = np.linalg.svd(unit_rows(like.outer[:: 1 + m // (4 * p)] + 1e-300), compute_uv=False)
         n = values.n_points(m, size, dim, int(np.sum(sizes > 1e-2 * sizes[0])))
-        self._point_flops, self._data = step_flops(1, m, size, dim, p), list[Data]()
-        with run.stage("refine"):
-            run.limits.require_memory(workers=values.memory(n, m, size, dim, p))
-            self._crew = run.crew(n * self._point_flops)
-            self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
+        self._point_flops = step_flops(1, m, size, dim, p)
+        self._memory = values.memory(n, m, size, dim, p)
+        self._n, self._calm, self._data = n, calm, list[Data]()
+        self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
+        self.cheap = n * self._point_flops < _CHEAP_STEP
+
+    @cached_property
+    def goal(self) -> float:
+        """The misfit that is enough. The first values are taken for it."""
+        with self.run.stage("refine"):
+            self.run.limits.require_memory(workers=self._memory)
+            self._crew = self.run.crew(self._n * self._point_flops)
             for draw in range(_MOST_DRAWS):
-                if not self._data or len(self.data) < 0.9 * n:
-                    self._sample("values" + "+" * draw, self._draw(draw, n, calm))
-            nonlinear = self.data.without_affine(self.data.y).misfit
-        self._cheap = n * self._point_flops < _CHEAP_STEP
-        self.goal = (_ROUNDING if self._cheap else GOAL) * nonlinear
+                if not self._data or len(self._data[0]) < 0.9 * self._n:
+                    self._sample("values" + "+" * draw, self._draw(draw, self._n, self._calm))
+            nonlinear = self._data[0].without_affine(self._data[0].y).misfit
+        return (_ROUNDING if self.cheap else GOAL) * nonlinear
 
     def _draw(self, number: int, n: int, calm: Array | None) -> Array:
         rng, probe = self.run.rng("values", number), self.facts.smooth_probe
@@ -84,7 +90,8 @@ class ValueFit:
 
     @property
     def data(self) -> Data:
-        return self._data[-1]
+        _ = self.goal
+        return self._data[0]
 
     def _sample(self, name: str, points: Array) -> None:
         steps, target, crew = self.run.steps, self.target, self._crew
@@ -102,7 +109,7 @@ class ValueFit:
             xs = crew.deal(*(crew.do(_inputs, crew.do(z.read, r), self._spread) for r in cuts))
             ys = crew.deal(*(crew.do(table.read, rows) for rows in cuts))
             data = Data(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
-        self._data = [self.data.joined(data) if self._data else data]
+        self._data = [self._data[0].joined(data) if self._data else data]
 
     def add(self, name: str, points: Array) -> None:
         if len(points):
@@ -205,7 +212,7 @@ class ValueFit:
         mended = self._afresh(start, stuck)
         with self.run.stage("refine"):
             before, after = (self.data.residual(self._on_data(a)).misfit for a in (start, mended))
-        if after > before / 2 and not self._cheap:
+        if after > before / 2 and not self.cheap:
             return refined
         return min(refined, self.refine(mended), key=lambda attempt: attempt.misfit)
 
@@ -252,7 +259,7 @@ class ValueFit:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
         best = self.refine(layer)
-        for first in [True, False][: 1 + self._cheap]:
+        for first in [True, False][: 1 + self.cheap]:
             if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
                 best = self._restarted(layer if first else best.layer, best)
         best = self._pruned(best)

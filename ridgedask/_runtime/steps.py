@@ -9,7 +9,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -102,7 +102,7 @@ class Steps:
             stored = Blocks.open(self._memo(name))
             if not inputs or self._is_current(stored, tag(*inputs)):
                 values = read_memo(stored)
-                if values.keys() == {field.name for field in fields(kind)}:
+                with suppress(TypeError):  # an earlier release's record may have other fields
                     return kind(**values)
         return None
 

@@ -1,20 +1,25 @@
 """From rough terms to a claim: as neurons of a known activation, or else with splines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import tee
 
 import numpy as np
 
 from ridgedask._errors import TooFewOutputs
+from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.continuation import fitted_claims
+from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
+from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer
 from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
+from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
+from ridgedask._verdict.claim import Claim
 
 # A fit that leaves this many times less than the one before may be bettered by the next.
 _PROGRESS = 2.0
@@ -22,10 +27,12 @@ _PROGRESS = 2.0
 _SPOILED = 30.0
 
 
-def _fits(run: Run, problem: Problem, ridges: Ridges, fit: ValueFit) -> Iterator[Refined]:
+def _fits(
+    problem: Problem, ridges: Ridges, layers: Iterable[tuple[Layer, Array]], fit: ValueFit
+) -> Iterator[Refined]:
     named = False
-    for layer, errors in rough_layers(run, ridges):
-        named, refined = True, fit.complete(fit.mended(layer, errors))
+    for layer, errors in layers:
+        named, refined = True, fit.complete(layer)
         # A term of another kind pulls a joint fit off directions that the sketch had got right.
         if not fit.explains(refined) and np.median(refined.errors) > _SPOILED * np.median(errors):
             yield fit.unrefined(Refined(layer, np.inf, errors))
@@ -40,12 +47,32 @@ def _fits(run: Run, problem: Problem, ridges: Ridges, fit: ValueFit) -> Iterator
             before = refined.misfit
 
 
-def finish(run: Run, problem: Problem, ridges: Ridges, n_lost: int, *remarks: str) -> Claims:
-    """``n_lost`` more terms show in the spectrum than the searches have found."""
+def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
+    with run.stage("profiles"):
+        layer = with_affine_part(run, problem.target, layer)
+    drift = bends_of(run, problem.target.domain, layer).drift(errors := CAUTION * errors)
+    return Claim(layer, errors, drift / layer.n_outputs**0.5)
+
+
+def finish(
+    run: Run,
+    problem: Problem,
+    ridges: Ridges,
+    n_lost: int,
+    remarks: tuple[str, ...] = (),
+    correction: Callable[[Layer], Correction] | None = None,
+) -> Claims:
+    """``n_lost`` more terms show in the spectrum than the searches have found. Where the joint fit
+    is dear, it takes only what the ``correction`` leaves unverified."""
     planes = np.pad(ridges.planes, ((0, 0), (0, 0), (0, 1))).swapaxes(0, 1)
     shape, tried = Layer.of(planes, ridges.outer, ACTIVATIONS["relu"]), []
     fit = ValueFit(run, problem.target, problem.facts, shape)
-    for refined in _fits(run, problem, ridges, fit):
+    first, layers = tee((fit.mended(*rough), rough[1]) for rough in rough_layers(run, ridges))
+    if correction is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
+        for layer, _ in first:
+            if not layer.curves.degree:
+                yield _claim(run, problem, *correction(layer).result())
+    for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)
         if fit.explains(refined):
             break

@@ -1,6 +1,7 @@
 """The directions and outer weights, from sketched Jacobians."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
 from ridgedask._errors import TooFewOutputs, TooWide, Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
-from ridgedask._methods.several_outputs import lift
+from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._methods.several_outputs.finishing import finish
+from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap
 from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
@@ -128,8 +130,16 @@ def claims(run: Run, problem: Problem) -> Claims:
                 "Many terms share their outer weights, and span a space of mixtures."
             )
         remarks.append(f"{shared.sum()} terms share their outer weights with another.")
-    with run.stage("lift"):
-        axes = lift.lift(run, found.sketch, terms, points, ladder.length, len(strategy.sides.down))
+    sketch, correction = found.sketch, None
+    if found.y.k == points.shape[1]:
+        axes = np.linalg.solve(sketch.steps[: found.y.k], terms.across.T).T
+    else:
+        with run.stage("lift"):
+            lift = Lift(run, sketch, terms, points, ladder.lift_length, len(strategy.sides.down))
+            axes = lift.solve(terms.down, terms.weights[lift.chosen])
+        exact = not (ladder.central or ladder.kinked) and sketch.storage == "float64"
+        if exact and not terms.lost.size and shared.sum() == (len(shared) if gated else 0):
+            correction = partial(Correction, run, found, lift)
     groups = pairs if gated else np.arange(len(axes))[:, None]
     outer = terms.down[groups[:, 0]]
     signs = np.sign(np.vecdot(terms.down[groups], outer[:, None]))
@@ -137,4 +147,4 @@ def claims(run: Run, problem: Problem) -> Claims:
     if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
         check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")
     ridges = Ridges.of(axes[groups], outer, points, terms.weights[:, groups] * signs, 1)
-    yield from finish(run, problem, ridges, n_lost, *remarks)
+    yield from finish(run, problem, ridges, n_lost, tuple(remarks), correction)

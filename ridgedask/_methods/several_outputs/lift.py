@@ -12,6 +12,7 @@ import scipy.linalg
 
 from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._linalg import Array, blocked, rms
+from ridgedask._model.layer import Layer, with_ones
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 
@@ -50,22 +51,45 @@ def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) 
     return factor.solve(np.asarray(sum(terms)))
 
 
-def lift(run: Run, sketch: Sketch, terms: Terms, points: Array, length: float, q: int) -> Array:
-    """(m, d) rows aᵢ with steps·aᵢ = terms.across[i]. ``q`` is the dimension of the wᵢ's span."""
-    (m, k), dim, p = terms.across.shape, points.shape[1], terms.down.shape[1]
-    if k == dim:
-        return np.linalg.solve(sketch.steps[:k], terms.across.T).T
-    chosen = choose_points(terms.weights, n_points(m, q, terms.lost.shape[1]))
-    nuisance = scipy.linalg.orth(np.column_stack([np.ones(len(chosen)), terms.lost[chosen]]))
-    slopes = terms.weights[chosen] - nuisance @ (nuisance.T @ terms.weights[chosen])
-    whole = Sketch(
-        "lift", sketch.field, length * np.eye(dim), sketch.central, lambda *_: points[chosen]
-    )
-    jacobians = whole.extended(run, dim, len(chosen)).array("lift", dim, len(chosen), False)
-    sizes, crew = np.linalg.norm(slopes, axis=0) + 1e-300, run.crew(2.0 * jacobians.size * m + m**3)
-    down, slopes = crew.send(terms.down), slopes / sizes
-    factor = gram_factor(crew, down, slopes.T, m, 1e-12)
-    cuts = crew.split(dim, 2.0 * jacobians.size * m, blocked.PANEL // 2)
-    tables = crew.columns(jacobians.T, [slice(c.start * p, c.stop * p) for c in cuts])
-    columns = crew.get(*(crew.do(_columns, factor, down, slopes, table) for table in tables))
-    return np.hstack(columns) / (length * sizes[:, None])
+def truncation(bends: Array, move: Array) -> Array:
+    """(n, m) of the neurons' forward differences, if their arguments change by ``move`` (K, m)."""
+    return np.einsum("nabm,abm->nm", bends, move[:, None] * move / 2)
+
+
+def _straightened(tables: Array, outer: Array, bends: Array, moves: Array) -> Array:
+    """Less their truncation errors, for ``moves`` (K, m, axes)."""
+    errors = np.stack([truncation(bends, move) for move in np.moveaxis(moves, 2, 0)], axis=1)
+    return tables - (errors @ outer[: bends.shape[3]]).reshape(tables.shape)
+
+
+class Lift:
+    """``q`` is the dimension of the wᵢ's span."""
+
+    def __init__(
+        self, run: Run, sketch: Sketch, terms: Terms, points: Array, length: float, q: int
+    ) -> None:
+        (m, p), dim, self.length = terms.down.shape, points.shape[1], length
+        self.chosen = chosen = choose_points(terms.weights, n_points(m, q, terms.lost.shape[1]))
+        nuisance = np.column_stack([np.ones(len(chosen)), terms.lost[chosen]])
+        self._nuisance, steps = scipy.linalg.orth(nuisance), length * np.eye(dim)
+        whole = Sketch("lift", sketch.field, steps, sketch.central, lambda *_: points[chosen])
+        jacobians = whole.extended(run, dim, len(chosen)).array("lift", dim, len(chosen), False)
+        self._crew = crew = run.crew(2.0 * jacobians.size * m + m**3)
+        self._cuts = crew.split(dim, 2.0 * jacobians.size * m, blocked.PANEL // 2)
+        self._points, rows = points[chosen], [slice(c.start * p, c.stop * p) for c in self._cuts]
+        self._tables = crew.columns(jacobians.T, rows)
+
+    def solve(self, outer: Array, slopes: Array, rough: Layer | None = None) -> Array:
+        """(m, d) the aᵢ of J = Σ slopes[:, i] outer[i]⊗aᵢ at the chosen points. A ``rough`` model
+        takes the truncation error out of forward differences."""
+        crew, tables, down = self._crew, self._tables, self._crew.send(outer)
+        if rough is not None:
+            bends = rough.bends(with_ones(self._points))
+            moves = (crew.send(self.length * rough.inner[..., axes]) for axes in self._cuts)
+            pairs = zip(tables, moves, strict=True)
+            tables = [crew.do(_straightened, table, down, bends, some) for table, some in pairs]
+        slopes = slopes - self._nuisance @ (self._nuisance.T @ slopes)
+        slopes /= (sizes := np.linalg.norm(slopes, axis=0) + 1e-300)
+        factor = gram_factor(crew, down, slopes.T, len(outer), 1e-13)
+        columns = crew.get(*(crew.do(_columns, factor, down, slopes, table) for table in tables))
+        return np.hstack(columns) / (self.length * sizes[:, None])

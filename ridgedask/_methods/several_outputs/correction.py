@@ -1,0 +1,261 @@
+"""Correct the neurons of an exact smooth block term by term, from queries that are paid for.
+
+With C the slopes at the sketch's points and T the terms sᵢ⊗wᵢ, the model leaves R ≈ δC·T + C·δT of
+the sketch. Row i of C⁺R is δTᵢ plus something in the span of T, so each term finds its own δs and
+δw outside that span. What is left of R gives δC. With the new slopes the lift gives the aᵢ, and
+each neuron's slopes give its length, bias and gain. That is one step of Gauss–Newton, but no part
+of it waits for all the workers more than once.
+
+R holds no truncation error, since the model's differences have the same. It alone is formed in
+float64: the steps are solved for in float32, with the first round's C and T.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgedask._decomposition.terms import gram_factor
+from ridgedask._linalg import Array, blocked, rms
+from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.several_outputs.lift import Lift, truncation
+from ridgedask._methods.sketching import Sketched
+from ridgedask._model.layer import Layer, with_ones
+from ridgedask._refinement.joint import whitening
+from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+
+# Each term's conjugate gradients shrink its residual by this factor, in at most so many steps.
+_GAIN, _STEPS = 1e-2, 30
+_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class _Round:
+    inner: Array
+    outer: Array
+    moves: Array  # (m,) by how much each direction has turned
+    errors: Array
+
+
+class _Terms(NamedTuple):
+    """Of unit length, and with whitened outputs."""
+
+    s: Array  # (m, k)
+    w: Array  # (m, p)
+    readers: Array  # (m, p) their products with plain outputs are those of w with whitened ones
+    mean: Array  # (m,) of the slopes
+
+
+def _slopes(x: Array, layer: Layer) -> Array:
+    return layer.with_slopes(x)[1]
+
+
+def _rows(layer: Layer) -> Array:
+    """(K·m, d) of the terms: a gated neuron has two, which share their outer weights."""
+    return layer.inner[..., :-1].reshape(-1, layer.dim)
+
+
+def _outer(layer: Layer) -> Array:
+    return np.tile(layer.outer, (len(layer.inner), 1))
+
+
+def _sums(table: Array) -> Array:
+    return table.sum(axis=0)
+
+
+def _strip(slopes: Array, rows: slice) -> Array:
+    return slopes[:, rows].T @ slopes[:, : rows.stop]
+
+
+def _dual(factor: blocked.Factor, slopes: Array) -> Array:
+    """(m, n) those columns of C⁺."""
+    return factor.solve(slopes.T).astype("f4")
+
+
+def _inverse(factor: blocked.Factor, rows: slice) -> Array:
+    axes = np.eye(len(factor.scale), rows.stop - rows.start, -rows.start)
+    return factor.solve(axes).astype("f4")
+
+
+def _read(
+    y: Array, x: Array, dual: Array, layer: Layer, steps: Array, terms: _Terms, unit: float
+) -> tuple[Array, Array]:
+    """For some points: (n, m) the products of R with the terms, and (m, k + p) their share of
+    those of each row of C⁺R with its own term's w and s."""
+    k, (size, m, _) = len(steps), layer.inner.shape
+    slopes, bends = (_slopes(x, layer) - terms.mean).reshape(-1, size, m), layer.bends(x)
+    products, pull = np.zeros(dual.T.shape, "f4"), np.zeros((len(dual), k + layer.n_outputs), "f4")
+    for j, (slab, step) in enumerate(zip(np.vsplit(y, k), steps, strict=True)):
+        move = layer.inner[..., :-1] @ step
+        changes = np.einsum("nkm,km->nm", slopes, move) + truncation(bends, move)
+        rest = ((slab.T - changes @ layer.outer) / unit).astype("f4")
+        along = rest @ terms.readers.T
+        products += along * terms.s[:, j]
+        pull[:, j] = np.einsum("mn,nm->m", dual, along)
+        pull[:, k:] += terms.s[:, j, None] * (dual @ rest)
+    return products, pull
+
+
+def _part(pair: tuple[Array, Array], index: int) -> Array:
+    return pair[index]
+
+
+def _turn(
+    terms: _Terms, inverse: Array, overlaps: Array, pull: Array, metric: Array, rows: slice
+) -> tuple[Array, Array]:
+    """(r, k + p) δs and δw of these terms, and (r, m) the products of their δT with all terms."""
+    (s, w), k = (terms.s[rows], terms.w[rows]), terms.s.shape[1]
+    same_s, same_w = s @ terms.s.T, w @ terms.w.T
+
+    def across(ds: Array, dw: Array) -> Array:
+        return np.hstack([d - np.vecdot(d, v)[:, None] * v for d, v in ((ds, s), (dw, w))])
+
+    def products(turn: Array) -> Array:
+        return turn[:, :k] @ terms.s.T * same_w + turn[:, k:] @ terms.w.T * same_s
+
+    def within_span(table: Array) -> Array:
+        shares = table @ inverse
+        return across((shares * same_w) @ terms.s, (shares * same_s) @ terms.w)
+
+    left = across(pull[rows, :k], pull[rows, k:] @ metric) - within_span(overlaps[rows])
+    sizes = np.linalg.norm(left.astype(float), axis=1, keepdims=True).astype("f4") + 1e-30
+    left /= sizes
+    turn, direction, energy = np.zeros_like(left), left.copy(), np.vecdot(left, left)[:, None]
+    for _ in range(_STEPS):
+        image = direction - within_span(products(direction))
+        length = energy / (np.abs(np.vecdot(direction, image))[:, None] + 1e-30)
+        turn += length * direction
+        left -= length * image
+        before, energy = energy, np.vecdot(left, left)[:, None]
+        if np.quantile(energy, 0.9) < _GAIN**2:
+            break
+        direction = left + energy / (before + 1e-30) * direction
+    return sizes * turn, products(sizes * turn)
+
+
+def _stacked(*pairs: tuple[Array, Array]) -> Array:
+    return np.vstack([products for _, products in pairs])
+
+
+def _slope_changes(products: Array, slopes: Array, turned: Array, inverse: Array) -> Array:
+    return (products - slopes.astype("f4") @ turned) @ inverse
+
+
+def _refitted(x: Array, few: Layer, slopes: Array) -> Layer:
+    """With the rows in each neuron's line or plane, the biases and the gain that give it these
+    (n, K, m) ``slopes``, but for a constant."""
+    (size, m, _), axes = few.inner.shape, few.inner[..., :-1]
+    present, bends = _slopes(x, few).reshape(slopes.shape), few.bends(x)
+    t, unit = (axes @ x[:, :-1].T).transpose(2, 0, 1), np.eye(size)[..., None]
+    # By row a's share of row b, by each bias, and by the gain, which is a gate's own length.
+    columns = [
+        bends[:, a] * t[:, b, None] + present[:, a, None] * unit[b]
+        for a, b in np.ndindex(size, size)
+    ]
+    table = np.array([*columns, *bends.swapaxes(0, 1), *[present] * (not few.gated)])
+    table = np.moveaxis(table - table.mean(axis=1, keepdims=True), 3, 0).reshape(m, len(table), -1)
+    gram, pull = table @ table.mT, table @ (slopes - present).reshape(-1, m).T[..., None]
+    gram += np.eye(gram.shape[1]) * (1e-14 * gram + 1e-300)
+    changes = np.linalg.solve(gram, pull)[..., 0].T.clip(-0.5, 0.5)
+    shares, shifts, gain = np.vsplit(changes, [size**2, size**2 + size])
+    moves = np.einsum("abm,bmd->amd", shares.reshape(size, size, m), axes)
+    inner = few.inner + np.concatenate([moves, shifts[..., None]], axis=2)
+    return Layer.of(inner, (1 + gain.sum(axis=0))[:, None] * few.outer, few.curves)
+
+
+class _Linearisation:
+    def __init__(self, run: Run, found: Sketched, layer: Layer) -> None:
+        (rows, n), m = found.y.shape, len(layer) * len(layer.inner)
+        self.crew = crew = run.crew(2.0 * rows * n * m)
+        self.steps, cuts = found.sketch.steps[: found.y.k], blocked.panels(crew, rows, n)
+        self.x = with_ones(np.vstack(found.sketch.points)[:n])
+        self.points, self.y = [self.x[c] for c in cuts], crew.columns(found.y.array("refine"), cuts)
+        self.unit, self.metric = float(found.spectrum.floor), whitening(layer.outer)
+        self.moves, self.outer = _rows(layer) @ self.steps.T, _outer(layer) @ self.metric
+        sent, do = crew.send(layer), crew.do
+        raw = crew.hold(*(do(_slopes, x, sent) for x in self.points))
+        mean = crew.get(crew.total([do(_sums, part) for part in raw]))[0] / n
+        self.slopes = crew.hold(*(do(np.subtract, part, mean) for part in raw))
+        strips = blocked.strips(crew, m)
+        gram = [crew.total([do(_strip, part, rows) for part in self.slopes]) for rows in strips]
+        factor = blocked.cholesky(crew, gram, m, 1e-13, "float64")
+        self.duals = crew.hold(*(do(_dual, factor, part) for part in self.slopes))
+        s, w = unit_rows(self.moves), unit_rows(self.outer)
+        factor = gram_factor(crew, crew.send(w), s, m, 1e-13)
+        columns = (do(_inverse, factor, rows) for rows in strips)
+        (self.inverse,) = crew.hold(do(blocked.side_by_side, *columns))
+        s, w, readers = (rows.astype("f4") for rows in (s, w, w @ self.metric.T))
+        self.terms = crew.send(_Terms(s, w, readers, mean))
+
+    def step(self, layer: Layer) -> tuple[Array, Array, Array]:
+        """The changes of the Sᵀaᵢ (m, k), of the wᵢ (m, p), and of the slopes (n, m)."""
+        crew, do, (m, k), sent = self.crew, self.crew.do, self.moves.shape, self.crew.send(layer)
+        parts = zip(self.y, self.points, self.duals, strict=True)
+        read = crew.hold(*(do(_read, *p, sent, self.steps, self.terms, self.unit) for p in parts))
+        products, pulls = ([do(_part, pair, index) for pair in read] for index in (0, 1))
+        overlaps = [do(np.matmul, *pair) for pair in zip(self.duals, products, strict=True)]
+        shared = self.terms, self.inverse, *crew.hold(crew.total(overlaps), crew.total(pulls))
+        cuts, metric = (
+            crew.split(m, 20.0 * m**3, blocked.PANEL),
+            crew.send(self.metric.astype("f4")),
+        )
+        turns = crew.hold(*(do(_turn, *shared, metric, rows) for rows in cuts))
+        turned, pairs = do(_stacked, *turns), zip(products, self.slopes, strict=True)
+        changes = [do(_slope_changes, *pair, turned, self.inverse) for pair in pairs]
+        found = crew.get(*(do(_part, pair, 0) for pair in turns), *changes)
+        lengths = [np.linalg.norm(rows, axis=1)[:, None] for rows in (self.moves, self.outer)]
+        scale = self.unit / (lengths[0] * lengths[1])
+        ds, dw = np.hsplit(scale * np.vstack(found[: len(cuts)]), [k])
+        dw = lengths[1] * dw @ np.linalg.inv(self.metric)
+        return lengths[0] * ds, dw, scale.T * np.vstack(found[len(cuts) :])
+
+
+@dataclass
+class Correction:
+    run: Run
+    found: Sketched
+    lift: Lift
+    start: Layer
+
+    @cached_property
+    def _here(self) -> _Linearisation:
+        return _Linearisation(self.run, self.found, self.start)
+
+    def _round(self, layer: Layer) -> _Round:
+        here, rows, chosen, shape = (
+            self._here,
+            _rows(layer),
+            self.lift.chosen,
+            layer.inner.shape[:2],
+        )
+        ds, dw, slopes = here.step(layer)
+        slopes += _slopes(here.x, layer)
+        layer = replace(layer, outer=layer.outer + dw.reshape(*shape, -1).mean(axis=0))
+        axes = self.lift.solve(_outer(layer), slopes[chosen], layer)
+        # The sketch and the lift each give Sᵀaᵢ, from different queries.
+        errors = rms((axes - rows) @ here.steps.T - ds, axis=1) / rms(here.moves, axis=1)
+        inner = np.concatenate([axes.reshape(*shape, -1), layer.inner[..., -1:]], axis=2)
+        turned, crew, slopes = replace(layer, inner=inner), here.crew, slopes.reshape(-1, *shape)
+        x, cuts = crew.send(here.x), crew.split(len(layer), 4e3 * slopes.size, blocked.PANEL // 2)
+        parts = [crew.do(_refitted, x, turned[c], crew.send(slopes[..., c])) for c in cuts]
+        new = reduce(Layer.joined, crew.get(*parts))
+        moves = np.linalg.norm(unit_rows(_rows(new)) - unit_rows(rows), axis=1)
+        return _Round(
+            new.inner, new.outer, *(a.reshape(shape).max(axis=0) for a in (moves, errors))
+        )
+
+    def result(self) -> tuple[Layer, Array]:
+        """Without an affine term, and with the errors (m,) of the directions."""
+        layer, before = self.start, 0.0
+        for _ in range(_ROUNDS):
+            with self.run.stage("refine"):
+                name, compute = f"corrected-{digest(layer.inner)}", partial(self._round, layer)
+                last = self.run.steps.remember(name, _Round, compute, self.found.y.tag)
+            layer, move = Layer.of(last.inner, last.outer, layer.curves), float(rms(last.moves))
+            left = last.moves * min(1, move / before if before else 1)  # the next round's moves
+            if (before and move > before / 2) or rms(left) < rms(last.errors):
+                break
+            before = move
+        return layer, np.hypot(last.errors, left)
