@@ -22,11 +22,13 @@ from ridgedask._methods.subspace.directions import is_sketched
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer
 from ridgedask._probe import identity, ladder, lines, noise
+from ridgedask._profiles.affine import N_OFFSET
 from ridgedask._profiles.dual_steps import expected_cost
 from ridgedask._refinement import direction_errors, values
 from ridgedask._refinement.data import step_flops
 from ridgedask._refinement.newton import round_cost
 from ridgedask._refinement.small_layer import is_small
+from ridgedask._refinement.value_fit import CHEAP_STEP
 from ridgedask._sampling.gradients import most_gradients
 from ridgedask._sampling.hessians import hessian_cost
 from ridgedask._sampling.stencil import n_outer
@@ -253,5 +255,21 @@ class Outlook:
         else:  # the Jacobians are taken until they show that
             tried = self._sketch("jacobians", p * d // sketching.ROOM)["jacobians"]
             stages = {"jacobians": tried} | self._gradients() | self._sketch("hessians", m)
-        fit = self._joint_fit(n := values.n_points(m, 1, d, q), p, (n, 0))
-        return stages | {"profiles": Work(flops=_PROFILE * m / 3), "refine": fit}
+        fit, affine = self._joint_fit(n := values.n_points(m, 1, d, q), p, (n, 0)), 0
+        exact = not self.noisy and self.entry_bytes == 8 and p >= ladder.CORRECTED
+        if exact and "lift" in stages and step_flops(n, m, 1, d, p) >= CHEAP_STEP:
+            fit, affine = self._correction(*stages["jacobians"].y_shape), 2 * d + N_OFFSET
+        return stages | {"profiles": Work(affine, flops=_PROFILE * m / 3), "refine": fit}
+
+    def _correction(self, rows: int, n: int) -> Work:
+        """In two rounds."""
+        m, d, p = self.m, self.d, self.p
+        return Work(
+            flops=n * m * (8 * rows + 16 * ENTRY) + 45 * m**3,
+            serial=m**3,
+            read=8 * rows * n,
+            broadcast=48 * m * m,
+            held=8 * rows * n + 40 * n * m,
+            task_memory=32 * m * m,
+            driver_memory=32 * n * m + 64 * m * (d + p),
+        )

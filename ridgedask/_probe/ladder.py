@@ -25,7 +25,7 @@ _SHORTER = 4  # halvings
 # With this many outputs, a smooth block is corrected from its own differences. That takes out their
 # truncation error and leaves their rounding, so the step is doubled so many times, which costs the
 # spectrum's gap as much. No gap depends on the lift's step, which is longer still.
-_CORRECTED, _LONGER, _LIFT_FACTOR = 64, 5, 8.0
+CORRECTED, _LONGER, _LIFT_FACTOR = 64, 5, 8.0
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
 # What is left of a bend beyond a parabola falls as the step to the power 4 if f is smooth, 2.5 past
@@ -104,7 +104,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
     errors, cornered, factor = forward, False, 1.0
-    if smooth and not central and len(units) >= _CORRECTED:
+    if smooth and not central and len(units) >= CORRECTED:
         best, factor = max(best - _LONGER, 0), _LIFT_FACTOR
     if central and smooth:
         cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise)

@@ -25,7 +25,7 @@ from ridgedask._targets.target import Target
 
 # As shares of f's nonlinear part: a misfit that is not worth more rounds of conjugate gradients, at
 # seconds for each digit; and what rounding leaves, if a step takes fewer flops than the last.
-GOAL, _ROUNDING, _CHEAP_STEP = 1e-8, 1e-11, 2e8
+GOAL, _ROUNDING, CHEAP_STEP = 1e-8, 1e-11, 2e8
 # Rounds of looking for neurons that are stuck or missing, how many each looks at, and how closely.
 _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
 _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
@@ -66,7 +66,7 @@ class ValueFit:
         self._memory = values.memory(n, m, size, dim, p)
         self._n, self._calm, self._data = n, calm, list[Data]()
         self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
-        self.cheap = n * self._point_flops < _CHEAP_STEP
+        self.cheap = n * self._point_flops < CHEAP_STEP
 
     @cached_property
     def goal(self) -> float:

@@ -224,16 +224,11 @@ class Correction:
         return _Linearisation(self.run, self.found, self.start)
 
     def _round(self, layer: Layer) -> _Round:
-        here, rows, chosen, shape = (
-            self._here,
-            _rows(layer),
-            self.lift.chosen,
-            layer.inner.shape[:2],
-        )
+        here, rows, shape = self._here, _rows(layer), layer.inner.shape[:2]
         ds, dw, slopes = here.step(layer)
         slopes += _slopes(here.x, layer)
         layer = replace(layer, outer=layer.outer + dw.reshape(*shape, -1).mean(axis=0))
-        axes = self.lift.solve(_outer(layer), slopes[chosen], layer)
+        axes = self.lift.solve(_outer(layer), slopes[self.lift.chosen], layer)
         # The sketch and the lift each give Sᵀaᵢ, from different queries.
         errors = rms((axes - rows) @ here.steps.T - ds, axis=1) / rms(here.moves, axis=1)
         inner = np.concatenate([axes.reshape(*shape, -1), layer.inner[..., -1:]], axis=2)

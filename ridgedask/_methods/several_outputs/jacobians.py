@@ -137,7 +137,7 @@ def claims(run: Run, problem: Problem) -> Claims:
         with run.stage("lift"):
             lift = Lift(run, sketch, terms, points, ladder.lift_length, len(strategy.sides.down))
             axes = lift.solve(terms.down, terms.weights[lift.chosen])
-        exact = not (ladder.central or ladder.kinked) and sketch.storage == "float64"
+        exact = ladder.lift_factor > 1 and sketch.storage == "float64"
         if exact and not terms.lost.size and shared.sum() == (len(shared) if gated else 0):
             correction = partial(Correction, run, found, lift)
     groups = pairs if gated else np.arange(len(axes))[:, None]

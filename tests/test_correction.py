@@ -1,0 +1,57 @@
+"""Exact smooth blocks with many outputs are corrected from their sketch, with no joint fit."""
+
+import numpy as np
+import pytest
+from block_support import random_block
+from support import Spy
+
+from ridgedask import direction_errors, identify
+from ridgedask._methods.several_outputs.correction import Correction
+
+DIM = 64
+
+
+def run(f, **options):
+    return identify(f, DIM, radius=DIM**0.5, **options)
+
+
+@pytest.mark.parametrize(("activation", "m", "gated"), [("gelu", 256, False), ("silu", 144, True)])
+def test_it_takes_no_further_values(activation, m, gated):
+    block = random_block(activation, m, DIM, DIM, skip=1.0, gated=gated)
+    result = run(block)
+    assert (result.verified, result.activation) == (True, activation)
+    assert result.stages["refine"]["queries"] == 0
+    assert direction_errors(result.directions, block.weights).max() < 1e-7
+    assert direction_errors(result.outer, block.outer).max() < 1e-7
+    errors = direction_errors(block.weights, result.directions)
+    assert np.all(errors < 3 * result.error_estimates)
+    x = np.random.default_rng(0).standard_normal((50, DIM))
+    np.testing.assert_allclose(result.to_network().predict(x), block(x), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_faint_term_of_another_kind_is_not_verified():
+    block, way = random_block("gelu", 256, DIM, DIM), np.ones(DIM) / DIM**0.5
+
+    def f(x):
+        return block(x) + 1e-4 * np.outer(np.sin(x[:, 0] * x[:, 1]), way)
+
+    assert not run(f).verified
+
+
+def test_a_round_that_is_stored_is_not_made_again(tmp_path, monkeypatch):
+    block, rounds, real = random_block("gelu", 256, DIM, DIM), [], Correction._round
+
+    def interrupted_once(self, layer):
+        rounds.append(layer)
+        if len(rounds) == 2:
+            raise KeyboardInterrupt
+        return real(self, layer)
+
+    monkeypatch.setattr(Correction, "_round", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(block, store=tmp_path)
+    result = run(spy := Spy(block), store=tmp_path)
+    assert result.verified
+    np.testing.assert_array_equal(rounds[2].inner, rounds[1].inner)
+    assert spy.count < result.stages["verdict"]["queries"] + 3 * DIM + 50
