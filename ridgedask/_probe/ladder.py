@@ -86,6 +86,9 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     noisier = np.maximum(1, noises / (3 * np.median(noises)))
     middle, ahead, behind = middle / noisier, ahead / noisier, behind / noisier
     noise, bends = float(rms(noises / noisier)), rms(ahead - 2 * middle + behind, axis=2)
+    # f moves longest where it is smallest, as near a centre at which it vanishes. So is its noise.
+    levels = rms(bends, axis=0)[moving.mean(axis=0) > 0.5] / 6**0.5
+    noise = float(levels.min()) if levels.size and levels.min() > 3 * noise else noise
 
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
@@ -96,7 +99,9 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
     smooth = bool(2 * steady.sum() > bent.any(axis=1).sum())
 
-    signal = np.max(rms(bends * bent, axis=0) / _LENGTHS)  # by how much slopes vary
+    # By how much slopes vary. Over the shortest steps, rounding would pass for a great deal.
+    plain = (rms(bends, axis=0) > _BENT**3 * noise) | (np.arange(len(_LENGTHS)) < 6)
+    signal = np.max((rms(bends, axis=0) / _LENGTHS)[plain])
     forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
     allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
     best = int(np.argmin(np.where(allowed, forward / _LENGTHS, np.inf)))

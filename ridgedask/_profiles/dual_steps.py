@@ -108,7 +108,7 @@ def find_profiles(
     the first are taken only if ``reserve`` queries remain after them."""
     (m, dim), domain = directions.shape, target.domain
     dual, reaches, noise = dual_basis(directions), domain.reach(directions), 2**0.5 * probe.noise
-    tables, ridges, residuals = np.empty((m, 0, 3)), np.arange(m), np.full(m, np.inf)
+    tables, ridges, residuals = np.empty((m, 0, 3)), np.arange(m), np.full((m, 2), np.inf)
     fits: dict[int, ProfileFit] = {}
     with run.stage("profiles"):
         for number in range(_LEVELS):
@@ -120,16 +120,22 @@ def find_profiles(
             tables = np.hstack([tables, run.steps.fill(job).read().reshape(len(ridges), -1, 3)])
             if number == 0:
                 typical = float(rms(tables[:, :, 2]))
-            before = residuals[ridges]
+            earlier, before = residuals[ridges].T
             new = _fit_all(run, tables, reaches[ridges], TOLERANCE * typical)
             fits |= zip(ridges.tolist(), new, strict=True)
-            after = residuals[ridges] = np.array([fit.residual for fit in new])
+            after = np.array([fit.residual for fit in new])
+            residuals[ridges] = np.column_stack([before, after])
             resolved = after <= max(2 * noise, max(TOLERANCE, accuracy) * typical)
-            # A small residual that finer splines leave as it is comes from the other ridges.
+            # A small residual that finer splines leave as it is comes from the other ridges. If
+            # their errors cannot explain it, it may be a narrow bend, and must stay twice.
             stuck = (after > before / 2) & (after < _NEARLY_RESOLVED * typical)
+            stuck &= (after < 1e3 * accuracy * typical) | (after > earlier / 3)
             ridges, tables = ridges[~(resolved | stuck)], tables[~(resolved | stuck)]
             if not ridges.size:
                 break
         layer = Layer.of_splines(directions, [fits[i].profile for i in range(m)])
         layer = with_affine_part(run, target, layer, settled=True)
-    return Profiles(layer, np.array([fits[i].error for i in range(m)]))
+    errors = np.array([fits[i].error for i in range(m)])
+    # What is still not resolved is a narrow bend. It may lie just where uniform points gather.
+    errors[ridges] *= max(1.0, dim**0.5 / 2) ** 0.5
+    return Profiles(layer, errors)

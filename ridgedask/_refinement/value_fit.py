@@ -32,6 +32,7 @@ _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
+_HOPELESS = 0.1  # a median error at which no repair of single neurons can help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
@@ -258,7 +259,8 @@ class ValueFit:
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
-        best = self.refine(layer)
+        if np.median((best := self.refine(layer)).errors) > _HOPELESS:
+            return best
         for first in [True, False][: 1 + self.cheap]:
             if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
                 best = self._restarted(layer if first else best.layer, best)
