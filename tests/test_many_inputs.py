@@ -9,7 +9,7 @@ import scipy.linalg
 from support import Spy, worst_error
 from test_workflows import run
 
-from ridgedask import RidgeDaskError, identify, random_network
+from ridgedask import RidgeDaskError, direction_errors, identify, random_network
 from ridgedask._linalg import basis
 from ridgedask._linalg.basis import Basis
 from ridgedask._targets import target
@@ -101,3 +101,12 @@ def test_the_workflow(tmp_path):
     total = run("many_inputs", tmp_path).set_index("stage").loc["total"]
     assert total.verified
     assert 50 < total.driver_mib < 50_000
+
+
+@pytest.mark.slow
+def test_ridges_that_bend_in_a_hundredth_of_their_range():
+    dim = 12_000
+    network = random_network(4, dim, seed=1)
+    result = identify(network, dim, gradient=network.gradient, radius=dim**0.5)
+    assert result.verified, result.reason
+    assert direction_errors(result.directions, network.weights).max() < 1e-10

@@ -258,3 +258,16 @@ def test_a_float32_block_that_is_curved_between_its_kinks(activation, gated, see
     result = identify(lambda x: block(x.astype("f4")).astype("f4"), 16, radius=4)
     assert result.verified, result.reason
     assert direction_errors(result.directions, block.weights).max() < 1e-4
+
+
+def test_a_llama_block_as_it_is_initialised():
+    """It is all but quadratic, and vanishes at the centre, where its noise does too."""
+    gate, up, down = np.random.default_rng(0).normal(0, 0.02, (3, 32, 16)).astype("f4")
+
+    def f(x):
+        x = x.astype("f4")
+        return (t := x @ gate.T) / (1 + np.exp(-t)) * (x @ up.T) @ down
+
+    result = identify(f, 16, radius=4)
+    assert (result.verified, result.activation) == (True, "silu"), result.reason
+    assert direction_errors(result.directions, gate).max() < 1e-3

@@ -33,6 +33,7 @@ _TRIAL_STEPS, _HOPELESS, _STALLED = 4, 30.0, 1e-4
 # The first few neurons get all the starts. Any other gets them if its first fit is this much worse
 # than the best quarter of theirs, and so may be a local minimum.
 _FEW, _STARTS, _STUCK = 16, 6, 5.0
+_BLUNT, _AS_WELL = 0.3, 1.05  # a start's scale, and the ratio of misfits that is a tie
 
 
 @dataclass(frozen=True)
@@ -174,10 +175,13 @@ def _steps(samples: Samples) -> Array:
     return np.column_stack([np.ones(len(t)), -(t[rows, best] + t[rows, best + 1]) / 2])
 
 
-def _descend(g: Activation, few: Samples, starts: Array, steps: int) -> tuple[Array, Array]:
+def _descend(
+    g: Activation, few: Samples, starts: Array, steps: int, biased: bool = True
+) -> tuple[Array, Array]:
     """From ``starts`` (r, m, K + 1): each neuron's best α and β, and the RMS of their residuals."""
     (rivals, m, size), inner = starts.shape, np.concatenate(starts)
-    few, active, axes = few[np.tile(np.arange(m), rivals)], np.arange(len(inner)), np.eye(size)
+    few, active = few[np.tile(np.arange(m), rivals)], np.arange(len(inner))
+    axes = np.eye(size)[: size if biased else -1]
     residual, damping = _project(g, few, inner)[1], np.full(len(inner), 1e-4)
     for number in range(steps):
         here, part, errors = inner[active], few[active], residual[active]
@@ -185,10 +189,12 @@ def _descend(g: Activation, few: Samples, starts: Array, steps: int) -> tuple[Ar
         moved = [_project(g, part, here + _DIFFERENCE * length * axis)[1] for axis in axes]
         jacobian = (np.stack(moved, axis=1) - errors[:, None]) / _DIFFERENCE
         gram, pull = jacobian @ jacobian.mT, jacobian @ errors[..., None]
-        gram += (damping[active] * np.einsum("mii->m", gram) + 1e-200)[:, None, None] * axes
+        gram += (damping[active] * np.einsum("mii->m", gram) + 1e-200)[:, None, None] * np.eye(
+            len(axes)
+        )
         step = -np.linalg.solve(gram, pull)[..., 0]
         share = np.linalg.norm(step, axis=1)
-        trial = here + length * step / np.maximum(1, 2 * share)[:, None]
+        trial = here + length * (step @ axes) / np.maximum(1, 2 * share)[:, None]
         new, before = _project(g, part, trial)[1], np.vecdot(errors, errors)
         better = np.vecdot(new, new) < before
         inner[active[better]], residual[active[better]] = trial[better], new[better]
@@ -213,6 +219,14 @@ def _swapped(g: Activation, few: Samples, inner: Array) -> Array:
     return np.array([-inner, gates, -gates, unbiased, -unbiased])
 
 
+def _unbiased(g: Activation, few: Samples, inner: Array, steps: int) -> tuple[Array, Array]:
+    """The best gated neurons with β = 0, and whether each fits as well as ``inner``."""
+    starts = np.array([inner, *_swapped(g, few, inner)[:3]]) * [1, 1, 0]
+    starts *= _BLUNT / (np.linalg.norm(starts, axis=2, keepdims=True) + 1e-300)
+    found, misfit = _descend(g, few, starts, steps, biased=False)
+    return found, misfit <= _AS_WELL * rms(_project(g, few, inner)[1], axis=1)
+
+
 def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: int) -> Array:
     inner, misfit = _descend(g, few, starts[:1], steps)
 
@@ -226,6 +240,11 @@ def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: in
     lagging = misfit / sizes > _STUCK * np.quantile((misfit / sizes)[first], 0.25)
     if (stuck := _FEW + np.flatnonzero(lagging[_FEW:])).size:
         restart(stuck)
+    # Noise hides the bias of a blunt gated neuron, and a wrong one stalls the joint fit. Most gated
+    # blocks have none.
+    if few.y.shape[2] > 1 and np.mean(_unbiased(g, few[first], inner[first], steps)[1]) > 0.5:
+        found, as_well = _unbiased(g, few, inner, steps)
+        inner[as_well] = found[as_well]
     return inner
 
 

@@ -16,6 +16,7 @@ from ridgedask._runtime.run import Run
 
 # So many of the strongest neurons choose the activation. Its rivals are those within the factor.
 _JUDGES, _RIVAL = 5, 2.0
+_TIE = 1.05  # which goes to SiLU, the commonest in blocks whose weights are that small
 # Only those within this factor of the best after so many steps of their fits take more.
 _CONTENDER, _FIRST_STEPS = 10.0, 4
 # It may leave this many times the samples' own scatter, and never more than this share of them.
@@ -89,7 +90,9 @@ def likely_activations(samples: Samples) -> list[Activation]:
     bar = _CONTENDER * min(misfits.values())
     misfits = {g: misfit(g) for g in misfits if misfits[g] <= bar}
     worst = min(_WORST_FIT, _SCATTERS * _scatter(judges), _RIVAL * min(misfits.values()))
-    return [g for g in sorted(misfits, key=misfits.__getitem__) if misfits[g] <= worst][:2]
+    tied = _TIE * min(misfits.values())  # short arcs of many activations fit equally well
+    ranks = {g: (max(misfits[g], tied), g.name != "silu") for g in misfits if misfits[g] <= worst}
+    return sorted(ranks, key=ranks.__getitem__)[:2]
 
 
 def _shares(m: int) -> list[slice]:
