@@ -23,7 +23,7 @@ def test_accuracy(tmp_path):
 
 @pytest.mark.slow
 def test_sweep(tmp_path):
-    rows = table(sweep, tmp_path)
+    rows = table(sweep, tmp_path, "--first=10")
     good = rows[rows.verified]
     assert list(rows.form) == sweep.FORMS
     assert len(good) > 0

@@ -7,6 +7,7 @@ from support import Spy
 
 from ridgedask import direction_errors, identify
 from ridgedask._methods.several_outputs.correction import Correction
+from ridgedask._refinement.linearisation import Linearisation
 
 DIM = 64
 
@@ -55,3 +56,24 @@ def test_a_round_that_is_stored_is_not_made_again(tmp_path, monkeypatch):
     assert result.verified
     np.testing.assert_array_equal(rounds[2].inner, rounds[1].inner)
     assert spy.count < result.stages["verdict"]["queries"] + 3 * DIM + 50
+
+
+def test_the_joint_fit_goes_on_from_its_last_round(tmp_path, monkeypatch):
+    """Noise leaves this block to the joint fit."""
+    block, misfits, real = random_block("gelu", 192, DIM, DIM), [], Linearisation.solve
+
+    def interrupted_once(self, residual, *arguments):
+        misfits.append(residual.misfit)
+        if len(misfits) == 2:
+            raise KeyboardInterrupt
+        return real(self, residual, *arguments)
+
+    def f(x):
+        return block(x).astype("f4")
+
+    monkeypatch.setattr(Linearisation, "solve", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(f, store=tmp_path)
+    assert run(f, store=tmp_path).verified
+    assert misfits[1] < misfits[0] / 2
+    assert misfits[2] == pytest.approx(misfits[1], rel=1e-6)

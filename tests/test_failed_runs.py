@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+from itertools import product
 
 import dask.array as da
 import numpy as np
@@ -134,8 +135,11 @@ def no_licence(x):
     raise ConnectionError("no licence")
 
 
-@pytest.mark.parametrize("threads", [1, 8])
-@pytest.mark.parametrize("calls", [(1, 10), (30, 42), (30, 99), (53, 99)])
+@pytest.mark.parametrize(
+    ("calls", "threads"),
+    # Runs that go side by side may overtake each other, and split a streak no longer than they are.
+    [*product([(1, 10), (30, 42), (30, 99)], [1, 8]), ((53, 99), 1), ((46, 99), 8)],
+)
 def test_an_outage_burns_no_run(calls, threads, tmp_path):
     def healthy(x):
         return np.where(x[:, 0] > 0.97, np.nan, x.sum(axis=1))

@@ -233,7 +233,8 @@ def test_a_smooth_function_is_asked_just_what_the_subspace_method_asks(noise):
     f = with_noise(ridgedask.random_network(3, 5), noise)
     auto, named = (identify(f, 5, radius=2, method=method) for method in ("auto", "subspace"))
     assert (auto.method, auto.n_queries) == ("subspace", named.n_queries)
-    assert_array_equal(auto.directions, named.directions)
+    # Blocks follow f's pace, and so does the rounding of their sums.
+    np.testing.assert_allclose(auto.directions, named.directions, rtol=0, atol=1e-13)
 
 
 def test_a_count_is_checked_and_can_be_corrected(tmp_path):

@@ -42,7 +42,7 @@ class Layer:
     @classmethod
     def of(cls, inner: Array, outer: Array, curves: Activation | Splines) -> Self:
         """Without an affine term."""
-        return cls(inner, outer, curves, np.zeros((inner.shape[2], outer.shape[1])))
+        return cls(inner, outer, curves, np.broadcast_to(0.0, (inner.shape[2], outer.shape[1])))
 
     @classmethod
     def of_splines(

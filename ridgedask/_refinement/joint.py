@@ -4,6 +4,7 @@ The steps are solved for in float32. The residual is in float64, so every round 
 digits.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -45,13 +46,19 @@ def moved(layer: Layer, step: tuple[Array, Array], share: float) -> Layer:
 
 
 def refine_layer(
-    data: Data, layer: Layer, goal: float, noise: float, rng: np.random.Generator
+    data: Data,
+    layer: Layer,
+    goal: float,
+    noise: float,
+    rng: np.random.Generator,
+    keep: Callable[[Layer], None] = lambda layer: None,
 ) -> Refined:
     """Until the misfit is down at ``goal``, or stops falling. Conjugate gradients are the faster
-    with many outputs. If they stall above the ``noise``, a small layer gets its whole matrix."""
+    with many outputs. If they stall above the ``noise``, a small layer gets its whole matrix.
+    ``keep`` gets the layer after each round that is too dear to lose."""
     small = is_small(len(data), layer)
     if not small or (layer.n_outputs >= _MANY_OUTPUTS and layer.inner.size > _TINY):
-        refined = _by_conjugate_gradients(data, layer, goal, rng)
+        refined = _by_conjugate_gradients(data, layer, goal, rng, keep)
         if not small or refined.misfit <= EXPLAINED * max(goal, noise):
             return refined
         layer = refined.layer
@@ -59,7 +66,7 @@ def refine_layer(
 
 
 def _by_conjugate_gradients(
-    data: Data, layer: Layer, goal: float, rng: np.random.Generator
+    data: Data, layer: Layer, goal: float, rng: np.random.Generator, keep: Callable[[Layer], None]
 ) -> Refined:
     (size, m, length), p = layer.inner.shape, layer.outer.shape[1]
     flops = step_flops(len(data), m, size, length, p)
@@ -92,6 +99,8 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
+        if max_steps < _MANY_STEPS:
+            keep(layer)
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
         fresh, drift = not drift, drift + share * float(moves.max())
         if residual.misfit > 0.9 * misfit:

@@ -32,16 +32,20 @@ _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
-_HOPELESS = 0.1  # a median error at which no repair of single neurons can help
+_HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _Weights:
     inner: Array
     outer: Array
+
+
+@dataclass(frozen=True)
+class _Stored(_Weights):
     affine: Array
     misfit: float
     errors: Array
@@ -124,10 +128,15 @@ class ValueFit:
         return layer.unscaled(0, self._spread)
 
     def refine(self, layer: Layer) -> Refined:
-        start, data = self._on_data(layer), self.data
+        start, data, steps = self._on_data(layer), self.data, self.run.steps
+
+        def keep(layer: Layer) -> None:
+            steps.keep(f"{name}-so-far", _Weights(layer.inner, layer.outer), last)
 
         def compute() -> _Stored:
-            end = refine_layer(data, start, self.goal, self.facts.noise, self.run.rng("bootstrap"))
+            begun, rng = steps.recall(f"{name}-so-far", _Weights, last), self.run.rng("bootstrap")
+            layer = start if begun is None else replace(start, **vars(begun))
+            end = refine_layer(data, layer, self.goal, self.facts.noise, rng, keep)
             return _Stored(
                 end.layer.inner, end.layer.outer, end.layer.affine, end.misfit, end.errors
             )
@@ -138,7 +147,8 @@ class ValueFit:
                 data.rows(data.y, np.array([len(data) - 1])),
             )
             name = f"joint-{digest(start.inner, start.hidden(first))}-{len(data)}"
-            end = self.run.steps.remember(name, _Stored, compute, last)
+            end = steps.remember(name, _Stored, compute, last)
+            steps.forget(f"{name}-so-far")
         layer = Layer(end.inner, end.outer, layer.curves, end.affine).unscaled(0, 1 / self._spread)
         return Refined(layer, end.misfit, end.errors)
 
@@ -259,7 +269,8 @@ class ValueFit:
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
-        if np.median((best := self.refine(layer)).errors) > _HOPELESS:
+        best = self.refine(layer)
+        if np.median(best.errors) > _HOPELESS and len(layer) > 2 * _SUSPECTS:
             return best
         for first in [True, False][: 1 + self.cheap]:
             if not (self.explains(best) or layer.gated or layer.curves.degree == 1):

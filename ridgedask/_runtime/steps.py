@@ -91,10 +91,13 @@ class Steps:
         decides where f is queried must be remembered: an SVD may flip its signs on replay.
         """
         if (record := self.recall(name, kind, *inputs)) is None:
-            record = compute()
-            self._journal.flush()  # a resumed run skips `compute`, and would not book its queries
-            write_memo(self._memo(name), vars(record), tag(*inputs))
+            self.keep(name, record := compute(), *inputs)
         return record
+
+    def keep(self, name: str, record: Any, *inputs: Any) -> None:
+        """For `recall`, in place of any earlier record of that name."""
+        self._journal.flush()  # a resumed run skips what led to it, and would not book its queries
+        write_memo(self._memo(name), vars(record), tag(*inputs))
 
     def recall(self, name: str, kind: Any, *inputs: Any) -> Any:
         """Without inputs, the record is a fact about f, which no release can make stale."""

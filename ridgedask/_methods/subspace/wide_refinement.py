@@ -39,7 +39,7 @@ _DENSE = 2500
 _LIKELY = 30.0
 _ALTERNATIONS = 10
 # A misfit of the gradients below this share of their variation is not worth another round.
-_GOAL = 1e-11
+_GOAL = 3e-12
 # Closer neighbours than this trade turns for changes of their profiles, which a bootstrap with
 # fixed profiles does not see.
 _APART = 0.5
