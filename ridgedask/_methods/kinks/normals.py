@@ -24,6 +24,8 @@ _FAINT = 0.01
 _ROUGHEST = 0.2
 # A gradient that misses its fingerprint by this many times its noise has crossed a kink.
 _CROSSED = 30.0
+# For a faint kink: gradients, their steps as a share of a point's length, and shifts to try.
+_N_GRADIENTS, _LONG, _N_SHIFTS = 48, 0.3, 200
 
 
 @dataclass(frozen=True)
@@ -122,3 +124,34 @@ def lift(
     sides = [np.vecdot(normals, centers[side]) + shifts for side in (before, after)]
     parts = (sides[0] < 0) & (sides[1] > 0)
     return neurons[parts & ~crossed & (errors < _ROUGHEST)]
+
+
+def faint(run: Run, name: str, residual: Residual, points: Array, values: Array) -> Neurons:
+    """A kink that lines cannot see among the errors of the others, if f has ``values`` at these
+    uniform ``points``. Those errors point anywhere, so it still leads the residual's gradients."""
+    domain, (n, dim) = residual.target.domain, points.shape
+    centers = (1 - _LONG) * points[:_N_GRADIENTS]
+    lengths = np.full(len(centers), _LONG * min(1, float(np.linalg.norm(rms(points, axis=0)))))
+    table = run.steps.fill(_gradients_job(name, residual, centers, lengths)).read()
+    gradients = table.reshape(len(centers), dim + 1, -1)[:, 1:]
+    stack = np.concatenate(list((gradients - gradients.mean(axis=0)).mT))
+    _, sizes, rows = np.linalg.svd(stack, full_matrices=False)
+    t, rest = points @ rows[0], values - residual.neurons(points)
+    shifts = -np.quantile(t, np.linspace(0.02, 0.98, _N_SHIFTS))
+    affine = np.linalg.qr(np.column_stack([points, np.ones(n)]))[0]
+    kinks = np.abs(t[:, None] + shifts) / 2
+    kinks -= affine @ (affine.T @ kinks)
+    squares, products = np.vecdot(kinks.T, kinks.T), kinks.T @ rest
+    best = [int(np.argmax(np.vecdot(products, products) / squares))]
+    gains, errors = products[best] / squares[best], np.full(1, np.linalg.norm(sizes[1:]))
+    errors = np.maximum(2 * errors / (sizes[0] * len(centers) ** 0.5 + 1e-300), _FAINT)
+    found = Neurons(
+        rows[:1],
+        shifts[best],
+        gains,
+        domain.feet(rows[:1], shifts[best]),
+        errors,
+        errors * float(rms(points)),
+        errors * np.linalg.norm(gains),
+    )
+    return found[(errors < _ROUGHEST) & gains.any(axis=1)]

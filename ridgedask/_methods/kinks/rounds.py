@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.kinks import hyperplanes, normals
 from ridgedask._methods.kinks.gains import PEAK
@@ -27,6 +27,7 @@ FIRST_LINES, FIRST_LINES_IF_NOISY, _MOST_LINES = 4, 12, 128
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE, _ALLOWANCE_AN_INPUT = 300, 2000, 30
 # Rounds in a row that may find nothing, and rounds in all.
 _PATIENCE, _MOST_ROUNDS = 3, 40
+_NEARLY = 100.0  # times what the errors explain: a kink that leaves more is plain to the lines
 # A neuron is corrected while its error is above the goal and shows above the noise; or while it is
 # rough, and leaves that many times the noise, which a correction lowers to about three.
 _GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 5
@@ -120,15 +121,25 @@ class Rounds:
 
     def _round(self) -> int:
         """Returns the number of neurons that it adds."""
-        known, fitted, pool = self.measured, self.fit.neurons, self.pool
         with self.run.stage("lines"):
             lines, pieces = self._lines()
             seen = normals.Sightings.of(pieces, self.domain.dim)
             chosen = seen.chosen(lines.residual, 1.0 if self._noisy else _NEARLY_BEST)
         with self.run.stage("normals"):
             lifted = normals.lift(self.run, self._name("normals"), lines, pieces, seen, chosen)
-            if not len(new := lifted.new_beside(known)):
-                return 0
+        return self._adopt(lifted)
+
+    def _faint(self) -> int:
+        pool, residual = self.pool, self.pool.residual(self.fit.neurons)
+        with self.run.stage("normals"):
+            found = normals.faint(self.run, self._name("faint"), residual, pool.points, pool.values)
+        return self._adopt(found)
+
+    def _adopt(self, lifted: Neurons) -> int:
+        """Those that are new, and that readings along their hyperplanes confirm."""
+        known, fitted, pool = self.measured, self.fit.neurons, self.pool
+        if not len(new := lifted.new_beside(known)):
+            return 0
         self._keep(known.joined(new), fitted.joined(new))
         is_new = np.arange(len(self.measured)) >= len(known)
         with self.run.stage("refine"):
@@ -159,7 +170,8 @@ class Rounds:
                 self.look_at(outer_points(self.domain, self.run.rng("outer", self._n_jobs), new))
             if self.fit.explains or self.deeper or idle == _PATIENCE:
                 return
-            idle = 0 if self._round() else idle + 1
+            all_but_explained = idle == 1 and rms(self.fit.misses) < _NEARLY and len(self.measured)
+            idle = 0 if self._round() or (all_but_explained and self._faint()) else idle + 1
             if idle == 1 and len(self.measured):  # a weak neuron may hide in the others' errors
                 with self.run.stage("refine"):
                     self._refine(np.ones(len(self.measured), bool), 0.0)
