@@ -345,3 +345,15 @@ def test_networks_of_full_size(case, error, queries):
     assert row["verified"]
     assert row["worst"] < error
     assert row["queries_a_parameter"] < queries
+
+
+def test_a_kink_that_is_too_faint_for_the_lines_is_found_from_gradients():
+    normal = np.random.default_rng(0).standard_normal
+    weights, biases, outer = normal((32, 196)) / 14, normal(32) / 2, normal(32) / 32**0.5
+    outer[0] = 5e-5
+    up, shifts, down = (part.astype("f4") for part in (weights, biases, outer))
+    result = identify(
+        lambda x: np.maximum(x.astype("f4") @ up.T + shifts, 0) @ down, 196, radius=14
+    )
+    assert len(result.directions) == 32
+    assert ridgedask.direction_errors(result.directions, weights).max() < 0.2
