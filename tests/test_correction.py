@@ -40,6 +40,7 @@ def test_a_faint_term_of_another_kind_is_not_verified():
     assert not run(f).verified
 
 
+@pytest.mark.slow
 def test_a_round_that_is_stored_is_not_made_again(tmp_path, monkeypatch):
     block, rounds, real = random_block("gelu", 256, DIM, DIM), [], Correction._round
 
@@ -58,6 +59,7 @@ def test_a_round_that_is_stored_is_not_made_again(tmp_path, monkeypatch):
     assert spy.count < result.stages["verdict"]["queries"] + 3 * DIM + 50
 
 
+@pytest.mark.slow
 def test_the_joint_fit_goes_on_from_its_last_round(tmp_path, monkeypatch):
     """Noise leaves this block to the joint fit."""
     block, misfits, real = random_block("gelu", 192, DIM, DIM), [], Linearisation.solve

@@ -32,6 +32,7 @@ def identify(f, dim, **options):
 
 
 @pytest.mark.parametrize(("dim", "profile"), [(1000, np.tanh), (200, np.cos), (2, np.exp)])
+@pytest.mark.slow
 def test_finds_a_dense_direction(dim, profile):
     f = Ridge(dim, profile)
     result = identify(f, dim)

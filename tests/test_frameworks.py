@@ -21,6 +21,7 @@ assert result.to_network({activation!r}).verified
     ("framework", "weights", "activation"),
     [("torch", "net[0].weight.detach().numpy()", "tanh"), ("jax", "weights", "softplus")],
 )
+@pytest.mark.slow
 def test_the_example_recovers_the_weights(framework, weights, activation, tmp_path):
     # Never imported here: their threads and memory would stay for the rest of the suite.
     if find_spec(framework) is None:

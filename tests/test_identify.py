@@ -81,6 +81,7 @@ def test_a_trained_network_with_more_neurons_than_inputs():
     assert direction_errors(result.directions, model.coefs_[0].T).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_wide_weights_that_share_strong_components_take_few_searches(tmp_path):
     network = random_network(60, 20)
     weights = network.weights * np.geomspace(4, 0.3, 20)

@@ -124,6 +124,7 @@ def test_the_link_can_be_named():
         identify(lambda x: x[:, 0] > 0, DIM, link="logistic")
 
 
+@pytest.mark.slow
 def test_where_no_link_helps_the_first_result_stands(tmp_path):
     def f(x):
         return 0.5 + 0.2 * np.sin(
@@ -234,6 +235,7 @@ def test_one_probability_of_a_relu_network_costs_what_the_named_link_does():
     assert (auto.link, auto.n_queries) == ("logistic", named.n_queries)
 
 
+@pytest.mark.slow
 def test_most_classifiers_with_more_neurons_than_their_hessians_can_show():
     n_verified = 0
     for seed in range(4):

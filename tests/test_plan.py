@@ -183,6 +183,7 @@ def test_a_plan_for_a_cluster_counts_its_workers_and_warns(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_the_pencil_is_advised_only_where_it_saves_most(tmp_path):
     (tmp_path / "nets.py").write_text(
         "from ridgedask import random_network\n"

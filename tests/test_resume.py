@@ -58,6 +58,7 @@ def test_a_killed_run_repeats_only_the_block_in_flight(stop, share, tmp_path, wh
     np.testing.assert_allclose(result.directions, whole[1].directions, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_run_interrupted_again_and_again_gets_there(tmp_path, whole):
     enough = whole[1].stages["verdict"]["queries"] + CHECK  # which one run must ask
     for stop in [700] * 11 + [enough]:

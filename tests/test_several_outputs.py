@@ -56,6 +56,7 @@ def test_a_block_is_recovered_with_nothing_told(activation, gated):
 
 
 @pytest.mark.parametrize("p", [2, 5, 30])
+@pytest.mark.slow
 def test_few_outputs_are_all_used(p):
     block = random_block("tanh", 60, 30, p)
     result = identify(block, 30, radius=30**0.5)

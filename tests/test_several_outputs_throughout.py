@@ -46,6 +46,7 @@ def test_the_plan_matches_a_real_run(tmp_path, m, dim, p):
 
 
 @pytest.mark.xdist_group("workers")
+@pytest.mark.slow
 def test_workers_and_small_chunks_give_the_same_block():
     weights, biases, outer = (
         getattr(random_block("relu"), n) for n in ("weights", "biases", "outer")

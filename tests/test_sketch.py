@@ -32,6 +32,7 @@ def test_the_papers_options_imply_whole_hessians(whole, options):
 
 
 @pytest.mark.parametrize("m", [20, 50])
+@pytest.mark.slow
 def test_a_sketch_of_a_given_size_from_values(m):
     network = random_network(m, 24)
     result = identify(network, 24, radius=4, sketch=10)

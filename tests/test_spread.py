@@ -64,6 +64,7 @@ def test_a_basis_stays_as_near_as_memory_allows(size, workers, place):
 
 
 @pytest.mark.parametrize("place", ["whole", "parts", "store"])
+@pytest.mark.slow
 def test_the_searches_read_the_store_only_if_the_workers_cannot_hold_it(client, place, monkeypatch):
     keep_in(monkeypatch, place)
     network, read = random_network(24, 24), {}
@@ -91,6 +92,7 @@ def test_the_searches_read_the_store_only_if_the_workers_cannot_hold_it(client, 
     ("activation", "gated", "place"),
     [("gelu", False, "parts"), ("relu", False, "whole"), ("silu", True, "store")],
 )
+@pytest.mark.slow
 def test_a_block_in_many_parts(activation, gated, place, as_if_large, monkeypatch, tmp_path):
     keep_in(monkeypatch, place)
     block = random_block(activation, m=24 if gated else 60, d=20, p=20, gated=gated)

@@ -129,6 +129,7 @@ def test_among_many_ridges_the_gradients_pin_down_a_weak_one(oracle, as_if_large
 
 
 @pytest.mark.parametrize("sharpness", [8, 20])
+@pytest.mark.slow
 def test_what_sharp_profiles_lose_by_their_cut_is_allowed_for(monkeypatch, sharpness, as_if_large):
     network = random_network(60, 24, activation="gelu")
     monkeypatch.setattr(

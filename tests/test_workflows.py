@@ -155,6 +155,7 @@ def test_efficiency_counts_work_as_each_cases_power_of_m():
     assert efficiency.tolist() == pytest.approx([1, 0.5, 1, 0.8, 1, 0.6])
 
 
+@pytest.mark.slow
 def test_peers(tmp_path):
     table = run("peers", tmp_path, "--threads", "1").set_index(["oracle", "contender"])
     assert len(table) == 8
