@@ -8,6 +8,7 @@ from support import worst_error
 
 from ridgedask import direction_errors, identify, random_network
 from ridgedask._methods.subspace import hessian_space
+from workflows import sweep
 from workflows._targets import with_noise
 from workflows.sweep import WRONG, run_trial
 
@@ -114,3 +115,10 @@ def test_the_start_of_the_sweep(trial):
         assert row["missing_over_floor"] <= 1
     # Noise at float32's level is no excuse: only a flaw or a stronger noise may cost the verdict.
     assert row["verified"] or row["noise"] > 1e-7 or row["flaw"] != "none"
+
+
+def test_several_neurons_that_imitate_one_ridge_are_not_verified():
+    """Under noise, four parallel GELUs fit this trial's one ridge at the rim."""
+    row = sweep.run_trial(9005)
+    assert not row["verified"]
+    assert "share their direction" in row["reason"]

@@ -40,10 +40,11 @@ def cost(m: int) -> int:
 
 
 def _twins(layer: Layer, errors: Array) -> int:
-    """Terms along one direction can trade their profiles, unless an activation ties them."""
-    if layer.curves.name:
-        return 0
+    """Terms along one direction can trade their profiles. Neurons cannot, but several with the
+    same outer weights too may only be imitating one ridge with another profile."""
     cosines = np.abs(layer.directions @ layer.directions.T) - np.eye(len(layer))
+    if layer.curves.name and cosines.size:
+        cosines *= np.abs(layer.outer_directions @ layer.outer_directions.T) > 0.999
     return int(np.sum(2 - 2 * cosines.max(axis=1) < np.maximum(errors, 1e-6) ** 2))
 
 
