@@ -63,7 +63,7 @@ def _squares(table: Array) -> Array:
     return np.vecdot(table, table) / table.shape[1]
 
 
-def _column_sums(table: Array) -> Array:
+def column_sums(table: Array) -> Array:
     return table.sum(axis=0)
 
 
@@ -136,6 +136,6 @@ class Data:
     def deviation(self) -> float:
         """The RMS of y about its mean."""
         crew = self.crew
-        mean = crew.do(np.divide, crew.total([crew.do(_column_sums, y) for y in self.y]), len(self))
+        mean = crew.do(np.divide, crew.total([crew.do(column_sums, y) for y in self.y]), len(self))
         squares = crew.get(*(crew.do(_squares, crew.do(np.subtract, y, mean)) for y in self.y))
         return float(np.sqrt(np.concatenate(squares).mean()))

@@ -22,6 +22,7 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.lift import Lift, truncation
 from ridgedask._methods.sketching import Sketched
 from ridgedask._model.layer import Layer, with_ones
+from ridgedask._refinement.data import column_sums
 from ridgedask._refinement.joint import whitening
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
@@ -59,10 +60,6 @@ def _rows(layer: Layer) -> Array:
 
 def _outer(layer: Layer) -> Array:
     return np.tile(layer.outer, (len(layer.inner), 1))
-
-
-def _sums(table: Array) -> Array:
-    return table.sum(axis=0)
 
 
 def _strip(slopes: Array, rows: slice) -> Array:
@@ -176,7 +173,7 @@ class _Linearisation:
         self.moves, self.outer = _rows(layer) @ self.steps.T, _outer(layer) @ self.metric
         sent, do = crew.send(layer), crew.do
         raw = crew.hold(*(do(_slopes, x, sent) for x in self.points))
-        mean = crew.get(crew.total([do(_sums, part) for part in raw]))[0] / n
+        mean = crew.get(crew.total([do(column_sums, part) for part in raw]))[0] / n
         self.slopes = crew.hold(*(do(np.subtract, part, mean) for part in raw))
         strips = blocked.strips(crew, m)
         gram = [crew.total([do(_strip, part, rows) for part in self.slopes]) for rows in strips]
