@@ -1,4 +1,4 @@
-"""Exact smooth blocks with many outputs are corrected from their sketch, with no joint fit."""
+"""Exact blocks with many outputs are corrected from their sketch, with no joint fit."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from support import Spy
 from ridgedask import direction_errors, identify
 from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._refinement.linearisation import Linearisation
+from ridgedask._store.pieces import Piece
 
 DIM = 64
 
@@ -79,3 +80,41 @@ def test_the_joint_fit_goes_on_from_its_last_round(tmp_path, monkeypatch):
     assert run(f, store=tmp_path).verified
     assert misfits[1] < misfits[0] / 2
     assert misfits[2] == pytest.approx(misfits[1], rel=1e-6)
+
+
+def test_a_relu_block_takes_no_further_values():
+    block = random_block("relu", 256, DIM, DIM, skip=1.0)
+    result = run(block)
+    assert (result.verified, result.activation) == (True, "relu")
+    assert result.stages["refine"]["queries"] == 0
+    assert direction_errors(result.directions, block.weights).max() < 1e-6
+    assert direction_errors(result.outer, block.outer).max() < 1e-6
+    x = np.random.default_rng(0).standard_normal((50, DIM))
+    np.testing.assert_allclose(result.to_network().predict(x), block(x), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_long_steps_go_on_from_their_pieces_with_other_threads(tmp_path, monkeypatch):
+    """The run is cut off after every few pieces, and none is made twice."""
+    monkeypatch.setattr("ridgedask._runtime.run.WORTH_KEEPING", 1e8)
+    monkeypatch.setattr("ridgedask._methods.sketching.DENSE_COLUMNS", 10)
+    block, saved, real, attempts = random_block("gelu", 256, DIM, DIM), [], Piece.save, 0
+
+    def save(piece, value):
+        if len(saved) >= 4 * (attempts + 1):
+            raise KeyboardInterrupt
+        saved.append((piece.path.name, piece.inputs))
+        return real(piece, value)
+
+    monkeypatch.setattr(Piece, "save", save)
+    while True:
+        try:
+            result = run(block, store=tmp_path, threads=1 if attempts else 2)
+            break
+        except KeyboardInterrupt:
+            attempts += 1
+    assert len(saved) == len(set(saved))
+    assert {"sides", "tail", "linearised", "corrected"} <= {n.split("-")[-3] for n, _ in saved}
+    assert result.verified
+    assert direction_errors(result.directions, block.weights).max() < 1e-7
+    assert not list(tmp_path.glob("work/*-piece*"))

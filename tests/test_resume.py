@@ -26,7 +26,7 @@ journal._FLUSH_SECONDS = 60  # the kill comes between two heartbeats
 network, count = ridgedask.random_network(10, 12), 0
 def f(x):
     global count
-    time.sleep(0.001)
+    time.sleep(0.003)
     count += len(x)
     if count >= int(sys.argv[2]):
         os.kill(os.getpid(), int(sys.argv[3]))
@@ -146,7 +146,7 @@ def test_with_a_slow_function_no_block_holds_more_than_a_twentieth(tmp_path):
     network = random_network(3)
 
     def slow(x):
-        time.sleep(0.001)
+        time.sleep(0.003)
         return network(x)
 
     result = identify(slow, 3, store=tmp_path)

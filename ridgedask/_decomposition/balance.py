@@ -7,6 +7,7 @@ scaling does not mix.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,13 +28,17 @@ class Sides:
     down: Array  # (q′, q)
 
 
-def _whitening(gram: Array, error: float, most: int) -> tuple[Array, Array]:
-    """W (r, n) with W G Wᵀ = I on the range of G, and the rows that take its vectors back."""
-    values, vectors = np.linalg.eigh(gram)
-    kept = values > np.clip(error**2, _EMPTY, _FULL) * values[-1]
-    kept[: max(0, len(values) - most)] = False
-    roots = np.sqrt(values[kept, None])
-    return vectors.T[kept] / roots, vectors.T[kept] * roots
+class _Whitening(NamedTuple):
+    forth: Array  # W (r, n), with W G Wᵀ = I on the range of G
+    back: Array  # the rows that take its vectors back
+
+    @classmethod
+    def of(cls, gram: Array, error: float, most: int) -> Self:
+        values, vectors = np.linalg.eigh(gram)
+        kept = values > np.clip(error**2, _EMPTY, _FULL) * values[-1]
+        kept[: max(0, len(values) - most)] = False
+        roots = np.sqrt(values[kept, None])
+        return cls(vectors.T[kept] / roots, vectors.T[kept] * roots)
 
 
 def _side_gram(block: Array, k: int, axis: int) -> Array:
@@ -61,7 +66,8 @@ def balance(
     back: list[Array] = []
     for _ in range(2):  # making the basis orthonormal undoes part of the first pass
         grams = [crew.total([crew.do(_side_gram, c, k, axis) for c in columns]) for axis in (0, 1)]
-        (across, first), (down, second) = (_whitening(g, error, m) for g in crew.get(*grams))
+        both = (crew.keep(crew.do(_Whitening.of, gram, error, m), _Whitening) for gram in grams)
+        (across, first), (down, second) = crew.get(*both)
         back = [first @ back[0], second @ back[1]] if back else [first, second]
         k, error, sent = len(across), 0.0, crew.send(down)
         columns[:] = [crew.do(_scaled, block, across, sent) for block in columns]

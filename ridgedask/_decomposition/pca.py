@@ -11,6 +11,7 @@ from scipy.linalg.lapack import dtpqrt
 from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import complement
 from ridgedask._linalg import Array
+from ridgedask._runtime.crews import WORTH_KEEPING
 from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
@@ -80,6 +81,9 @@ def _r_factors(run: Run, y: Matrices, label: str) -> da.Array:
     n_blocks = max(1, min(_BLOCKS_A_SLOT * capacity.slots, rows // (_TALL * n)))
     bands = 1 if capacity.largest_block else math.ceil(len(y.parts[0].bands()) / n_blocks)
     factors = y.mapped(label, lambda block: r_factor((band for _, band in block), n), (n, n), bands)
+    if 2.0 * rows * n * n >= WORTH_KEEPING:
+        stored = run.steps.store(f"{y.parts[-1].path.name}-factors", factors, y.tag)
+        factors = Matrices(1, (stored,)).array(label)
     return factors.rechunk((2 * n, n), method="tasks")
 
 

@@ -6,8 +6,8 @@ coupon collecting of FVD §9.2.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,14 @@ from ridgedask._runtime.job import Job
 from ridgedask._runtime.resident import Place
 from ridgedask._runtime.run import Run, random_stream
 from ridgedask._store.blocks import Blocks
-from ridgedask._store.records import Fields
 
 # A step passes over all of Y for however few searches, so the slowest are left to later rounds.
 _STEPS, _STEPS_WHEN_STUCK = 40, 200
 _AMPLIFYING_STEPS = 100  # as in FVD §9.1
 # Rounds in a row without a new direction before the search gives up. Each doubles its starts.
 _FRUITLESS_ROUNDS, _FEWEST_STARTS = 4, 8
-LARGEST_BATCH = 512
+# Enough for fast matrix products, and a small share of a round to lose to a kill.
+LARGEST_BATCH = 256
 
 
 def batch_length(n_starts: int, slots: int, place: Place = "whole") -> int:
@@ -83,18 +83,31 @@ def _search(
     run: Run, name: str, inputs: tuple[Any, ...], kernel: _Round, n_starts: int, given: Array | None
 ) -> Ends:
     strategy, space = kernel.strategy, kernel.strategy.space
+    done = run.steps.whole(name, *inputs)
+    if done is not None and done.shape == (n_starts, strategy.length + 3 + space.rank):
+        return Ends.from_table(done.read(), strategy.length)
     batch = batch_length(n_starts, run.scheduler.capacity().slots, space.resident.place)
     starts = None if given is None else run.steps.put(f"{name}-starts", given, batch)
-    kernel = replace(kernel, strategy=strategy.for_tasks(), given=starts)
+    kernel = replace(kernel, strategy=(strategy := strategy.for_tasks(run)), given=starts)
     tile = (batch, strategy.length + 3 + space.rank)
     job = Job(name, inputs, (n_starts, tile[1]), tile, kernel)
     return Ends.from_table(run.steps.fill(job, tile, strategy.needs).read(), strategy.length)
 
 
-def _rounds(
-    run: Run, name: str, fresh: Strategy, starts: Starts, tolerance: float, first: Array | None
-) -> tuple[Array, Callable[[], Fields]]:
-    """The leaders' vectors, and what makes the record of all the searches."""
+@dataclass(frozen=True)
+class _Found:
+    """The leaders' vectors, and the record of all the searches."""
+
+    vectors: Array
+    scores: Array
+    clusters: Array
+    rounds: Array
+    threshold: float
+    projections: int
+
+
+def _rounds(run: Run, name: str, fresh: Strategy, starts: Starts, tolerance: float) -> _Found:
+    first = fresh.first_starts(run, name) if starts == Starts() else None
     space, m, radius = fresh.space, fresh.space.rank, max(20 * tolerance, 1e-4)
     # The sine of the angle between a⊗a and the space is about the space's own error.
     threshold = math.sqrt(1 - np.clip(5 * fresh.error, 1e-3, 0.7) ** 2)
@@ -108,10 +121,10 @@ def _rounds(
         elif starts.kind == "random":
             n_starts = max(m, _FEWEST_STARTS) << fruitless
         elif len(leaders):
-            strategy = fresh.away_from(run, ends[leaders], fruitless > 0, strategy)
+            strategy = fresh.away_from(ends[leaders], fruitless > 0, strategy)
         kernel = _Round(strategy, run.seed, number, tolerance, starts.gamma, fruitless > 0)
         inputs = (space.tag, fresh.error, tolerance, starts, leaders, given)
-        ends = ends.joined(_search(run, f"{name}{number}", inputs, kernel, n_starts, given))
+        ends = ends.joined(_search(run, f"{name}-search{number}", inputs, kernel, n_starts, given))
         rounds = np.append(rounds, np.full(n_starts, number))
 
         known, good = len(leaders), np.flatnonzero((ends.scores >= threshold) & ends.converged)
@@ -119,32 +132,21 @@ def _rounds(
         fruitless = 0 if len(leaders) > known else fruitless + 1
         if len(leaders) == m or fruitless == _FRUITLESS_ROUNDS:
             break
-
-    def record() -> Fields:
-        members, labels = fresh.labels(ends, good, radius, leaders), np.full(len(rounds), -1.0)
-        labels[good] = np.where(members < m, members, -1)
-        totals = {"threshold": threshold, "projections": int(ends.projections.sum())}
-        return {"scores": ends.scores, "clusters": labels, "rounds": rounds} | totals
-
-    return ends.vectors[leaders], record
+    members, labels = fresh.labels(ends, good, radius, leaders), np.full(len(rounds), -1.0)
+    labels[good] = np.where(members < m, members, -1)
+    spent = int(ends.projections.sum())
+    return _Found(ends.vectors[leaders], ends.scores, labels, rounds, threshold, spent)
 
 
 def find_directions(run: Run, strategy: Strategy, starts: Starts, tolerance: float = 1e-4) -> Array:
     """(≤ m, length): as many as the space has dimensions, unless no new ones turn up."""
-    name = strategy.space.label
+    name, inputs = strategy.space.label, (strategy.space.tag, strategy.error, tolerance, starts)
     with run.stage("search"):
-        first = strategy.first_starts(run, name) if starts == Starts() else None
-        vectors, record = _rounds(run, f"{name}-search", strategy, starts, tolerance, first)
-        run.outcome.publish("searches", record())
+        compute = partial(_rounds, run, name, strategy, starts, tolerance)
+        record = vars(run.steps.remember(f"{name}-found", _Found, compute, *inputs)).copy()
+        vectors = record.pop("vectors")
+        run.outcome.publish("searches", record)
     return strategy.restore(vectors)
-
-
-def scout_directions(run: Run, strategy: Strategy, tolerance: float) -> Array | None:
-    """Starts for `find_directions`, from searches that stop early. The slowest search of a round
-    holds up all of it, and this way only one round waits for the last digits."""
-    name = f"{strategy.space.label}-scouts"
-    vectors = _rounds(run, name, strategy, Starts(), tolerance, None)[0]
-    return vectors if len(vectors) else None
 
 
 def polish_directions(run: Run, strategy: Strategy, vectors: Array, tolerance: float) -> Array:

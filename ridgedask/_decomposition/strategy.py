@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.linalg.lapack import dgemqrt, dgeqrt
+from scipy.linalg import get_lapack_funcs
 
 from ridgedask._decomposition.rank_one import ascend, leading_vectors
 from ridgedask._decomposition.space import Space
@@ -61,9 +61,10 @@ def complement(rows: Array) -> Array:
     """Orthonormal rows that complete the span of these."""
     n, size = rows.shape
     if not 0 < n < size:
-        return np.eye(size)[n:]
-    reflectors, blocks, _ = dgeqrt(min(64, n), rows.T)  # several times faster than a full Q
-    return dgemqrt(reflectors, blocks, np.eye(size, size - n, -n, order="F"))[0].T
+        return np.eye(size, dtype=rows.dtype)[n:]
+    factorise, apply = get_lapack_funcs(("geqrt", "gemqrt"), [rows])
+    reflectors, blocks, _ = factorise(min(64, n), rows.T)  # several times faster than a full Q
+    return apply(reflectors, blocks, np.eye(size, size - n, -n, rows.dtype, "F"))[0].T
 
 
 def cluster(vectors: Array, scores: Array, radius: float) -> tuple[Array, Array]:
@@ -108,7 +109,7 @@ class Strategy:
         """What a task that opens the space depends on."""
         return self.space.resident.needs
 
-    def for_tasks(self) -> Self:
+    def for_tasks(self, run: Run) -> Self:
         """Without the large arrays that only the driver needs: every task carries a copy."""
         return self
 
@@ -135,9 +136,9 @@ class Strategy:
         """(m, n) -> (n, length): the rank-1 matrix nearest to each of these elements."""
         return leading_vectors(opened.elements(coefficients), opened.k)
 
-    def away_from(self, run: Run, found: Ends, stuck: bool, last: "Strategy") -> "Strategy":
+    def away_from(self, found: Ends, stuck: bool, last: "Strategy") -> "Strategy":
         """For the round after the one that ``last`` served."""
-        return replace(self, unexplored=complement(found.coefficients).T)
+        return replace(self, unexplored=complement(found.coefficients.astype(float)).T)
 
     def gather(self, ends: Ends, good: Array, radius: float, known: Array) -> Array:
         """Which of the ``good`` ends lead the clusters. ``known`` led them so far."""

@@ -16,8 +16,8 @@ from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
 
-# Up to this many matrices, the dense SVD takes seconds.
-DENSE_COLUMNS = 2000
+# Up to this many matrices, the dense SVD takes less than a second.
+DENSE_COLUMNS = 700
 # The block goes this share of the matrices beyond the expected gap, and must pass it by a quarter
 # of that. Each solve then shrinks the error of the values below the gap by the gap's own factor.
 _MARGIN, _SOLVES = 0.04, 3
@@ -87,11 +87,12 @@ def trailing_components(run: Run, name: str, y: Matrices, rank: int) -> Tail:
     width = min(n, max(0, n - rank) + int(_MARGIN * n) + 1)
 
     def compute() -> Tail:
-        crew = run.crew(2.0 * rows * n * n)
-        cuts, start = blocked.panels(crew, rows, n), run.rng("tail").standard_normal((n, width))
-        r = blocked.triangle(crew, blocked.orthogonalise(crew, crew.columns(y.array("pca"), cuts)))
-        (r,) = crew.hold(r)  # which lets go of Y
-        return smallest(crew, r, start)
+        start = run.rng("tail").standard_normal((n, width))
+        with run.resumable(f"{name}-tail", 2.0 * rows * n * n, y.tag, width) as crew:
+            columns = crew.columns(y.array("pca"), blocked.panels(crew, rows, n))
+            (r,) = crew.hold(blocked.triangle(crew, blocked.orthogonalise(crew, columns)))
+            del columns
+            return smallest(crew, r, start)
 
     with run.stage("pca"):
         return run.steps.remember(f"{name}-tail", Tail, compute, y.tag, width)

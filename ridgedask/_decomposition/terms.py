@@ -1,5 +1,6 @@
 """The rank-1 terms of a stack of matrices that are not symmetric, and their weights in each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._runtime.crews import LocalCrew
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
 
@@ -58,15 +60,16 @@ def _leading_span(crew: Crew, blocks: Sequence[Promise], starts: list[Array], ra
     return right[:, :rank]
 
 
-def _weigh(run: Run, y: Matrices, s: Array, w: Array, kept: Array, n_lost: int) -> Terms:
+def _weigh(
+    run: Run, crew: LocalCrew, y: Matrices, s: Array, w: Array, kept: Array, n_lost: int
+) -> Terms:
     (rows, n), m = y.shape, len(s)
-    crew = run.crew(2.0 * rows * n * m)
     cuts, sent = blocked.panels(crew, rows, n), crew.send(w)
     blocks = crew.columns(y.array("search_weights"), cuts)
     weights = [np.empty((columns.stop - columns.start, 0)) for columns in cuts]
     if m:
         factor = gram_factor(crew, sent, s, m, 1e-13)
-        weights = crew.get(*(crew.do(_weights, factor, s, sent, block) for block in blocks))
+        weights = crew.get(*(crew.keep(crew.do(_weights, factor, s, sent, b)) for b in blocks))
     lost = np.empty((n, 0))
     if n_lost:
         shares = zip(blocks, weights, cuts, strict=True)
@@ -77,9 +80,10 @@ def _weigh(run: Run, y: Matrices, s: Array, w: Array, kept: Array, n_lost: int) 
 
 
 def find_terms(run: Run, strategy: TwoSided, y: Matrices, tolerance: float) -> Terms:
-    """If some are lost, the others are polished in any case: nothing may refine them later."""
-    space = strategy.space
-    vectors = find_directions(run, strategy, Starts(), max(TOLERANCE, min(space.error / 30, 1e-3)))
+    """To the ``tolerance``, but not far beyond the space's own error. If some are lost, the others
+    are polished in any case: nothing may refine them later."""
+    space, name = strategy.space, f"{strategy.space.name}-terms"
+    vectors = find_directions(run, strategy, Starts(), max(tolerance, min(space.error / 30, 1e-3)))
     if n_lost := space.rank - len(vectors):
         tolerance = min(tolerance, max(space.error / 100, 1e-9))
     with run.stage("search"):
@@ -89,6 +93,7 @@ def find_terms(run: Run, strategy: TwoSided, y: Matrices, tolerance: float) -> T
         s, w = unit_rows(s @ strategy.sides.across), unit_rows(w @ strategy.sides.down)
 
         def compute() -> Terms:
-            return _weigh(run, y, s, w, strategy.kept, n_lost)
+            with run.resumable(name, 2.0 * len(s) * math.prod(y.shape), y.tag, vectors) as crew:
+                return _weigh(run, crew, y, s, w, strategy.kept, n_lost)
 
-        return run.steps.remember(f"{space.name}-terms", Terms, compute, y.tag, vectors)
+        return run.steps.remember(name, Terms, compute, y.tag, vectors)

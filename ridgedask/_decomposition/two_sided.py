@@ -11,7 +11,6 @@ from dask.delayed import Delayed
 from ridgedask._decomposition.balance import Sides, balance, bands_of
 from ridgedask._decomposition.pair_space import PairSpace
 from ridgedask._decomposition.pca import Span
-from ridgedask._decomposition.search import scout_directions
 from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import (
     ROUGH_STEPS,
@@ -29,7 +28,7 @@ from ridgedask._store.matrices import Matrices
 # Searches run in float32, at twice the speed. That resolves a term to the first figure, and the
 # sine of its angle to the space to the second.
 TOLERANCE, _RESOLVED = 2e-6, 6e-4
-_SCOUTING = 4e-3
+ROUGH = 3e-5  # from which two rounds of a correction reach f's rounding
 # A term is new if its coefficients are this far from the span of the others'. One that is far
 # less new than another is left to a later round, which may offer a better one in its plane.
 _INDEPENDENT, _NEARLY_NEWEST = 0.02, 0.2
@@ -61,12 +60,13 @@ class TwoSided(Strategy):
         resident = Resident.of(run, self.space.y.parts[0], merged=True)
         return replace(self, space=replace(self.space, resident=resident), precision="float64")
 
-    def for_tasks(self) -> Self:
+    def for_tasks(self, run: Run) -> Self:
         """Tasks need only how many rows the sides have, and how many columns ``narrowed``."""
         light = replace(self, sides=Sides(self.sides.across[:, :0], self.sides.down[:, :0]))
-        if self.narrowed is None or self.unexplored is None:
+        if (resident := self.space.resident).place == "store" or self.unexplored is None:
             return light
-        return replace(light, unexplored=self.unexplored[:0])
+        narrowed = resident.times(run, self.unexplored)
+        return replace(light, unexplored=self.unexplored[:0], narrowed=narrowed)
 
     def _rest(self, opened: PairSpace) -> PairSpace:
         if self.narrowed is None:
@@ -76,10 +76,6 @@ class TwoSided(Strategy):
     def random_elements(self, streams: Iterable[np.random.Generator]) -> Array:
         size = self.space.rank if self.unexplored is None else self.unexplored.shape[1]
         return np.column_stack([rng.standard_normal(size) for rng in streams])
-
-    def first_starts(self, run: Run, name: str) -> Array | None:
-        blurred = replace(self.space, error=max(self.space.error, _SCOUTING))
-        return scout_directions(run, replace(self, space=blurred), _SCOUTING)
 
     def n_starts(self, missing: int) -> int:
         """Fewer than are missing, since the more there are, the more end at the same term."""
@@ -94,16 +90,12 @@ class TwoSided(Strategy):
         vectors, more = opened.approach(vectors, 2 * ROUGH_STEPS, ROUGH_TOLERANCE / 2)
         return vectors, spent + more
 
-    def away_from(self, run: Run, found: Ends, stuck: bool, last: Strategy) -> Strategy:
+    def away_from(self, found: Ends, stuck: bool, last: Strategy) -> Strategy:
         """Within what the last round had left unexplored, which makes late rounds cheap."""
         if last.unexplored is None:
-            rest = complement(found.coefficients).T.astype("f4")
-        else:
-            new = found.coefficients[self.space.rank - last.unexplored.shape[1] :] @ last.unexplored
-            rest = last.unexplored @ complement(new).T.astype("f4")
-        resident = self.space.resident
-        narrowed = None if resident.place == "store" else resident.times(run, rest)
-        return replace(self, unexplored=rest, narrowed=narrowed)
+            return replace(self, unexplored=complement(found.coefficients).T)
+        new = found.coefficients[self.space.rank - last.unexplored.shape[1] :] @ last.unexplored
+        return replace(self, unexplored=last.unexplored @ complement(new).T)
 
     def vectors_near(self, opened: PairSpace, coefficients: Array) -> Array:
         return self._rest(opened).nearest(coefficients)
@@ -140,15 +132,15 @@ def two_sided(run: Run, name: str, y: Matrices, span: Span, kept: Array, error: 
 
     def compute() -> Sides:
         nonlocal basis
-        crew = run.crew(8.0 * rows * m * m)
         product = y.mapped("whitening", lambda block: span.combine(next(block)[1]), (0, m))
-        columns = crew.columns(product, blocked.panels(crew, rows, m))
-        sides = balance(crew, columns, y.k, m, span.orthonormal, error)
-        k, q = len(sides.across), len(sides.down)
-        chunks = (q * max(1, min(k, 2**20 // (q * m))), m)
-        basis = run.steps.create(f"{name}-balanced", (k * q, m), chunks, inputs)
-        bands = enumerate(bands_of(crew, columns, basis.bands()))
-        crew.get(*(crew.do(basis.write, (i, 0), band) for i, band in bands))
+        with run.resumable(f"{name}-sides", 8.0 * rows * m * m, *inputs) as crew:
+            columns = crew.columns(product, blocked.panels(crew, rows, m))
+            sides = balance(crew, columns, y.k, m, span.orthonormal, error)
+            k, q = len(sides.across), len(sides.down)
+            chunks = (q * max(1, min(k, 2**20 // (q * m))), m)
+            basis = run.steps.create(f"{name}-balanced", (k * q, m), chunks, inputs)
+            bands = enumerate(bands_of(crew, columns, basis.bands()))
+            crew.get(*(crew.do(basis.write, (i, 0), band) for i, band in bands))
         return sides
 
     with run.stage("whitening"):

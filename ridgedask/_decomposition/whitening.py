@@ -42,10 +42,10 @@ class Whitened(Strategy):
             vectors if self.whitening is None else vectors @ self.whitening @ self.definite.matrix
         )
 
-    def away_from(self, run: Run, found: Ends, stuck: bool, last: Strategy) -> Strategy:
+    def away_from(self, found: Ends, stuck: bool, last: Strategy) -> Strategy:
         """Whitened, the directions found are orthogonal to the others, and are cut out exactly."""
         if self.whitening is None or stuck:  # under noise, a whitening may be too poor for that
-            return Strategy(self.space).away_from(run, found, stuck, last)
+            return Strategy(self.space).away_from(found, stuck, last)
         rest = complement(found.vectors @ self.whitening.T)
         return replace(self, whitening=rest @ self.whitening)
 

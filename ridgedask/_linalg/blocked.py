@@ -1,6 +1,6 @@
 """Cholesky and QR factorisations in blocks, for a crew. With one block they are LAPACK's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +76,18 @@ def strips(crew: Crew, n: int) -> list[slice]:
     return crew.split(n, 8.0 * n**3, TILE)
 
 
+def gram_strip(table: Array, rows: slice) -> Array:
+    return table[:, rows].T @ table[:, : rows.stop]
+
+
+def gram(
+    crew: Crew, parts: Sequence[Promise], n: int, strip: Callable[..., Array] = gram_strip
+) -> list[Promise]:
+    """The `strips` of the Gram matrix of n columns, whose rows are in these parts."""
+    sums = (crew.total([crew.do(strip, part, rows) for part in parts]) for rows in strips(crew, n))
+    return list(map(crew.keep, sums))
+
+
 def cholesky(crew: Crew, gram: Sequence[Promise], n: int, jitter: float, dtype: str) -> Promise:
     """The `Factor` of a Gram matrix that may be singular, from its `strips`."""
     cuts = strips(crew, n)
@@ -145,7 +157,7 @@ def orthogonalise(crew: Crew, columns: Sequence[Promise]) -> list[Promise]:
     rounding times the condition number. No task sees more than two blocks."""
     work = [crew.do(_begun, block) for block in columns]
     for j in range(len(work)):
-        work[j] = crew.do(_finished, work[j])
+        work[j] = crew.keep(crew.do(_finished, work[j]), Panel)
         work[j + 1 :] = [crew.do(_eliminated, work[j], panel) for panel in work[j + 1 :]]
     return work
 

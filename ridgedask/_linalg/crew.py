@@ -50,6 +50,11 @@ class Crew:
         """A large value that several tasks need, so that it travels to each worker once."""
         return value
 
+    def keep(self, promise: Promise, kind: Callable[..., Any] | None = None) -> Promise:
+        """The same, and worth saving: an array, or a tuple of them that ``kind`` puts together.
+        A run that resumes makes the same calls, and then needs nothing that led to this one."""
+        return promise
+
     def total(self, terms: Sequence[Promise]) -> Promise:
         while len(terms) > 1:
             groups = [terms[i : i + _FAN_IN] for i in range(0, len(terms), _FAN_IN)]

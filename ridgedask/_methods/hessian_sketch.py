@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._decomposition.terms import Terms, find_terms
+from ridgedask._decomposition.two_sided import TOLERANCE
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.rank import Spectrum
@@ -95,7 +96,7 @@ def sketch_hessians(
             "Too much noise: the sketched Hessians do not rise above their errors."
         )
     found.require_room(plan, k)
-    terms = find_terms(run, found.strategy(run, plan), found.y, 1.0)
+    terms = find_terms(run, found.strategy(run, plan), found.y, TOLERANCE)
     if not len(terms.down):
         return spectrum, None
     directions, values = _curvatures(terms, found.sketch.steps, frame)

@@ -51,8 +51,9 @@ class Ladder:
         return self.cornered or not self.smooth
 
     @property
-    def lift_length(self) -> float:
-        return self.lift_factor * self.length
+    def corrected(self) -> bool:
+        """Whether the steps are so long that a correction has to take out their truncation."""
+        return self.lift_factor > 1
 
 
 def _noise(bends: Array, moving: Array) -> Array:

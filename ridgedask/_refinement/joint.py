@@ -22,6 +22,7 @@ _FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
 _MANY_OUTPUTS, _TINY = 8, 1000
 # A misfit within this factor of the noise leaves nothing to look for.
 EXPLAINED = 2.0
+_SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
@@ -77,6 +78,11 @@ def _by_conjugate_gradients(
     whitened = max_steps == _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
     size_of_y = data.deviation()
+
+    def so_far(step: tuple[Array, Array]) -> None:
+        if turns(layer, *step).max() < _SAFE_TURN:
+            keep(moved(layer, _without_scaling(layer, step), 1))
+
     for _ in range(max_rounds):
         if here is None or drift > 0.003:
             del here
@@ -86,7 +92,7 @@ def _by_conjugate_gradients(
         if misfit <= goal:
             break
         gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
-        step = _without_scaling(layer, here.solve(residual, gain, max_steps))
+        step = _without_scaling(layer, here.solve(residual, gain, max_steps, so_far))
         for share in (1, 0.3, 0.1):
             del residual
             trial = moved(layer, step, share)

@@ -5,6 +5,8 @@ out (Golub and Pereyra). The tables of all points are in float32, in parts that 
 sends the weights to them, and sums what they return.
 """
 
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from ridgedask._linalg.crew import Promise
 from ridgedask._model.layer import Layer
 from ridgedask._refinement.data import Data, Residual
 from ridgedask._refinement.preconditioner import Preconditioner, Tables
+
+_UNSAVED_SECONDS = 4.0
 
 
 def _tables(x: Array, layer: Layer) -> Tables:
@@ -46,8 +50,7 @@ def _centred(raw: Tables, affine: Array, slope_sums: Array, n: int) -> Tables:
 
 
 def _hidden_strip(tables: Tables, rows: slice) -> Array:
-    hidden = tables.hidden[:, : rows.stop].astype(float)
-    return hidden[:, rows].T @ hidden
+    return blocked.gram_strip(tables.hidden[:, : rows.stop].astype(float), rows)
 
 
 def _target(residual: Array, metric: Array | None, unit: float) -> Array:
@@ -135,10 +138,7 @@ class Linearisation:
         sums = crew.total([do(_slope_sums, part) for part in raw])
         self.tables = crew.hold(*(do(_centred, part, affine, sums, len(data)) for part in raw))
         del raw
-        gram = [
-            crew.total([do(_hidden_strip, part, rows) for part in self.tables])
-            for rows in blocked.strips(crew, m)
-        ]
+        gram = blocked.gram(crew, self.tables, m, _hidden_strip)
         (self.regression,) = crew.hold(blocked.cholesky(crew, gram, m, 1e-12, "float64"))
         self.preconditioner = Preconditioner(crew, self.tables, layer, self.outer, self._fitted)
 
@@ -161,22 +161,36 @@ class Linearisation:
         (state,) = crew.hold(crew.do(_turned, state, preconditioned))
         return state, crew.get(crew.do(_field, state, "energy"))[0]
 
-    def solve(self, residual: Residual, gain: float, max_steps: int) -> tuple[Array, Array]:
-        """The steps of the inner and of the outer weights that explain most of ``residual``.
-        Ends when what is left to explain has fallen by the factor ``gain``."""
-        crew, do, unit = self.crew, self.crew.do, residual.misfit or 1.0
-        metric = None if self.metric is None else crew.send(self.metric.astype("f4"))
-        start = self._gradient([do(_target, part, metric, unit) for part in residual.parts])
-        state, energy = self._turn(do(_start, *start))
-        enough = gain**2 * energy
-        for _ in range(max_steps):
-            if not energy > enough:
-                break
-            direction = do(_field, state, "direction")
-            image = self._gradient([do(_change, t, self.outer, direction) for t in self.tables])
-            state, energy = self._turn(do(_advanced, state, *image))
-        step, fitted = crew.get(do(_field, state, "step"), do(_field, state, "fitted"))
+    def _steps(self, state: Promise, unit: float) -> tuple[Array, Array]:
+        crew = self.crew
+        step, fitted = crew.get(crew.do(_field, state, "step"), crew.do(_field, state, "fitted"))
         outer = unit * fitted[self.shape[2] :].astype(float)
         if self.metric is not None:
             outer = outer @ np.linalg.inv(self.metric)
         return unit * step.astype(float).reshape(self.shape), outer
+
+    def solve(
+        self,
+        residual: Residual,
+        gain: float,
+        max_steps: int,
+        so_far: Callable[[tuple[Array, Array]], None] | None = None,
+    ) -> tuple[Array, Array]:
+        """The steps of the inner and of the outer weights that explain most of ``residual``.
+        Ends when what is left to explain has fallen by the factor ``gain``. Every few seconds,
+        ``so_far`` gets the steps as they stand."""
+        crew, do, unit = self.crew, self.crew.do, residual.misfit or 1.0
+        metric = None if self.metric is None else crew.send(self.metric.astype("f4"))
+        start = self._gradient([do(_target, part, metric, unit) for part in residual.parts])
+        state, energy = self._turn(do(_start, *start))
+        enough, told = gain**2 * energy, time.monotonic()
+        for _ in range(max_steps):
+            if not energy > enough:
+                break
+            if so_far is not None and time.monotonic() > told + _UNSAVED_SECONDS:
+                so_far(self._steps(state, unit))
+                told = time.monotonic()
+            direction = do(_field, state, "direction")
+            image = self._gradient([do(_change, t, self.outer, direction) for t in self.tables])
+            state, energy = self._turn(do(_advanced, state, *image))
+        return self._steps(state, unit)

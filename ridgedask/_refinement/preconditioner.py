@@ -44,8 +44,7 @@ class _Moves(NamedTuple):
 
 
 def _slope_strip(tables: Tables, rows: slice) -> Array:
-    slopes = tables.slopes[:, : rows.stop]
-    return slopes[:, rows].T @ slopes
+    return blocked.gram_strip(tables.slopes, rows)
 
 
 def _slope_squares(tables: Tables) -> Array:
@@ -170,9 +169,9 @@ class Preconditioner:
         (size, m, length), do = layer.inner.shape, crew.do
         self.crew, self.shape = crew, (size * m, length)
         squares, normal, likest = crew.total([do(_slope_squares, part) for part in tables]), [], []
-        for rows in blocked.strips(crew, size * m):
+        grams = blocked.gram(crew, tables, size * m, _slope_strip)
+        for rows, slopes in zip(blocked.strips(crew, size * m), grams, strict=True):
             overlaps = do(_overlaps, outer, rows)
-            slopes = crew.total([do(_slope_strip, part, rows) for part in tables])
             normal.append(do(_normal_strip, overlaps, slopes))
             likest.append(do(_likest, overlaps, slopes, outer, squares, rows, _PAIRED // 2))
         factor = blocked.cholesky(crew, normal, size * m, _JITTER, "float32")

@@ -14,9 +14,12 @@ from ridgedask._linalg.crew import Crew, Promise, cut
 from ridgedask._runtime.alignment import aligned
 from ridgedask._runtime.process import task_with_one_blas_thread
 from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._store.pieces import Pieces
 
 # Less work than this takes longer to schedule than to do.
 WORTH_SHARING = 1e10
+# And less than this is done again in a few seconds.
+WORTH_KEEPING = 2e11
 # Work is cut into tasks of this size, and up to so many of them however few the workers are.
 _TASK_FLOPS, _PIECES = 6e9, 32
 
@@ -86,9 +89,18 @@ class LocalCrew(Crew):
 class DaskCrew(LocalCrew):
     """The run's threads or workers."""
 
-    def __init__(self, scheduler: Scheduler, label: str) -> None:
+    def __init__(self, scheduler: Scheduler, label: str, pieces: Pieces | None = None) -> None:
+        """What it keeps goes to ``pieces``, which fix how the work is cut."""
         super().__init__(scheduler, label)
-        self._slots = scheduler.capacity().slots
+        self._slots, self._pieces = scheduler.capacity().slots, pieces
+        self._slots = self._slots if pieces is None else pieces.slots
+
+    def keep(self, promise: Promise, kind: Callable[..., Any] | None = None) -> Promise:
+        if self._pieces is None:
+            return promise
+        if (piece := self._pieces.next()).is_whole():
+            return _Call(piece.load, (kind,))
+        return _Call(piece.save, (promise,))
 
     def split(self, n: int, flops: float, shortest: int = 1) -> list[slice]:
         pieces = min(flops / _TASK_FLOPS, max(_PIECES, 4 * self._slots))

@@ -23,7 +23,7 @@ _PAUSE_SECONDS = 0.1
 def slow_call(dim: int, n_outputs: int) -> float:
     """Seconds from which a call is slow: beyond the time to read a dense layer of d² weights, or
     for several outputs the two layers of a transformer's block."""
-    return 5e-4 + 1e-8 * dim * (dim + 8 * (n_outputs - 1))
+    return 2e-3 + 1e-8 * dim * (dim + 8 * (n_outputs - 1))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ import dask
 import numpy as np
 
 from ridgedask._errors import StoreError, StuckServerError
-from ridgedask._runtime.crews import WORTH_SHARING, DaskCrew, LocalCrew
+from ridgedask._runtime.crews import WORTH_KEEPING, WORTH_SHARING, DaskCrew, LocalCrew
 from ridgedask._runtime.journal import Journal, Observer
 from ridgedask._runtime.limits import Limits
+from ridgedask._runtime.process import task_with_one_blas_thread
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._runtime.steps import Steps
 from ridgedask._settings import Resources
@@ -95,6 +96,18 @@ class Run:
         """For work of that size, in the present stage."""
         kind = DaskCrew if flops > WORTH_SHARING else LocalCrew
         return kind(self.scheduler, self.journal.label)
+
+    @contextmanager
+    def resumable(self, name: str, flops: float, *inputs: Any) -> Iterator[LocalCrew]:
+        """A `crew` for the step ``name``. If that is long, what it keeps outlives a kill."""
+        if flops < WORTH_KEEPING:
+            # On small matrices, the threads of NumPy's and SciPy's BLAS only wait for each other.
+            with nullcontext() if flops > WORTH_SHARING else task_with_one_blas_thread():
+                yield self.crew(flops)
+            return
+        pieces = self.steps.pieces(name, *inputs)
+        yield DaskCrew(self.scheduler, self.journal.label, pieces)
+        pieces.delete()
 
     def compute(self, *collections: Any) -> list[Any]:
         """Dask's own collections."""

@@ -9,7 +9,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from ridgedask._runtime.journal import Journal
 from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._store.blocks import Blocks, Index
+from ridgedask._store.pieces import Pieces
 from ridgedask._store.records import read_memo, write_memo
 from ridgedask._store.store import Store
 
@@ -59,6 +60,11 @@ def tag(*inputs: Any) -> str:
         else:
             state.update(f"{item};".encode())
     return state.hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class _Cut:
+    slots: int
 
 
 class Steps:
@@ -108,6 +114,12 @@ class Steps:
                 with suppress(TypeError):  # an earlier release's record may have other fields
                     return kind(**values)
         return None
+
+    def pieces(self, name: str, *inputs: Any) -> Pieces:
+        """Of the step ``name``. Other workers go on with it as it was cut for the first."""
+        name, present = f"{name}-piece", _Cut(self._scheduler.capacity().slots)
+        slots = self.remember(name, _Cut, lambda: present, *inputs).slots
+        return Pieces(self._memo(name), tag(slots, *inputs), slots)
 
     def names(self, pattern: str) -> list[str]:
         scope = self._journal.scope

@@ -10,7 +10,9 @@ R holds no truncation error, since the model's differences have the same. It alo
 float64: the steps are solved for in float32, with the first round's C and T.
 """
 
-from dataclasses import dataclass, replace
+import math
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
@@ -18,17 +20,19 @@ import numpy as np
 
 from ridgedask._decomposition.terms import gram_factor
 from ridgedask._linalg import Array, blocked, rms
+from ridgedask._linalg.crew import Crew
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.lift import Lift, truncation
 from ridgedask._methods.sketching import Sketched
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._refinement.data import column_sums
 from ridgedask._refinement.joint import whitening
+from ridgedask._runtime.crews import LocalCrew
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 
 # Each term's conjugate gradients shrink its residual by this factor, in at most so many steps.
-_GAIN, _STEPS = 1e-2, 30
+_GAIN, _STEPS = 3e-3, 30
 _ROUNDS = 6
 
 
@@ -62,10 +66,6 @@ def _outer(layer: Layer) -> Array:
     return np.tile(layer.outer, (len(layer.inner), 1))
 
 
-def _strip(slopes: Array, rows: slice) -> Array:
-    return slopes[:, rows].T @ slopes[:, : rows.stop]
-
-
 def _dual(factor: blocked.Factor, slopes: Array) -> Array:
     """(m, n) those columns of C⁺."""
     return factor.solve(slopes.T).astype("f4")
@@ -74,6 +74,10 @@ def _dual(factor: blocked.Factor, slopes: Array) -> Array:
 def _inverse(factor: blocked.Factor, rows: slice) -> Array:
     axes = np.eye(len(factor.scale), rows.stop - rows.start, -rows.start)
     return factor.solve(axes).astype("f4")
+
+
+def _pair(*arrays: Array) -> tuple[Array, ...]:
+    return arrays
 
 
 def _read(
@@ -140,6 +144,10 @@ def _slope_changes(products: Array, slopes: Array, turned: Array, inverse: Array
     return (products - slopes.astype("f4") @ turned) @ inverse
 
 
+def _new_slopes(x: Array, layer: Layer, changes: Array, scale: Array) -> Array:
+    return _slopes(x, layer) + scale * changes
+
+
 def _refitted(x: Array, few: Layer, slopes: Array) -> Layer:
     """With the rows in each neuron's line or plane, the biases and the gain that give it these
     (n, K, m) ``slopes``, but for a constant."""
@@ -163,9 +171,8 @@ def _refitted(x: Array, few: Layer, slopes: Array) -> Layer:
 
 
 class _Linearisation:
-    def __init__(self, run: Run, found: Sketched, layer: Layer) -> None:
+    def __init__(self, crew: LocalCrew, found: Sketched, layer: Layer) -> None:
         (rows, n), m = found.y.shape, len(layer) * len(layer.inner)
-        self.crew = crew = run.crew(2.0 * rows * n * m)
         self.steps, cuts = found.sketch.steps[: found.y.k], blocked.panels(crew, rows, n)
         self.x = with_ones(np.vstack(found.sketch.points)[:n])
         self.points, self.y = [self.x[c] for c in cuts], crew.columns(found.y.array("refine"), cuts)
@@ -175,38 +182,42 @@ class _Linearisation:
         raw = crew.hold(*(do(_slopes, x, sent) for x in self.points))
         mean = crew.get(crew.total([do(column_sums, part) for part in raw]))[0] / n
         self.slopes = crew.hold(*(do(np.subtract, part, mean) for part in raw))
-        strips = blocked.strips(crew, m)
-        gram = [crew.total([do(_strip, part, rows) for part in self.slopes]) for rows in strips]
-        factor = blocked.cholesky(crew, gram, m, 1e-13, "float64")
-        self.duals = crew.hold(*(do(_dual, factor, part) for part in self.slopes))
+        factor = blocked.cholesky(crew, blocked.gram(crew, self.slopes, m), m, 1e-13, "float64")
+        self.duals = crew.hold(*(crew.keep(do(_dual, factor, part)) for part in self.slopes))
         s, w = unit_rows(self.moves), unit_rows(self.outer)
         factor = gram_factor(crew, crew.send(w), s, m, 1e-13)
-        columns = (do(_inverse, factor, rows) for rows in strips)
+        columns = (crew.keep(do(_inverse, factor, rows)) for rows in blocked.strips(crew, m))
         (self.inverse,) = crew.hold(do(blocked.side_by_side, *columns))
         s, w, readers = (rows.astype("f4") for rows in (s, w, w @ self.metric.T))
         self.terms = crew.send(_Terms(s, w, readers, mean))
 
-    def step(self, layer: Layer) -> tuple[Array, Array, Array]:
-        """The changes of the Sᵀaᵢ (m, k), of the wᵢ (m, p), and of the slopes (n, m)."""
-        crew, do, (m, k), sent = self.crew, self.crew.do, self.moves.shape, self.crew.send(layer)
+    def step(self, crew: Crew, layer: Layer) -> tuple[Array, Array, Array]:
+        """The changes of the Sᵀaᵢ (m, k), and of the wᵢ (m, p), and the new slopes (n, m)."""
+        do, (m, k), sent = crew.do, self.moves.shape, crew.send(layer)
         parts = zip(self.y, self.points, self.duals, strict=True)
-        read = crew.hold(*(do(_read, *p, sent, self.steps, self.terms, self.unit) for p in parts))
+        read = [do(_read, *part, sent, self.steps, self.terms, self.unit) for part in parts]
+        read = crew.hold(*(crew.keep(part, _pair) for part in read))
         products, pulls = ([do(_part, pair, index) for pair in read] for index in (0, 1))
         overlaps = [do(np.matmul, *pair) for pair in zip(self.duals, products, strict=True)]
-        shared = self.terms, self.inverse, *crew.hold(crew.total(overlaps), crew.total(pulls))
+        shared = (
+            self.terms,
+            self.inverse,
+            *crew.hold(crew.keep(crew.total(overlaps)), crew.total(pulls)),
+        )
         cuts, metric = (
             crew.split(m, 20.0 * m**3, blocked.PANEL),
             crew.send(self.metric.astype("f4")),
         )
-        turns = crew.hold(*(do(_turn, *shared, metric, rows) for rows in cuts))
+        turns = crew.hold(*(crew.keep(do(_turn, *shared, metric, rows), _pair) for rows in cuts))
         turned, pairs = do(_stacked, *turns), zip(products, self.slopes, strict=True)
         changes = [do(_slope_changes, *pair, turned, self.inverse) for pair in pairs]
-        found = crew.get(*(do(_part, pair, 0) for pair in turns), *changes)
         lengths = [np.linalg.norm(rows, axis=1)[:, None] for rows in (self.moves, self.outer)]
-        scale = self.unit / (lengths[0] * lengths[1])
+        scale, pairs = self.unit / (lengths[0] * lengths[1]), zip(self.points, changes, strict=True)
+        slopes = [crew.keep(do(_new_slopes, x, sent, part, scale.T)) for x, part in pairs]
+        found = crew.get(*(do(_part, pair, 0) for pair in turns), *slopes)
         ds, dw = np.hsplit(scale * np.vstack(found[: len(cuts)]), [k])
         dw = lengths[1] * dw @ np.linalg.inv(self.metric)
-        return lengths[0] * ds, dw, scale.T * np.vstack(found[len(cuts) :])
+        return lengths[0] * ds, dw, np.vstack(found[len(cuts) :])
 
 
 @dataclass
@@ -215,22 +226,29 @@ class Correction:
     found: Sketched
     lift: Lift
     start: Layer
+    _open: ExitStack = field(default_factory=ExitStack)
+
+    def _crew(self, name: str, layer: Layer) -> AbstractContextManager[LocalCrew]:
+        flops = 8.0 * math.prod(self.found.y.shape) * len(_rows(layer))
+        return self.run.resumable(name, flops, self.found.y.tag, layer.inner)
 
     @cached_property
     def _here(self) -> _Linearisation:
-        return _Linearisation(self.run, self.found, self.start)
+        crew = self._open.enter_context(self._crew("linearised", self.start))
+        return _Linearisation(crew, self.found, self.start)
 
     def _round(self, layer: Layer) -> _Round:
         here, rows, shape = self._here, _rows(layer), layer.inner.shape[:2]
-        ds, dw, slopes = here.step(layer)
-        slopes += _slopes(here.x, layer)
+        with self._crew("corrected", layer) as crew:
+            ds, dw, slopes = here.step(crew, layer)
         layer = replace(layer, outer=layer.outer + dw.reshape(*shape, -1).mean(axis=0))
         axes = self.lift.solve(_outer(layer), slopes[self.lift.chosen], layer)
         # The sketch and the lift each give Sᵀaᵢ, from different queries.
         errors = rms((axes - rows) @ here.steps.T - ds, axis=1) / rms(here.moves, axis=1)
         inner = np.concatenate([axes.reshape(*shape, -1), layer.inner[..., -1:]], axis=2)
-        turned, crew, slopes = replace(layer, inner=inner), here.crew, slopes.reshape(-1, *shape)
-        x, cuts = crew.send(here.x), crew.split(len(layer), 4e3 * slopes.size, blocked.PANEL // 2)
+        turned, slopes = replace(layer, inner=inner), slopes.reshape(-1, *shape)
+        crew = self.run.crew(flops := 4e3 * slopes.size)
+        x, cuts = crew.send(here.x), crew.split(len(layer), flops, blocked.PANEL // 2)
         parts = [crew.do(_refitted, x, turned[c], crew.send(slopes[..., c])) for c in cuts]
         new = reduce(Layer.joined, crew.get(*parts))
         moves = np.linalg.norm(unit_rows(_rows(new)) - unit_rows(rows), axis=1)
@@ -241,13 +259,13 @@ class Correction:
     def result(self) -> tuple[Layer, Array]:
         """Without an affine term, and with the errors (m,) of the directions."""
         layer, before = self.start, 0.0
-        for _ in range(_ROUNDS):
-            with self.run.stage("refine"):
+        with self.run.stage("refine"), self._open:
+            for _ in range(_ROUNDS):
                 name, compute = f"corrected-{digest(layer.inner)}", partial(self._round, layer)
                 last = self.run.steps.remember(name, _Round, compute, self.found.y.tag)
-            layer, move = Layer.of(last.inner, last.outer, layer.curves), float(rms(last.moves))
-            left = last.moves * min(1, move / before if before else 1)  # the next round's moves
-            if (before and move > before / 2) or rms(left) < rms(last.errors):
-                break
-            before = move
+                layer, move = Layer.of(last.inner, last.outer, layer.curves), float(rms(last.moves))
+                left = last.moves * min(1, move / before if before else 1)  # the next round's moves
+                if (before and move > before / 2) or rms(left) < rms(last.errors):
+                    break
+                before = move
         return layer, np.hypot(last.errors, left)

@@ -10,7 +10,6 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
-from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer
 from ridgedask._probe.lines import Shape
@@ -60,18 +59,18 @@ def finish(
     ridges: Ridges,
     n_lost: int,
     remarks: tuple[str, ...] = (),
-    correction: Callable[[Layer], Correction] | None = None,
+    correct: Callable[[Layer], tuple[Layer, Array] | None] | None = None,
 ) -> Claims:
     """``n_lost`` more terms show in the spectrum than the searches have found. Where the joint fit
-    is dear, it takes only what the ``correction`` leaves unverified."""
+    is dear, it takes only what ``correct`` leaves unverified."""
     planes = np.pad(ridges.planes, ((0, 0), (0, 0), (0, 1))).swapaxes(0, 1)
     shape, tried = Layer.of(planes, ridges.outer, ACTIVATIONS["relu"]), []
     fit = ValueFit(run, problem.target, problem.facts, shape)
     first, layers = tee((fit.mended(*rough), rough[1]) for rough in rough_layers(run, ridges))
-    if correction is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
+    if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
         for layer, _ in first:
-            if not layer.curves.degree:
-                yield _claim(run, problem, *correction(layer).result())
+            if corrected := correct(layer):
+                yield _claim(run, problem, *corrected)
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)
         if fit.explains(refined):

@@ -1,19 +1,21 @@
 """The directions and outer weights, from sketched Jacobians."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ridgedask._decomposition.terms import Terms, find_terms
-from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
+from ridgedask._decomposition.two_sided import ROUGH, TOLERANCE, TwoSided
 from ridgedask._errors import TooFewOutputs, TooWide, Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
 from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._methods.several_outputs.finishing import finish
 from ridgedask._methods.several_outputs.lift import Lift
+from ridgedask._methods.several_outputs.switches import switched
 from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap
+from ridgedask._model.layer import Layer
+from ridgedask._probe.ladder import CORRECTED
 from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Field, Sketch, random_steps
@@ -103,7 +105,9 @@ def claims(run: Run, problem: Problem) -> Claims:
     found, strategy = _sketch_jacobians(run, problem)
     error, ladder, remarks = found.spectrum.error, problem.facts.ladder, []
     assert ladder is not None
-    terms = find_terms(run, strategy, found.y, TOLERANCE)
+    terms = find_terms(
+        run, strategy, found.y, ROUGH if problem.target.n_outputs >= CORRECTED else TOLERANCE
+    )
     points = np.vstack(found.sketch.points)[: len(terms.weights)]
     if (count := _parabolas(terms, points)) > 1:
         seen = (
@@ -130,16 +134,22 @@ def claims(run: Run, problem: Problem) -> Claims:
                 "Many terms share their outer weights, and span a space of mixtures."
             )
         remarks.append(f"{shared.sum()} terms share their outer weights with another.")
-    sketch, correction = found.sketch, None
+
+    def correct(rough: Layer) -> tuple[Layer, Array] | None:
+        if ladder.corrected and not rough.curves.degree:
+            return Correction(run, found, lift, rough).result()
+        straight = rough.curves.name == "relu" and not (gated or ladder.smooth)
+        return switched(run, found, lift, terms, kept) if straight else None
+
+    sketch, exact = found.sketch, False
     if found.y.k == points.shape[1]:
         axes = np.linalg.solve(sketch.steps[: found.y.k], terms.across.T).T
     else:
         with run.stage("lift"):
-            lift = Lift(run, sketch, terms, points, ladder.lift_length, len(strategy.sides.down))
+            lift = Lift(run, sketch, terms, points, ladder, len(strategy.sides.down))
             axes = lift.solve(terms.down, terms.weights[lift.chosen])
-        exact = ladder.lift_factor > 1 and sketch.storage == "float64"
-        if exact and not terms.lost.size and shared.sum() == (len(shared) if gated else 0):
-            correction = partial(Correction, run, found, lift)
+        exact = not ladder.central and sketch.storage == "float64" and not terms.lost.size
+        exact &= shared.sum() == (len(shared) if gated else 0)
     groups = pairs if gated else np.arange(len(axes))[:, None]
     outer = terms.down[groups[:, 0]]
     signs = np.sign(np.vecdot(terms.down[groups], outer[:, None]))
@@ -147,4 +157,4 @@ def claims(run: Run, problem: Problem) -> Claims:
     if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
         check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")
     ridges = Ridges.of(axes[groups], outer, points, terms.weights[:, groups] * signs, 1)
-    yield from finish(run, problem, ridges, n_lost, tuple(remarks), correction)
+    yield from finish(run, problem, ridges, n_lost, tuple(remarks), correct if exact else None)

@@ -13,11 +13,13 @@ import scipy.linalg
 from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._linalg import Array, blocked, rms
 from ridgedask._model.layer import Layer, with_ones
+from ridgedask._probe.ladder import Ladder
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 
 # Each term's slope must vary among the chosen points by this share of its variance, summed.
 _COVERED = 0.5
+_CROSSING = 0.002  # the chance that any difference of an exact f meets a kink
 _NEEDIEST = 200  # terms that have a say in the next point
 
 
@@ -66,10 +68,13 @@ class Lift:
     """``q`` is the dimension of the wᵢ's span."""
 
     def __init__(
-        self, run: Run, sketch: Sketch, terms: Terms, points: Array, length: float, q: int
+        self, run: Run, sketch: Sketch, terms: Terms, points: Array, ladder: Ladder, q: int
     ) -> None:
-        (m, p), dim, self.length = terms.down.shape, points.shape[1], length
+        (m, p), dim = terms.down.shape, points.shape[1]
         self.chosen = chosen = choose_points(terms.weights, n_points(m, q, terms.lost.shape[1]))
+        # A step crosses each kink with a chance of about its length.
+        rarely = 0.0 if ladder.smooth or ladder.central else _CROSSING / (m * len(chosen))
+        self.length = length = max(ladder.lift_factor * ladder.length, rarely)
         nuisance = np.column_stack([np.ones(len(chosen)), terms.lost[chosen]])
         self._nuisance, steps = scipy.linalg.orth(nuisance), length * np.eye(dim)
         whole = Sketch("lift", sketch.field, steps, sketch.central, lambda *_: points[chosen])
