@@ -13,6 +13,7 @@ from ridgedask._targets.domain import Ball, Box, Domain, within_limit
 CHOICES = {
     "method": ("auto", "subspace", "pencil", "dantzig", "kinks"),
     "link": ("auto", "identity", "softmax", "log_softmax", "logistic"),
+    "norm": ("auto", "none", "before", "after"),
     "svd": ("auto", "tsqr", "compressed"),
     "starts": ("auto", "deflated", "random"),
     "storage": ("float64", "float32"),
@@ -89,6 +90,7 @@ class Settings:
     curvature_bound: float | None = None
     sketch: Any = "auto"  # or a number of directions, or False
     link: str = "auto"
+    norm: str = "auto"
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {

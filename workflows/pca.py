@@ -93,7 +93,7 @@ def main(
 ) -> None:
     """Time and memory of the PCA alone, with m given."""
     m = size or (12 if quick else 2000 if sketch else 200)
-    count = sketching.n_matrices(m, noisy=False) if sketch else round(samples * m)
+    count = sketching.n_matrices(m, sketching.EXACT) if sketch else round(samples * m)
     key = {"m": m, "samples": count, "sketch": sketch} | place.key
 
     def rows(client: Any) -> list[Row]:

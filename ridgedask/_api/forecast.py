@@ -176,8 +176,9 @@ class Outlook:
         """Of "jacobians" or "hessians", which have q rows and are taken along k steps."""
         hessians, given = stage == "hessians", self.settings.sketch
         q, most = (self.k, self.k) if hessians else (self.p, self.d)
-        n = sketching.n_matrices(m, self.rough if hessians else self.noisy)
-        k = sketching.n_steps(n, q, most, sketching.ROOM)
+        surplus = sketching.NOISY if (self.rough if hessians else self.noisy) else sketching.EXACT
+        n = sketching.n_matrices(m, surplus)
+        k = sketching.n_steps(n, q, most, sketching.room_for(surplus))
         k = k if given in ("auto", False) else min(most, given)
         each = 2 * k if hessians or self.noisy else k + 1
         each *= 2 * q / self.p if hessians and not self.oracle else 1

@@ -28,6 +28,7 @@ from ridgedask._store.store import CHOSEN
 from ridgedask._targets.domain import Domain
 from ridgedask._targets.loaders import functions_of
 from ridgedask._targets.target import Function, Target
+from ridgedask._targets.torch_module import is_module
 
 # A chunk that is damaged while the run goes on is sampled again, this many times at the most.
 _REPAIRS = 2
@@ -101,7 +102,9 @@ def execute(
             verdict = _with_failures(run, log, settings, domain, found.verdict)
             run.journal.note(choice=found.choice)
             run.outcome.publish("choice", found.choice)
-            run.outcome.publish("model", found.layer.to_fields())
+            run.outcome.publish(
+                "model", found.model.layer.to_fields() | found.model.ends_as_fields()
+            )
             run.outcome.publish("verdict", vars(verdict))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 
@@ -120,6 +123,7 @@ def identify(
     *,
     sketch: int | str = "auto",
     link: str = "auto",
+    norm: str = "auto",
     on_failure: str = "stop",
     vectorized: bool = True,
     refine: bool = True,
@@ -140,7 +144,8 @@ def identify(
 
     Parameters
     ----------
-    f : (n, dim) array -> (n,), or (n, p) for several outputs. Or a target by its name:
+    f : (n, dim) array -> (n,), or (n, p) for several outputs. Or a ``torch.nn.Module``, which is
+        called in its own dtype and on its own device. Or a target by its name:
         "file.py:name", "package.module:name", "model.onnx" or a UM-Bridge URL.
     dim : the number of inputs.
     n_ridges : None to detect it. A count that the samples contradict is an error.
@@ -157,6 +162,8 @@ def identify(
         one output sketches only where it is cheaper. False takes the paper's whole matrices.
     link : "softmax", "log_softmax" or "logistic" if f returns probabilities, whose logits are the
         sum of ridges; otherwise "identity". "auto" finds that out.
+    norm : "before" or "after" if a block has a LayerNorm or an RMSNorm there; otherwise "none".
+        "auto" finds that out.
     on_failure : "skip" to record and replace a point at which f raises, gives NaN or crashes its
         worker. If f fails in a whole region, the domain is cut back to avoid it.
     vectorized : False if f and gradient take one point (dim,) at a time.
@@ -175,6 +182,8 @@ def identify(
     chunk_size : the largest block of the store, likewise.
     progress : show a progress bar for each stage on standard error.
     """
+    if is_module(f):  # which is tried on points at once
+        dim = Settings(dim).dim
     loaded, input_names = functions_of(f, gradient, dim, output, input_names)
     settings = Settings(
         dim=dim,
@@ -192,6 +201,7 @@ def identify(
         curvature_bound=curvature_bound,
         sketch=sketch,
         link=link,
+        norm=norm,
     )
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     resources = replace(resources, skips_failures=skips_failures(on_failure))

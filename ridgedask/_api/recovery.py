@@ -19,7 +19,7 @@ from ridgedask._errors import (
 from ridgedask._linalg import Array
 from ridgedask._methods.attempts import Attempt, check_settings, list_attempts, look
 from ridgedask._methods.method import Problem, check_count
-from ridgedask._model.layer import Layer
+from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
@@ -40,17 +40,17 @@ _ENDS_AN_ATTEMPT = (Unidentifiable, RidgeCountError, SaturatedError, NotProbabil
 
 @dataclass(frozen=True)
 class Recovery:
-    layer: Layer  # in the user's coordinates, and in canonical order
+    model: Model  # without its link, in the user's coordinates, and in canonical order
     verdict: Verdict
     choice: dict[str, Any]  # the method, the link, and why
 
 
 @dataclass
 class _Outcome:
-    """Of an attempt: a judged layer, or else what ended it."""
+    """Of an attempt: a judged model, or else what ended it."""
 
     attempt: Attempt
-    layer: Layer | None = None
+    model: Model | None = None
     verdict: Verdict | None = None
     error: Exception | None = None
     records: dict[str, Fields] = field(default_factory=dict)  # that it published on its way
@@ -68,8 +68,13 @@ class _Outcome:
 
     @property
     def choice(self) -> dict[str, Any]:
-        attempt = self.attempt
-        return {"method": attempt.method.name, "why": attempt.why, "link": attempt.view.link}
+        attempt, view = self.attempt, self.attempt.view
+        return {
+            "method": attempt.method.name,
+            "why": attempt.why,
+            "link": view.link,
+            "norm": view.norm,
+        }
 
 
 def _checked(run: Run, target: Target, settings: Settings) -> tuple[Target, Array]:
@@ -105,39 +110,40 @@ def _make(run: Run, outcome: _Outcome) -> None:
             while not outcome.verified:
                 claim = claims.send(points)  # type: ignore[arg-type]
                 outcome.verdict, points = judge(run, problem.whole, problem.facts, claim, number)
-                outcome.layer, number = claim.layer, number + 1
+                outcome.model, number = claim.model, number + 1
     if outcome.verified:
         check_count(problem.settings.n_ridges, len(claim.layer), "fresh queries confirm")
 
 
-def _answer(run: Run, outcome: _Outcome) -> tuple[Layer, Verdict]:
+def _answer(run: Run, outcome: _Outcome) -> tuple[Model, Verdict]:
     """Without a claim, f's affine part is all there is."""
-    if outcome.layer is not None and outcome.verdict is not None:
-        return outcome.layer, outcome.verdict
+    if outcome.model is not None and outcome.verdict is not None:
+        return outcome.model, outcome.verdict
     problem = outcome.attempt.view.problem
     with run.apart(outcome.attempt.view.scope):
         layer = affine_model(run, problem.whole)
-        return layer, without_ridges(run, problem.whole, problem.facts, layer, str(outcome.error))
+        verdict = without_ridges(run, problem.whole, problem.facts, layer, str(outcome.error))
+    return Model(layer), verdict
 
 
 def _outcomes(run: Run, target: Target, settings: Settings, first: Array) -> list[_Outcome]:
-    """The last for each link that was tried."""
+    """The last for each view that was tried."""
     last: dict[str, _Outcome] = {}
     try:
         for attempt in list_attempts(run, target, settings, first):
-            link, awaited = attempt.view.link, attempt.only_after
-            if awaited and not isinstance(last.get(link, [*last.values()][-1]).error, awaited):
+            name, awaited = str(attempt.view), attempt.only_after
+            if awaited and not isinstance(last.get(name, [*last.values()][-1]).error, awaited):
                 continue
-            if last and link not in last and run.limits.max_queries is not None:
-                _answer(run, [*last.values()][-1])  # now, since the next link may spend the rest
-            last[link] = outcome = _Outcome(attempt)
+            if last and name not in last and run.limits.max_queries is not None:
+                _answer(run, [*last.values()][-1])  # now, since the next view may spend the rest
+            last[name] = outcome = _Outcome(attempt)
             try:
                 if attempt.retreat is not None:
-                    view = look(run, target, settings, first, link, attempt.retreat)
+                    view = look(run, target, settings, first, attempt.view.link, attempt.retreat)
                     outcome.attempt = replace(attempt, view=view)
                 _make(run, outcome)
             except _ENDS_AN_ATTEMPT as error:
-                last[link] = outcome = _Outcome(outcome.attempt, error=error)
+                last[name] = outcome = _Outcome(outcome.attempt, error=error)
             if outcome.verified:
                 break
             outcome.records = run.outcome.withdraw()
@@ -164,11 +170,11 @@ def _remarks(best: _Outcome, outcomes: list[_Outcome]) -> list[str]:
     """On what else was tried in vain."""
     remarks = []
     for outcome in outcomes * (not best.verified):
-        link = f'link="{outcome.attempt.view.link}"'
+        view = outcome.attempt.view
         if isinstance(outcome.error, ResourceError | RidgeCountError):
-            remarks.append(f"With {link} the run stopped: {outcome.error}")
+            remarks.append(f"With {view} the run stopped: {outcome.error}")
         elif outcome is not best and outcome.missed < np.inf:
-            remarks.append(f"With {link} it is not verified either.")
+            remarks.append(f"With {view} it is not verified either.")
     return remarks
 
 
@@ -177,9 +183,9 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     best = _best(outcomes := _outcomes(run, target, settings, first))
     for name, fields in best.records.items():
         run.outcome.publish(name, fields)
-    layer, verdict = restored(best.attempt.view.problem.whole, *_answer(run, best))
-    order = layer.canonical_order
+    model, verdict = restored(best.attempt.view.problem.whole, *_answer(run, best))
+    order = model.layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
     reason += _SURROGATE * ("Not a sum of" in reason and settings.dim <= MOST_SURROGATE_INPUTS)
     verdict = replace(verdict, reason=reason, direction_errors=verdict.direction_errors[order])
-    return Recovery(layer[order], verdict, best.choice)
+    return Recovery(replace(model, layer=model.layer[order]), verdict, best.choice)

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ridgedask._api.categories import with_indicators
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.model import checked_points
+from ridgedask._model.norms import Norm
 from ridgedask._model.sobol import Sensitivity
 from ridgedask._model.verdict import Verdict
 from ridgedask._report.stored import StoredModel
@@ -28,6 +30,7 @@ class Result:
     """The model f(x) = offset + linear·x + Σ gᵢ(aᵢ·x), and whether it can be trusted.
 
     With p > 1 outputs each term is wᵢ gᵢ(aᵢ·x), and in a gated block wᵢ gᵢ(aᵢ·x)(uᵢ·x + cᵢ).
+    With norms it is after(skip·x + that sum at before(x)).
     In a surrogate the sum acts between `transforms`, and Gaussian processes predict beside it.
     """
 
@@ -76,6 +79,21 @@ class Result:
     def precision(self) -> str | None:
         """The format whose rounding f shows, such as "float32". None unless from `identify`."""
         return self._verdict.precision
+
+    @property
+    def norm_before(self) -> Norm | None:
+        """The norm of the layer's inputs, with its ``kind`` and ``epsilon``."""
+        return deepcopy(self._stored.model.norms["norm_before"])
+
+    @property
+    def norm_after(self) -> Norm | None:
+        """That of its outputs, with its ``gain`` and ``bias`` too."""
+        return deepcopy(self._stored.model.norms["norm_after"])
+
+    @property
+    def skip(self) -> int:
+        """1 if x is added past a norm in front. Any other skip connection is in `linear`."""
+        return self._stored.model.skip
 
     @property
     def method(self) -> str:
@@ -217,7 +235,9 @@ class Result:
 
         if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
-        return to_network(self._stored.ridges, activation, self._verdict, self.link)
+        model = self._stored.model
+        network = to_network(model.layer, activation, self._verdict, self.link)
+        return replace(network, skip=model.skip, **deepcopy(model.norms))
 
     def plot(self, name: str) -> "Figure":
         """One of the report's pictures, as a Matplotlib figure."""

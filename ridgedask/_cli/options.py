@@ -88,6 +88,7 @@ method_options = _together(
     click.option("--radius", type=float, default=1.0, help="Query f only in this ball.  [1]"),
     _choice("--method", *_METHODS, help="How to find the directions."),
     _choice("--link", *_LINKS, help="How f makes probabilities."),
+    _choice("--norm", "auto", "none", "before", "after", help="Where a block has its norm."),
     click.option(
         "--sketch",
         default="auto",

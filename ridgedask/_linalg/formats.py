@@ -11,6 +11,10 @@ _MOST_DECIMALS = 12
 _TELLING = 5
 
 
+def is_half(name: str | None) -> bool:
+    return name in ("float16", "bfloat16")
+
+
 def rounded(values: Array, name: str) -> Array:
     """To the nearest number of that format, as float64."""
     if name != "bfloat16":

@@ -10,20 +10,25 @@ from ridgedask._errors import (
     TooFewOutputs,
     TooWide,
     Unidentifiable,
+    UsageError,
 )
 from ridgedask._linalg import Array
+from ridgedask._linalg.formats import format_of
 from ridgedask._methods import growth, several_outputs
 from ridgedask._methods.dantzig import DANTZIG
 from ridgedask._methods.kinks import KINKS
 from ridgedask._methods.method import WIDEST_UNASKED, Method, Problem
 from ridgedask._methods.pencil import PENCIL
+from ridgedask._methods.several_outputs import through_norms
 from ridgedask._methods.sketching import ROOM
 from ridgedask._methods.subspace import SUBSPACE
+from ridgedask._probe import norms
 from ridgedask._probe.facts import measure
 from ridgedask._probe.lines import Shape
 from ridgedask._probe.saturation import with_link
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
+from ridgedask._targets.domain import Sphere
 from ridgedask._targets.link import are_probabilities
 from ridgedask._targets.target import Target
 
@@ -33,16 +38,24 @@ _TINY, _MANY_OUTPUTS = 8, ROOM * WIDEST_UNASKED
 _ROUNDING = 1e-6
 # A method that meets a saturated value starts again in a smaller domain, so many times at the most.
 _RETREATS = 4
+_NO_NORM = {
+    "before": "f changes along rays through 0, or the domain is no ball or cube about 0",
+    "after": "f's outputs do not lie on an ellipsoid",
+}
 _METHODS = {method.name: method for method in (SUBSPACE, KINKS, PENCIL, DANTZIG)}
 
 
 @dataclass(frozen=True)
 class View:
-    """f as it is, or through a link. Its steps are stored under names that start with ``scope``."""
+    """f as it is, or through a link or a norm. The names of its steps start with ``scope``."""
 
     link: str
     scope: str
     problem: Problem
+    norm: str = "none"
+
+    def __str__(self) -> str:
+        return f'link="{self.link}"' if self.norm == "none" else f'norm="{self.norm}"'
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,10 @@ class Attempt:
 
 def check_settings(settings: Settings, n_outputs: int = 1) -> None:
     """Refuses what is beyond the limits of the method, or for "auto" of all that it may choose."""
+    if settings.norm in ("before", "after") and (
+        settings.method not in ("auto", "subspace") or settings.link not in ("auto", "identity")
+    ):
+        raise UsageError(f'norm="{settings.norm}" takes no link, and no method but "subspace".')
     if n_outputs > 1 and settings.method != "kinks":
         several_outputs.check(settings)
     elif settings.method != "auto" or _asks_for_matrices(settings):
@@ -74,7 +91,7 @@ def _links(settings: Settings, values: Array) -> list[str]:
     """Those that some of f's values (n, p) allow."""
     if settings.link != "auto":
         return [settings.link]
-    if settings.gradient or settings.method == "dantzig":
+    if settings.gradient or settings.method == "dantzig" or settings.norm in ("before", "after"):
         return ["identity"]
     # A small f is within rounding of 0 as a probability, whatever its signs.
     positive = values.min() >= -_ROUNDING * values.max()
@@ -112,9 +129,47 @@ def _kinked(view: View) -> bool:
     return shape is Shape.KINKED or (confined and shape in (Shape.FLAT, Shape.UNCLEAR))
 
 
+def _is_block(target: Target) -> bool:
+    return target.n_outputs >= min(max(_TINY, target.domain.dim), _MANY_OUTPUTS)
+
+
+def _through_norm(run: Run, target: Target, settings: Settings, given: Array) -> Attempt | None:
+    """If f shows one. A norm behind may hide the inputs' length too, so it is looked for first."""
+    domain, asked, back, front = target.domain, settings.norm, None, None
+    with run.stage("probe"):
+        if asked == "after" or _tests_back(target, settings):
+            back = norms.norm_behind(run, target)
+        if back is None and asked != "after" and norms.is_round(domain) and domain.dim >= _TINY:
+            front = norms.norm_in_front(run, target)
+        if back is not None:
+            side, inside = "after", replace(target, bias=back.center)
+            method, paid = through_norms.behind(back.kind), norms.spread_values(run, target, True)
+        elif front is not None:
+            side, dim = "before", domain.dim - (front.kind == "layer")
+            target = replace(target, skip=format_of(given) if front.skip else None)
+            sphere = Sphere(domain.center[:dim], domain.scale[:dim], front.kind == "layer")
+            inside, method = replace(target, domain=sphere), through_norms.in_front(front.kind)
+        elif asked != "auto":
+            raise UsageError(f'norm="{asked}", but {_NO_NORM[asked]}. Leave the norm out (--norm).')
+        else:
+            return None
+    with run.apart(scope := f"{side}-"):
+        inside, facts = measure(run, inside, given)
+    if back is not None:
+        facts = replace(facts, paid=(paid[0], (paid[1] - back.center) / inside.units))
+    problem = Problem(inside, replace(target, units=inside.units), settings, facts)
+    why = "f is a block with a norm" if settings.method == "auto" else None
+    return Attempt(View("identity", scope, problem, side), method, why)
+
+
+def _tests_back(target: Target, settings: Settings) -> bool:
+    """Unasked, only where a later fit has use for the test's queries."""
+    return settings.norm == "auto" and 0.75 <= target.n_outputs / target.domain.dim <= 2
+
+
 def _through(view: View) -> Iterator[Attempt]:
     settings, p = view.problem.settings, view.problem.target.n_outputs
-    many, why = p >= min(max(_TINY, settings.dim), _MANY_OUTPUTS), None
+    many, why = _is_block(view.problem.target), None
     free = settings.method == "auto" and not _asks_for_matrices(settings)
     if settings.method == "kinks" or (free and _kinked(view) and not many):
         why = "the probe found f piecewise linear, and it has few outputs"
@@ -146,7 +201,24 @@ def list_attempts(run: Run, target: Target, settings: Settings, given: Array) ->
     # probability of a network has Hessians of full rank, so it is first tried as a narrow one only.
     later = bool(linked) and links == ["logistic"] and not _kinked(linked[0].view)
     yield from [] if later else linked
-    plain = list(_through(look(run, target, settings, given, last)))
+    plain_block = not links and last == "identity" and settings.method in ("auto", "subspace")
+    tested = settings.norm != "none" and plain_block and _is_block(target)
+    if settings.norm in ("before", "after") and not tested:
+        raise UsageError(
+            f'norm="{settings.norm}" is for a block, with at least {_TINY} outputs and not far fewer '
+            f"than inputs. f has {target.n_outputs}."
+        )
+    if tested and (normed := _through_norm(run, target, settings, given)):
+        yield normed
+        if normed.view.norm == "before" or settings.norm == "after":  # sines lie on a sphere too
+            return
+    view = look(run, target, settings, given, last)
+    if tested and _tests_back(target, settings):
+        with run.stage("probe"):
+            points, values = norms.spread_values(run, target)
+        facts = replace(view.problem.facts, paid=(points, values / view.problem.target.units))
+        view = replace(view, problem=replace(view.problem, facts=facts))
+    plain = list(_through(view))
     if later:
         yield from (replace(attempt, widest=1) for attempt in plain)
         yield from linked

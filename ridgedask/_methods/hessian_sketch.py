@@ -13,7 +13,7 @@ from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.rank import Spectrum
 from ridgedask._methods.method import Problem, check_count
-from ridgedask._methods.sketching import Plan, sketch_to_gap
+from ridgedask._methods.sketching import EXACT, NOISY, Plan, sketch_to_gap
 from ridgedask._methods.width import most_ridges, too_wide
 from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
@@ -87,7 +87,16 @@ def sketch_hessians(
     sketch = Sketch("hessian-sketch", field, steps, True, draw, storage=settings.storage)
     limit = most_ridges(k, settings.n_ridges, problem.widest)
     expected, fixed = settings.n_ridges or k, most * (settings.sketch != "auto")
-    plan = Plan("hessians", error, probe.rough, False, limit, expected, fixed, settings.svd)
+    plan = Plan(
+        "hessians",
+        error,
+        NOISY if probe.rough else EXACT,
+        False,
+        limit,
+        expected,
+        fixed,
+        settings.svd,
+    )
     if (found := sketch_to_gap(run, sketch, plan)) is None:
         raise too_wide(limit, k)
     run.outcome.publish("hessian_spectrum", vars(spectrum := found.spectrum))

@@ -1,6 +1,7 @@
 """Grow a sketch until its spectrum shows the gap. Neither m nor the sketch's size is known."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,9 @@ from ridgedask._store.matrices import Matrices
 # Entries of a matrix for each term: searches need three, and are quickest with four. Any term
 # has a part along eight random steps that is not much below its usual size.
 ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
+# Matrices for each term. As many as terms would do, but be badly conditioned. A stack that must be
+# completed shows its rank only with more, and in half precision the spectrum sinks into the noise.
+EXACT, COMPLETED, NOISY, COARSE = 1.12, 1.5, 2.0, 3.0
 # Matrices: the first, and up to how many they are doubled. From there they grow by the factor.
 _FIRST, _DOUBLED, _GROWTH = 16, 300, 1.4
 # The errors of the samples put a new one at most this many times as far from the others' span.
@@ -25,6 +29,7 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
+_NEARLY = 0.15  # without a gap, the rank creeps up with the matrices
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 
 
@@ -32,7 +37,7 @@ _LONELY = 0.3  # where the space's error is not known: a share of what the usual
 class Plan:
     stage: str  # that books the queries
     error: float  # RMS, of an entry
-    noisy: bool
+    surplus: float  # matrices for each term
     centred: bool  # which removes what all the matrices share
     most: int  # terms
     expected: int = 0
@@ -40,6 +45,7 @@ class Plan:
     svd: str = "auto"
     size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
     kinked: bool = False  # a difference across a kink adds a dimension to the span
+    complete: Callable[[Sketch], Sketch] = lambda sketch: sketch
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,17 @@ def has_room(m: int, k: int, q: int) -> bool:
     return m <= min(k, q) or ROOM * m <= k * q
 
 
-def n_matrices(m: int, noisy: bool) -> int:
-    """As many as terms would do, but be badly conditioned."""
-    return math.ceil((2 if noisy else 1.12) * m) + 10
+def n_matrices(m: int, surplus: float) -> int:
+    return math.ceil(surplus * m) + 10
 
 
-def first_count(expected: int, noisy: bool) -> int:
-    return max(_FIRST, n_matrices(expected, noisy))
+def first_count(expected: int, surplus: float) -> int:
+    return max(_FIRST, n_matrices(expected, surplus))
+
+
+def room_for(surplus: float) -> float:
+    """Entries for each matrix, while the terms have not been counted."""
+    return min(ROOM, _AMPLE / surplus)
 
 
 def grown(count: int) -> int:
@@ -157,28 +167,31 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """None if the matrices span more than ``plan.most`` dimensions."""
     q, most_steps = plan.size or sketch.field.size, plan.n_steps or len(sketch.steps)
-    count, limit = first_count(plan.expected, plan.noisy), n_matrices(plan.most, plan.noisy)
-    first_look = True
+    count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)
+    first_look, coarse = True, plan.surplus == COARSE
     while True:
         with run.stage(plan.stage):
-            k = plan.n_steps or n_steps(max(count, sketch.count), q, most_steps, ROOM)
+            k = plan.n_steps or n_steps(
+                max(count, sketch.count), q, most_steps, room_for(plan.surplus)
+            )
             run.limits.require_memory(task=8 * 2 * count**2)
-            sketch = sketch.extended(run, k, count)
+            sketch = plan.complete(sketch.extended(run, k, count))
         plan = replace(plan, error=max(plan.error, sketch.rounding))
         count, new = sketch.count, np.flatnonzero(_independent(run, sketch, plan))
         rank = 1 + int(new[-1])
-        wanted = n_matrices(rank, plan.noisy)
+        wanted = n_matrices(rank, plan.surplus)
         if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
             whole_points = wanted + -wanted % sketch.field.channels
             columns = min(count, whole_points) if first_look else count
             k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
             found, first_look = _analyse(run, sketch, plan, k, columns, len(new)), False
-            if columns < count and not found.spectrum.has_gap:
+            if (columns < count or k < sketch.k) and not found.spectrum.has_gap:
                 found = _analyse(run, sketch, plan, sketch.k, count, len(new))
-            rank = found.spectrum.rank
-            if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, True)):
+            rank, wanted = found.spectrum.rank, limit
+            enough = n_matrices(rank, COARSE) if coarse else 2 * n_matrices(rank, NOISY)
+            if found.spectrum.has_gap or count >= min(limit, (1 - _NEARLY * coarse) * enough):
                 return found if rank <= plan.most else None
-            wanted = limit
+            wanted = enough if coarse else wanted
         if count >= limit:
             return None
         more = grown(count)

@@ -1,4 +1,4 @@
-"""The one model: back(layer(front(x)))."""
+"""The one model: back(skip·x + layer(front(x)))."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ from ridgedask._errors import StoreError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._model.layer import Layer
 from ridgedask._model.links import LINKS
+from ridgedask._model.norms import Norm
 
-# One of the `LINKS`, or a surrogate's `Logarithms` and their undoing. None does nothing.
+# A `Norm`, or behind the layer one of the `LINKS`. None does nothing.
 End = Callable[[Array], Array] | None
 
 
@@ -30,11 +31,29 @@ class Model:
     layer: Layer
     front: End = None
     back: End = None
+    skip: int = 0  # 1 if a skip connection goes round the front. Any other is in the layer
+
+    def inputs(self, x: Array) -> Array:
+        """Those of the layer."""
+        return x if self.front is None else self.front(x)
 
     def __call__(self, x: Array) -> Array:
         """(n, d) -> (n, p)"""
-        values = self.layer(x if self.front is None else self.front(x))
+        values = self.layer(self.inputs(x))
+        values = values + x if self.skip else values
         return values if self.back is None else self.back(values)
+
+    @property
+    def norms(self) -> dict[str, Norm | None]:
+        ends = {"norm_before": self.front, "norm_after": self.back}
+        return {name: end if isinstance(end, Norm) else None for name, end in ends.items()}
+
+    def ends_as_fields(self) -> dict[str, Any]:
+        """But for a link."""
+        fields = {"skip": self.skip} if self.skip else {}
+        for name, norm in self.norms.items():
+            fields |= norm.to_fields(name) if norm else {}
+        return fields
 
     def predict(self, x: Array) -> Array:
         """As users see it: one output has no axis."""
@@ -47,4 +66,5 @@ class Model:
                 f"The stored model has the link {link!r}, which this release does not know. Open "
                 "the store with the release that wrote it."
             )
-        return cls(Layer.from_fields(fields), back=LINKS.get(link))
+        front, back = (Norm.from_fields(fields, name) for name in ("norm_before", "norm_after"))
+        return cls(Layer.from_fields(fields), front, back or LINKS.get(link), fields.get("skip", 0))

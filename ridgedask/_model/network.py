@@ -17,6 +17,7 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.links import LINKS
 from ridgedask._model.model import Model, checked_points
 from ridgedask._model.network_onnx import serialize
+from ridgedask._model.norms import Norm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +41,9 @@ class RecoveredNetwork:
     multiplier_biases: Array | None = None  # (m,)
     slope: float | None = None  # of a leaky ReLU below 0
     link: str = "identity"  # or the one that turns the sum into probabilities
+    norm_before: Norm | None = None
+    norm_after: Norm | None = None
+    skip: int = 0  # 1 if x is added past the norm in front
 
     @classmethod
     def of(cls, layer: Layer, **members: Any) -> Self:
@@ -63,7 +67,7 @@ class RecoveredNetwork:
         affine = np.vstack([np.atleast_2d(self.linear).T, self.offset])
         outer = self.outer.reshape(len(self.outer), affine.shape[1])
         layer = Layer(np.array(inner), outer, activation_from(self.activation, self.slope), affine)
-        return Model(layer, back=LINKS.get(self.link))
+        return Model(layer, self.norm_before, self.norm_after or LINKS.get(self.link), self.skip)
 
     def predict(self, x: ArrayLike) -> Array:
         """(n, dim) -> (n,), or (n, p)"""

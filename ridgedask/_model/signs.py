@@ -183,3 +183,14 @@ def leak(layer: Layer, skip: Array | None) -> float:
     signed = np.sign(_flattest(vectors, total)) @ vectors
     ratio = float(signed @ total / (signed @ signed + 1e-300))
     return (ratio - 1) / (ratio + 1) if ratio > _LEAST_RATIO else 0.0
+
+
+def beside_neurons(layer: Layer, skip: Array) -> Array:
+    """(p, d) what the best signs leave of the linear term, if any multiple of ``skip`` may stay."""
+    (sizes, rows), linear = _changes(layer), layer.affine[:-1].T
+    if not sizes.any():
+        return linear
+    unit = np.abs(sizes).max()
+    terms = _Products(layer.outer_directions, rows, skip)
+    turned = terms.choose(np.where(sizes, sizes / unit, 1e-100), linear / unit, np.inf)[0]
+    return linear + (layer.outer_directions.T * (turned * sizes)) @ rows

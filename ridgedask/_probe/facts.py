@@ -15,6 +15,7 @@ from ridgedask._targets.target import Target
 
 # Rounding errors vary over the domain, so noise is never taken to be less than this share of f.
 LEAST_NOISE = 1e-13
+_MISSED = 4.0  # the ratio of two measurements of noise that is no chance
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Facts:
     precision: str
     probe: Probe | None  # the sizes of the derivatives, wherever f is smoothly curved
     ladder: Ladder | None  # the best differences, if f has several outputs
+    paid: tuple[Array, Array] | None = None  # uniform points and the values there, for any fit
 
     @property
     def noisy(self) -> bool:
@@ -57,9 +59,14 @@ def measure(run: Run, target: Target, given: Array) -> tuple[Target, Facts]:
     """With the target in units in which its outputs are alike. ``given`` are some values as f
     returned them."""
     with run.stage("probe"):
-        ladder = climb_ladder(run, target) if target.n_outputs > 1 else None
+        ladder = climb_ladder(run, plain := target) if target.n_outputs > 1 else None
         target = replace(target, units=None if ladder is None else ladder.units)
         noise = measure_noise(run, target, given)
+        # The shortest steps that move f are too long to show the rounding of half precision, and
+        # too short if only a part of f is rounded.
+        if ladder is not None and noise.precision != "float64" and not noise.stepped:
+            missed = noise.is_coarse or noise.level > _MISSED * ladder.noise
+            ladder = climb_ladder(run, plain, noise) if missed else ladder
         shape, probe = Shape.STEPPED, None
         if not noise.stepped:
             shape, probe = survey_lines(run, mixed(run, target), noise.level)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._linalg import Array, rms
+from ridgedask._probe.noise import Noise
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import values_at
 from ridgedask._sampling.steps import LONGEST_STEP
@@ -65,18 +66,19 @@ def _noise(bends: Array, moving: Array) -> Array:
     return np.median(levels, axis=0) / 6**0.5 if levels else np.zeros(bends.shape[2])
 
 
-def _between_kinks(bends: Array, noise: float) -> tuple[bool, float]:
+def _between_kinks(bends: Array, noise: float, normed: bool) -> tuple[bool, float]:
     """Whether a curved f also has kinks, and the longest step that crosses few. Short steps from a
     few points meet none, so that is extrapolated from the long ones."""
     far, near = (float(rms(bends[:, i] - 4 * bends[:, i + 1])) for i in (2, 4))
-    saturates = rms(bends[:, 0]) < 3 * rms(bends[:, 1])
+    saturates = not normed and rms(bends[:, 0]) < 3 * rms(bends[:, 1])
     if saturates or near < _BENT**2 * noise or (power := np.log2(far / near) / 2) > _ROUGH_POWER:
         return False, LONGEST_STEP
     return True, _LENGTHS[4] * (_BENT * noise / near) ** (1 / max(power, 1.5))
 
 
-def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
-    """From f at the points (points, 1, p), and after the steps (points, lengths, p)."""
+def read_ladder(middle: Array, ahead: Array, behind: Array, known: Noise | None = None, normed: bool = False) -> Ladder:
+    """From f at the points (points, 1, p), and after the steps (points, lengths, p). Its noise may
+    be ``known``. A ``normed`` f is curved by its norm, and has no wide domain."""
     units = np.abs(np.concatenate([ahead[:, 0], behind[:, 0]])).max(axis=0)
     units = np.where(units > 0, units, units.max() or 1.0)
     middle, ahead, behind = middle / units, ahead / units, behind / units
@@ -91,6 +93,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     levels = rms(bends, axis=0)[moving.mean(axis=0) > 0.5] / 6**0.5
     noise = float(levels.min()) if levels.size and levels.min() > 3 * noise else noise
 
+    noise, coarse = (noise, False) if known is None else (known.level, known.is_coarse)
     bent = bends > _BENT * noise * 6**0.5
     if not bent.any():
         none = np.empty((0, len(units)))
@@ -98,7 +101,8 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     # Where f is smooth, half the step gives a quarter of the bend. Past kinks it gives more.
     quartered = bent[:, 1:] & (np.abs(bends[:, :-1] - 4 * bends[:, 1:]) < 0.2 * bends[:, 1:])
     steady = (quartered[:, :-2] & quartered[:, 1:-1] & quartered[:, 2:]).any(axis=1)
-    smooth = bool(2 * steady.sum() > bent.any(axis=1).sum())
+    # In half precision no step is short enough to miss kinks, so they are blurred by long ones.
+    smooth = coarse or bool(2 * steady.sum() > bent.any(axis=1).sum())
 
     # By how much slopes vary. Over the shortest steps, rounding would pass for a great deal.
     plain = (rms(bends, axis=0) > _BENT**3 * noise) | (np.arange(len(_LENGTHS)) < 6)
@@ -109,11 +113,12 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
-    errors, cornered, factor = forward, False, 1.0
-    if smooth and not central and len(units) >= CORRECTED:
+    cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise, normed)
+    cornered, longest = (False, LONGEST_STEP) if coarse else (cornered and smooth, longest)
+    errors, factor = forward, 1.0
+    if smooth and not (central or cornered) and len(units) >= CORRECTED:
         best, factor = max(best - _LONGER, 0), _LIFT_FACTOR
     if central and smooth:
-        cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise)
         longest = min(longest, noise / (_CENTRAL_ENOUGH * signal))
         halves = (ahead - behind) / 2
         truncation = rms(halves[:, :-2] - 4 * halves[:, 2:], axis=(0, 2))
@@ -129,15 +134,18 @@ def read_ladder(middle: Array, ahead: Array, behind: Array) -> Ladder:
     return Ladder(units * noisier, noise, smooth, central, length, error, span, cornered, factor)
 
 
-def climb_ladder(run: Run, target: Target) -> Ladder:
+def climb_ladder(run: Run, target: Target, known: Noise | None = None) -> Ladder:
     def compute() -> Ladder:
         domain, rng = target.domain, run.rng("ladder")
         centers, vectors = np.vsplit(domain.sample(rng, 2 * len(_RADII)), 2)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         amounts = np.concatenate([[0], _LENGTHS, -_LENGTHS])
-        points = (_RADII[:, None] * centers)[:, None] + amounts[:, None] * vectors[:, None]
+        points = (
+            domain.onto(_RADII[:, None] * centers)[:, None] + amounts[:, None] * vectors[:, None]
+        )
         values = values_at(run, "ladder", target, points.reshape(-1, domain.dim))
         table = values.reshape(len(_RADII), len(amounts), -1)
-        return read_ladder(*np.split(table, [1, 1 + len(_LENGTHS)], axis=1))
+        middle, ahead, behind = np.split(table, [1, 1 + len(_LENGTHS)], axis=1)
+        return read_ladder(middle, ahead, behind, known, target.normed)
 
-    return run.steps.remember("ladder", Ladder, compute)
+    return run.steps.remember("ladder" + "-again" * bool(known), Ladder, compute)

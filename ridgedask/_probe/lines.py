@@ -41,7 +41,7 @@ class _Lines:
     def __init__(self, run: Run, target: Target) -> None:
         rng, domain = run.rng("probe"), target.domain
         self.target = target
-        self.centers = _OFFSETS[:, None] * domain.sample(rng, len(_OFFSETS))
+        self.centers = domain.onto(_OFFSETS[:, None] * domain.sample(rng, len(_OFFSETS)))
         self.vectors = domain.sample(rng, len(_OFFSETS))
         self.vectors /= domain.norm(self.vectors)[:, None]
         self.spread = float(rms(np.linalg.norm(self.vectors, axis=1)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._linalg.formats import FORMATS, format_of, grain_of_decimals
+from ridgedask._linalg.formats import FORMATS, format_of, grain_of_decimals, is_half
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import table_at
 from ridgedask._targets.target import Target
@@ -33,6 +33,10 @@ class Noise:
     size: float  # the RMS of one output
     stepped: bool  # f stands still everywhere, and yet takes several values
     precision: str
+
+    @property
+    def is_coarse(self) -> bool:
+        return is_half(self.precision)
 
 
 def _precision(given: Array, level: float, size: float, repeatable: bool) -> str:

@@ -1,11 +1,12 @@
 """The values that a layer is fitted to, in parts that stay with a crew; and what a fit gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ridgedask._linalg import Array
 from ridgedask._linalg.crew import Crew, Promise
@@ -13,6 +14,7 @@ from ridgedask._model.layer import Layer
 
 # Each part returns sums as large as the weights, which cost as much as a few dozen of its rows.
 _FEWEST_ROWS = 512
+_SCALE_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ def column_sums(table: Array) -> Array:
     return table.sum(axis=0)
 
 
+def centred(column: Array) -> Array:
+    return column - column.mean()
+
+
 def _pick(table: Array, rows: Array) -> Array:
     return table[rows]
 
@@ -78,6 +84,7 @@ class Residual:
     parts: list[Promise]
     affine: Array  # (d + 1, p)
     squares: Array  # (n,) the mean square of each row
+    scales: Array | None = None  # (n,) by which `loose` values were multiplied
 
     @property
     def misfit(self) -> float:
@@ -90,6 +97,8 @@ class Data:
     x: list[Promise]  # of (n, d + 1), with entries of about unit variance
     y: list[Promise]  # of (n, p)
     heights: list[int]  # of the parts
+    # Behind a norm each row of y has an unknown scale. They enter linearly, with a mean of 1.
+    loose: bool = False
 
     @classmethod
     def from_tables(cls, crew: Crew, x: Array, y: Array, flops: float) -> Self:
@@ -104,7 +113,9 @@ class Data:
         return self.crew.hold(self.crew.do(_inverse, gram))[0]
 
     def joined(self, more: Self) -> Self:
-        return type(self)(self.crew, self.x + more.x, self.y + more.y, self.heights + more.heights)
+        return replace(
+            self, x=self.x + more.x, y=self.y + more.y, heights=self.heights + more.heights
+        )
 
     def __len__(self) -> int:
         return sum(self.heights)
@@ -117,18 +128,56 @@ class Data:
         found = [self.crew.do(_pick, part, some - top) for part, some, top in picks if len(some)]
         return np.vstack(self.crew.get(*found))[np.argsort(order)]
 
-    def without_affine(self, table: Sequence[Promise]) -> Residual:
+    def cut(self, column: Array) -> list[Array]:
+        """An array with a row for each point, in these parts."""
+        return np.split(column, np.cumsum(self.heights)[:-1])
+
+    def _less_affine(self, table: Sequence[Promise]) -> tuple[Promise, list[Promise]]:
         crew = self.crew
         moments = crew.total([crew.do(_moments, *pair) for pair in zip(self.x, table, strict=True)])
         affine = crew.do(np.matmul, self.solver, moments)
-        rest = [crew.do(_without, *pair, affine) for pair in zip(table, self.x, strict=True)]
+        return affine, [
+            crew.do(_without, *pair, affine) for pair in zip(table, self.x, strict=True)
+        ]
+
+    def without_affine(self, table: Sequence[Promise]) -> Residual:
+        crew, (affine, rest) = self.crew, self._less_affine(table)
         affine, *rest = crew.hold(affine, *rest)
         affine, *squares = crew.get(affine, *(crew.do(_squares, part) for part in rest))
         return Residual(rest, affine, np.concatenate(squares))
 
+    def _along_values(self, table: Sequence[Promise]) -> Array:
+        products = (self.crew.do(np.vecdot, *pair) for pair in zip(table, self.y, strict=True))
+        return np.concatenate(self.crew.get(*products))
+
+    def _scaled(self, scales: Array) -> list[Promise]:
+        pairs = zip(self.cut(scales[:, None]), self.y, strict=True)
+        return [self.crew.do(np.multiply, *pair) for pair in pairs]
+
+    def _rescaled(self, plain: Residual) -> Residual:
+        """With the best scales too, by conjugate gradients."""
+        n, squares = len(self), self._along_values(self.y)
+
+        def normal(scales: Array) -> Array:
+            return centred(self._along_values(self._less_affine(self._scaled(scales))[1]))
+
+        operator, jacobi = (
+            LinearOperator((n, n), apply, dtype=float)
+            for apply in (normal, lambda pull: centred(pull / squares))
+        )
+        pull = -centred(self._along_values(plain.parts))
+        changes = cg(operator, pull, rtol=1e-12, maxiter=_SCALE_STEPS, M=jacobi)[0]
+        pairs = zip(plain.parts, self._scaled(changes), strict=True)
+        rest = self.without_affine([self.crew.do(np.add, *pair) for pair in pairs])
+        return replace(rest, affine=plain.affine + rest.affine, scales=1 + changes)
+
     def residual(self, layer: Layer) -> Residual:
         sent, pairs = self.crew.send(layer), zip(self.x, self.y, strict=True)
-        return self.without_affine([self.crew.do(_missed, x, y, sent) for x, y in pairs])
+        plain = self.without_affine([self.crew.do(_missed, x, y, sent) for x, y in pairs])
+        return self._rescaled(plain) if self.loose else plain
+
+    def shifted(self, shift: Array) -> Self:
+        return replace(self, y=self.crew.hold(*(self.crew.do(np.add, y, shift) for y in self.y)))
 
     def whole(self) -> tuple[Array, Array]:
         return np.vstack(self.crew.get(*self.x)), np.vstack(self.crew.get(*self.y))

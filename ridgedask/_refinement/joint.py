@@ -63,7 +63,7 @@ def refine_layer(
         if not small or refined.misfit <= EXPLAINED * max(goal, noise):
             return refined
         layer = refined.layer
-    return refine_small(*data.whole(), layer, rng)
+    return refine_small(*data.whole(), layer, rng, data.loose)
 
 
 def _by_conjugate_gradients(
@@ -115,7 +115,7 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
     assert here is not None
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
-    signs = np.vsplit(rng.choice([-1.0, 1.0], (len(data), 1)), np.cumsum(data.heights)[:-1])
+    signs = data.cut(rng.choice([-1.0, 1.0], (len(data), 1)))
     flipped = [data.crew.do(np.multiply, *pair) for pair in zip(residual.parts, signs, strict=True)]
     step = here.solve(replace(residual, parts=flipped), 0.01, max_steps // 12)
     layer = replace(layer, affine=layer.affine + residual.affine)

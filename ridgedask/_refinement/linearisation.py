@@ -5,17 +5,20 @@ out (Golub and Pereyra). The tables of all points are in float32, in parts that 
 sends the weights to them, and sums what they return.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import pairwise, starmap
+from operator import getitem
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.crew import Promise
 from ridgedask._model.layer import Layer
-from ridgedask._refinement.data import Data, Residual
+from ridgedask._refinement.data import Data, Residual, centred
 from ridgedask._refinement.preconditioner import Preconditioner, Tables
 
 _UNSAVED_SECONDS = 4.0
@@ -58,11 +61,28 @@ def _target(residual: Array, metric: Array | None, unit: float) -> Array:
     return scaled if metric is None else scaled @ metric
 
 
-def _change(tables: Tables, outer: Array, direction: Array) -> Array:
+class _Loose(NamedTuple):
+    """Values whose scales are unknown too. Those follow the inner weights, in further rows."""
+
+    values: Array
+    rows: slice  # of this part
+    n_rows: int  # that all the scales fill
+
+    @classmethod
+    def of(cls, y: Array, metric: Array | None, rows: slice, n_rows: int) -> Self:
+        return cls(_target(y, metric, 1.0), rows, n_rows)
+
+    def squares(self) -> Array:
+        return np.vecdot(self.values, self.values)
+
+
+def _change(tables: Tables, outer: Array, direction: Array, loose: _Loose | None) -> Array:
     """(K·m, d + 1) -> (n, p)"""
-    moved, m = tables.x @ direction.T, len(outer)
+    inner, scales = np.vsplit(direction, [tables.slopes.shape[1]])
+    moved, m = tables.x @ inner.T, len(outer)
     moved *= tables.slopes
-    return (moved if len(direction) == m else moved[:, :m] + moved[:, m:]) @ outer
+    change = (moved if len(inner) == m else moved[:, :m] + moved[:, m:]) @ outer
+    return change if loose is None else change - scales.ravel()[loose.rows, None] * loose.values
 
 
 def _against_linear(tables: Tables, table: Array) -> Array:
@@ -74,11 +94,25 @@ def _fit_columns(solver: Array, regression: blocked.Factor, sums: Array, columns
     return np.vstack([solver @ affine, regression.solve(rest)], dtype="f4")
 
 
-def _gradient(tables: Tables, outer: Array, table: Array, fitted: Array) -> Array:
+def _gradient(
+    tables: Tables, outer: Array, table: Array, fitted: Array, loose: _Loose | None
+) -> Array:
     """(n, p) -> (K·m, d + 1), after the linear unknowns have taken what they can."""
-    back = (table - tables.linear @ fitted) @ outer.T
-    back = back[:, None] * tables.slopes.reshape(len(back), -1, len(outer))
-    return back.reshape(len(back), -1).T @ tables.x
+    rest = table - tables.linear @ fitted
+    back = (rest @ outer.T)[:, None] * tables.slopes.reshape(len(rest), -1, len(outer))
+    gradient = back.reshape(len(back), -1).T @ tables.x
+    if loose is None:
+        return gradient
+    scales = np.zeros((loose.n_rows, tables.length), "f4")
+    scales.ravel()[loose.rows] = -np.vecdot(rest, loose.values)
+    return np.vstack([gradient, scales])
+
+
+def _with_scales(inner: Array, gradient: Array, squares: Array) -> Array:
+    """The preconditioned step, whose scales keep their mean."""
+    scales, n = np.zeros_like(pull := gradient[len(inner) :]), len(squares)
+    scales.ravel()[:n] = centred(centred(pull.ravel()[:n]) / squares)
+    return np.vstack([inner, scales])
 
 
 class _State(NamedTuple):
@@ -141,6 +175,15 @@ class Linearisation:
         gram = blocked.gram(crew, self.tables, m, _hidden_strip)
         (self.regression,) = crew.hold(blocked.cholesky(crew, gram, m, 1e-12, "float64"))
         self.preconditioner = Preconditioner(crew, self.tables, layer, self.outer, self._fitted)
+        self.loose, self.squares = [None] * len(data.x), None
+        if data.loose:
+            tops, n_rows = np.cumsum([0, *data.heights]), -(-len(data) // self.shape[2])
+            parts, sent = (
+                zip(data.y, starmap(slice, pairwise(tops)), strict=True),
+                crew.send(metric),
+            )
+            self.loose = crew.hold(*(do(_Loose.of, y, sent, rows, n_rows) for y, rows in parts))
+            self.squares = np.concatenate(crew.get(*(do(_Loose.squares, y) for y in self.loose)))
 
     def _fitted(self, table: list[Promise], width: int) -> tuple[Promise, Promise]:
         """A table's products with the columns of X and H, and its regression on them."""
@@ -151,13 +194,18 @@ class Linearisation:
         return sums, crew.do(blocked.side_by_side, *columns)
 
     def _gradient(self, table: list[Promise]) -> tuple[Promise, Promise]:
-        fitted, pairs = self._fitted(table, self.n_outputs)[1], zip(self.tables, table, strict=True)
-        shares = [self.crew.do(_gradient, part, self.outer, rows, fitted) for part, rows in pairs]
+        fitted, do = self._fitted(table, self.n_outputs)[1], self.crew.do
+        parts = zip(self.tables, table, self.loose, strict=True)
+        shares = [do(_gradient, part, self.outer, rows, fitted, y) for part, rows, y in parts]
         return self.crew.total(shares), fitted
 
     def _turn(self, state: Promise) -> tuple[Promise, float]:
-        crew = self.crew
-        preconditioned = self.preconditioner(crew.do(_field, state, "left"))
+        crew, left = self.crew, self.crew.do(_field, state, "left")
+        if self.squares is None:
+            preconditioned = self.preconditioner(left)
+        else:
+            inner = self.preconditioner(crew.do(getitem, left, slice(math.prod(self.shape[:2]))))
+            preconditioned = crew.do(_with_scales, inner, left, self.squares)
         (state,) = crew.hold(crew.do(_turned, state, preconditioned))
         return state, crew.get(crew.do(_field, state, "energy"))[0]
 
@@ -167,7 +215,7 @@ class Linearisation:
         outer = unit * fitted[self.shape[2] :].astype(float)
         if self.metric is not None:
             outer = outer @ np.linalg.inv(self.metric)
-        return unit * step.astype(float).reshape(self.shape), outer
+        return unit * step[: math.prod(self.shape[:2])].astype(float).reshape(self.shape), outer
 
     def solve(
         self,
@@ -191,6 +239,7 @@ class Linearisation:
                 so_far(self._steps(state, unit))
                 told = time.monotonic()
             direction = do(_field, state, "direction")
-            image = self._gradient([do(_change, t, self.outer, direction) for t in self.tables])
+            parts = zip(self.tables, self.loose, strict=True)
+            image = self._gradient([do(_change, t, self.outer, direction, y) for t, y in parts])
             state, energy = self._turn(do(_advanced, state, *image))
         return self._steps(state, unit)

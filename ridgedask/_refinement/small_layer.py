@@ -36,15 +36,22 @@ def is_small(n: int, layer: Layer) -> bool:
 
 
 class _Projection:
-    """The best outer weights and affine term for a layer's inner weights."""
+    """The best outer weights and affine term for a layer's inner weights. And if the values are
+    ``loose``, the best scale for each, with a mean of 1."""
 
-    def __init__(self, x: Array, y: Array, layer: Layer) -> None:
+    def __init__(self, x: Array, y: Array, layer: Layer, loose: bool = False) -> None:
         self.x, (hidden, self.slopes) = x, layer.with_slopes(x)
         columns = np.hstack([x, hidden])
         lengths = np.linalg.norm(columns, axis=0) + 1e-100
         self.basis, sizes, rows = scipy.linalg.svd(columns / lengths, False, lapack_driver="gesvd")
         kept = sizes > 1e-14 * sizes[0]
         self.basis, self.solver = self.basis[:, kept], (rows[kept].T / sizes[kept]).T / lengths
+        self.y, self.of_scales = y, None
+        if loose:  # the constant changes no minimum, and makes the normal matrix definite
+            normal = (np.eye(len(y)) - self.basis @ self.basis.T) * (y @ y.T)
+            self.of_scales = _factor(normal + np.trace(normal) / len(y) ** 2, 1e-16)
+            self.scales = scipy.linalg.cho_solve(self.of_scales, np.ones(len(y)))
+            y = y * (self.scales / self.scales.mean())[:, None]
         self.residual = self.without_linear(y)
         affine, outer = np.vsplit(self.linear(y), [x.shape[1]])
         self.layer, self.misfit = replace(layer, outer=outer, affine=affine), rms(self.residual)
@@ -65,7 +72,14 @@ class _Projection:
         moves = self.without_linear((self.slopes[:, :, None] * self.x[:, None]).reshape(n, -1))
         normal = (moves.T @ moves).reshape(len(self.outer), length, -1, length)
         normal *= (self.outer @ self.outer.T)[:, None, :, None]
-        return normal.reshape(moves.shape[1], -1)
+        normal = normal.reshape(moves.shape[1], -1)
+        if self.of_scales is not None:
+            shared = moves * np.repeat(self.y @ self.outer.T, length, axis=1)
+            taken = scipy.linalg.cho_solve(self.of_scales, shared, check_finite=False)
+            normal -= shared.T @ (
+                taken - np.outer(self.scales, taken.sum(axis=0) / self.scales.sum())
+            )
+        return normal
 
     def step(self, factor: tuple[Array, bool], residual: Array) -> Array:
         pull = (residual @ self.outer.T * self.slopes).T @ self.x
@@ -88,7 +102,7 @@ class _Projection:
 
 def _factor(normal: Array, damping: float) -> tuple[Array, bool]:
     """Where rounding has left the matrix indefinite, the damping grows until it is not."""
-    diagonal = np.diagonal(normal) + 1e-20 * np.diagonal(normal).max() + 1e-300
+    diagonal = np.abs(np.diagonal(normal)) + 1e-20 * np.diagonal(normal).max() + 1e-300
     while True:
         damped = normal.copy()
         np.einsum("ii->i", damped)[:] += damping * diagonal
@@ -97,9 +111,11 @@ def _factor(normal: Array, damping: float) -> tuple[Array, bool]:
         damping *= 30
 
 
-def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> Refined:
+def refine_small(
+    x: Array, y: Array, layer: Layer, rng: np.random.Generator, loose: bool = False
+) -> Refined:
     """Until the misfit stops falling."""
-    here, damping, idle, factor = _Projection(x, y, layer), _FIRST_DAMPING, 0, None
+    here, damping, idle, factor = _Projection(x, y, layer, loose), _FIRST_DAMPING, 0, None
     size = float(rms(y))
 
     def moved(factor: tuple[Array, bool]) -> _Projection:
@@ -107,7 +123,7 @@ def refine_small(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> 
         # No neuron moves by more than half of its own size: it might never come back.
         shares = np.linalg.norm(step, axis=(0, 2)) / np.linalg.norm(here.layer.inner, axis=(0, 2))
         inner = here.layer.inner + step / np.maximum(1, 2 * shares)[:, None]
-        return _Projection(x, y, replace(here.layer, inner=inner))
+        return _Projection(x, y, replace(here.layer, inner=inner), loose)
 
     for _ in range(min(_ROUNDS, int(_DEAR_ROUNDS * _AFFORDABLE / _round_flops(len(x), layer)))):
         if here.misfit <= 4 * np.finfo(float).eps * size or idle == _PATIENCE:

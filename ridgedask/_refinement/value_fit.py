@@ -12,6 +12,7 @@ from ridgedask._model.activations import Activation
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.neuron_fit import Samples, fit_neurons
 from ridgedask._probe.facts import Facts
+from ridgedask._probe.norms import FOR_EACH_OUTPUT, ellipsoid
 from ridgedask._profiles.activation import Ridges
 from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
@@ -34,6 +35,7 @@ _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
 _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
+_RECENTRINGS = 3
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
@@ -71,6 +73,7 @@ class ValueFit:
         self._memory = values.memory(n, m, size, dim, p)
         self._n, self._calm, self._data = n, calm, list[Data]()
         self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
+        self._shift = np.zeros(p)  # of the values, where a norm's bias has been corrected
         self.cheap = n * self._point_flops < CHEAP_STEP
 
     @cached_property
@@ -79,9 +82,14 @@ class ValueFit:
         with self.run.stage("refine"):
             self.run.limits.require_memory(workers=self._memory)
             self._crew = self.run.crew(self._n * self._point_flops)
+            paid = self.facts.paid
+            n = max(self._n // 4, self._n - len(paid[0])) if paid else self._n
             for draw in range(_MOST_DRAWS):
-                if not self._data or len(self._data[0]) < 0.9 * self._n:
-                    self._sample("values" + "+" * draw, self._draw(draw, self._n, self._calm))
+                if not self._data or len(self._data[0]) < 0.9 * n:
+                    self._sample("values" + "+" * draw, self._draw(draw, n, self._calm))
+            if paid is not None:
+                x, flops = _inputs(paid[0], self._spread), len(paid[0]) * self._point_flops
+                self._data = [self._data[0].joined(Data.from_tables(self._crew, x, paid[1], flops))]
             nonlinear = self._data[0].without_affine(self._data[0].y).misfit
         return (_ROUNDING if self.cheap else GOAL) * nonlinear
 
@@ -100,6 +108,7 @@ class ValueFit:
 
     def _sample(self, name: str, points: Array) -> None:
         steps, target, crew = self.run.steps, self.target, self._crew
+        points = self.domain.onto(points)
         job, flops = points_job(name, target, points), len(points) * self._point_flops
         if target.link is not None:  # only values whose logits are no more blurred than the noise
             blur = target.blur(y := steps.fill(job).read())
@@ -113,7 +122,8 @@ class ValueFit:
             cuts = parts(crew, len(points), flops)
             xs = crew.deal(*(crew.do(_inputs, crew.do(z.read, r), self._spread) for r in cuts))
             ys = crew.deal(*(crew.do(table.read, rows) for rows in cuts))
-            data = Data(crew, xs, ys, [rows.stop - rows.start for rows in cuts])
+            data = Data(crew, xs, ys, [c.stop - c.start for c in cuts], target.bias is not None)
+            data = data.shifted(self._shift) if self._shift.any() else data
         self._data = [self._data[0].joined(data) if self._data else data]
 
     def add(self, name: str, points: Array) -> None:
@@ -127,7 +137,32 @@ class ValueFit:
     def _on_data(self, layer: Layer) -> Layer:
         return layer.unscaled(0, self._spread)
 
+    def _recentred(self, layer: Layer) -> bool:
+        """A norm's epsilon has misled the fit of its bias. The layer's scales allow for that."""
+        data = self.data
+        if not data.loose:
+            return False
+        with self.run.stage("refine"):
+            rows = np.arange(min(len(data), FOR_EACH_OUTPUT * layer.n_outputs + 100))
+            scales = data.residual(self._on_data(layer)).scales[rows]  # type: ignore[index]
+            found = ellipsoid(data.rows(data.y, rows), scales)
+            if (
+                found.misfit == 1
+                or rms(found.center) * scales.std() < max(self.facts.noise, self.goal) / 3
+            ):
+                return False
+            self._data, self._shift = [data.shifted(-found.center)], self._shift - found.center
+        return True
+
     def refine(self, layer: Layer) -> Refined:
+        self._recentred(layer)
+        for _ in range(_RECENTRINGS):
+            layer = (refined := self._refine(layer)).layer
+            if self.explains(refined) or not self._recentred(layer):
+                break
+        return refined
+
+    def _refine(self, layer: Layer) -> Refined:
         start, data, steps = self._on_data(layer), self.data, self.run.steps
 
         def keep(layer: Layer) -> None:
@@ -156,7 +191,7 @@ class ValueFit:
         """With its affine term and its misfit."""
         with self.run.stage("refine"):
             residual = self.data.residual(layer := self._on_data(rough.layer))
-        layer = replace(layer, affine=residual.affine).unscaled(0, 1 / self._spread)
+        layer = replace(layer, affine=layer.affine + residual.affine).unscaled(0, 1 / self._spread)
         return Refined(layer, residual.misfit, rough.errors)
 
     def _aim(self, layer: Layer, errors: Array | None = None) -> bool:
@@ -181,21 +216,24 @@ class ValueFit:
 
     def _residual_at(self, layer: Layer, z: Array) -> Array:
         table = table_at(self.run, f"missed-{digest(z)}", self.target, z)
-        return table - self.target.as_seen(layer(z))
+        if self.data.loose:
+            layer, table = self.unrefined(Refined(layer, 0, z)).layer, table + self._shift
+            table *= (np.vecdot(table, layer(z)) / np.vecdot(table, table))[:, None]
+        return table - self.target.as_seen(layer(self.domain.onto(z)))
 
     def _along_lines(self, layer: Layer, found: Layer, points: Array) -> tuple[Layer, Array]:
         """Each of the ``found`` neurons with what ``layer`` leaves of f along its direction, as one
         neuron; and how well that fits. The lines run through the points and the whole domain."""
         assert isinstance(layer.curves, Activation)
         length, directions, outer = self.facts.step, found.directions, found.outer_directions
-        ahead, behind = (self.domain.room(points, way) for way in (directions, -directions))
-        moves = np.linspace(length - behind, ahead - length, _LINE_POINTS).T
-        lines = points[:, None] + moves[..., None] * directions[:, None]
-        steps = np.multiply.outer([length, -length], directions)[:, :, None]
-        table = self._residual_at(layer, (lines + steps).reshape(-1, layer.dim))
-        changes = np.subtract(*table.reshape(2, *moves.shape, -1)) @ outer[..., None]
-        t = lines @ directions[..., None]
-        slopes = changes / (2 * length) + found.profiles(t[..., 0].T, 1).T[..., None]
+        lines = self.domain.lines(points, directions, length, _LINE_POINTS)
+        ends = lines + np.multiply.outer([length, -length], directions)[:, :, None]
+        table = self._residual_at(layer, ends.reshape(-1, layer.dim))
+        changes = np.subtract(*table.reshape(*ends.shape[:3], -1)) @ outer[..., None]
+        t, moves = (
+            z @ directions[..., None] for z in (lines, np.subtract(*self.domain.onto(ends)))
+        )
+        slopes = changes / moves + found.profiles(t[..., 0].T, 1).T[..., None]
         samples = Samples(self._spread * t, slopes / self._spread)
         fit = fit_neurons(layer.curves, samples)
         ridges = Ridges(self._spread * directions[:, None], outer, samples)

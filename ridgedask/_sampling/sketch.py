@@ -16,11 +16,14 @@ from ridgedask._linalg import Array, rms
 from ridgedask._linalg.formats import FORMATS
 from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
 from ridgedask._sampling.frame import Frame
 from ridgedask._store.blocks import Blocks
 from ridgedask._store.matrices import Matrices
 from ridgedask._targets.target import Target, batch_size
 
+# A completion goes by a Gram matrix, and so leaves errors of this share of the entries.
+_COMPLETED = 3e-7
 # Pairs of a share of the step and a weight.
 _PLAIN = ((1.0, 1.0),)
 _CENTRAL = ((1.0, 1 / 2), (-1.0, -1 / 2))
@@ -78,6 +81,7 @@ class Sketch:
     pieces: tuple[tuple[Blocks, ...], ...] = ()  # for each band, side by side
     bases: tuple[Blocks, ...] = ()  # F at the points, for forward differences
     storage: str = "float64"
+    added: tuple[Array, Array] | None = None  # (n, k), (n, q) a term that each matrix lacked
 
     @property
     def k(self) -> int:
@@ -90,10 +94,13 @@ class Sketch:
 
     @property
     def rounding(self) -> float:
-        """The error of an entry that a narrow ``storage`` adds."""
-        if self.storage == "float64":
+        """The error of an entry that a narrow ``storage`` adds, or a completion leaves."""
+        if self.storage == "float64" and self.added is None:
             return 0.0
-        return FORMATS[self.storage] * float(rms(self.pieces[0][0].read(slice(self.field.size))))
+        first = self.pieces[0][0].read(slice(self.field.size))
+        if self.bases and self.storage == "float64":
+            first = first - Matrices(1, self.bases).columns(0, first.shape[1])
+        return max(FORMATS[self.storage], _COMPLETED * bool(self.added)) * float(rms(first))
 
     def _job(self, name: str, points: Array, steps: Array, start: int | None = None) -> Job:
         """Row j·q + o holds entry o of F's difference along step j, for the matrices from ``start``
@@ -143,7 +150,7 @@ class Sketch:
     def extended(self, run: Run, k: int, count: int) -> Self:
         """With at least k steps and ``count`` matrices. Pieces that another attempt or release has
         begun keep their shape and type, so that nothing is paid twice."""
-        sketch, field = self, self.field
+        sketch, field = replace(self, added=None), self.field
         while sketch.count < count or sketch.k < k:
             begun = run.steps.found(f"{self.name}-steps{sketch.k}to*-{len(sketch.points)}")
             if begun is not None or sketch.count >= count:
@@ -162,7 +169,14 @@ class Sketch:
 
     @property
     def tag(self) -> str:
-        return " ".join(Matrices(1, band).tag for band in self.pieces)
+        added = [digest(*self.added)] if self.added else []
+        return " ".join([*(Matrices(1, band).tag for band in self.pieces), *added])
+
+    def at_points(self, run: Run) -> Array:
+        """(count, q) F itself."""
+        still, pieces = 0 * self.steps[:1], enumerate(self.points, 1)
+        jobs = (replace(self, central=False)._job(f"base-{i}", x, still) for i, x in pieces)
+        return Matrices(1, self.bases or tuple(map(run.steps.fill, jobs))).read().T
 
     def array(self, label: str, k: int, count: int, centred: bool) -> da.Array:
         """(k·q, count) the differences along the first k steps, in chunks of whole steps."""
@@ -172,9 +186,15 @@ class Sketch:
         y = da.concatenate(bands)[: k * q, :count].rechunk((height, -1), method="tasks")
         base = Matrices(1, self.bases) if self.bases and self.storage == "float64" else None
 
-        def differences(block: Array) -> Array:
+        added = self.added and (self.added[0][:count].T, self.added[1][:count].T)
+
+        def differences(block: Array, block_id: tuple[int, int]) -> Array:
+            stack = block.reshape(-1, q, count)
             if base is not None:
-                block = (block.reshape(-1, q, count) - base.read()[:, :count]).reshape(-1, count)
+                stack = stack - base.read()[:, :count]
+            if added:
+                stack = stack + added[0][block_id[0] * height // q :][: len(stack), None] * added[1]
+            block = stack.reshape(-1, count)
             return block - block.mean(axis=1, keepdims=True) if centred else block
 
         return y.map_blocks(differences, meta=y._meta, token=label)

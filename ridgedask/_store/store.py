@@ -23,8 +23,8 @@ from ridgedask._store.metadata import (
 
 FORMAT = 5
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
-_EARLIER: Fields = {"sketch": False, "surrogate": False, "link": "identity"}
-CHOSEN = ("method", "link", "sketch")  # by a run, if they are "auto"
+_EARLIER: Fields = {"sketch": False, "surrogate": False, "link": "identity", "norm": "none"}
+CHOSEN = ("method", "link", "sketch", "norm")  # by a run, if they are "auto"
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.
 _STATUS_FILES = ("zarr.json", "spare.json")

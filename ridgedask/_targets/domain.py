@@ -62,6 +62,16 @@ class Domain(ABC):
     def part(self, z: Array, factor: float) -> "Domain":
         """The same shape about z, and smaller by ``factor``."""
 
+    def onto(self, z: Array) -> Array:
+        """The points at which f is really asked."""
+        return z
+
+    def lines(self, z: Array, directions: Array, margin: float, n: int) -> Array:
+        """(m, n, d) through each row of ``z``, and along its direction across the domain."""
+        ahead, behind = (self.room(z, way) for way in (directions, -directions))
+        moves = np.linspace(margin - behind, ahead - margin, n).T
+        return z[:, None] + moves[..., None] * directions[:, None]
+
     def gain(self, span: Array | None) -> float:
         """How much further along the ridges `sample` reaches with ``span`` than without."""
         return 1.0
@@ -107,6 +117,37 @@ class Ball(Domain):
         along, squared = np.vecdot(z, step), np.vecdot(step, step)
         slack = np.maximum(1 - np.vecdot(z, z), 0)
         return (np.sqrt(along**2 + squared * slack) - along) / squared
+
+
+@dataclass(frozen=True)
+class Sphere(Ball):
+    """On it a norm in front is a constant factor, so f is a plain layer. Any other z stands for the
+    sphere's point in its direction. If ``centred``, the sphere is that of the x whose mean is 0,
+    and z has one entry less than x."""
+
+    centred: bool = False
+
+    def onto(self, z: Array) -> Array:
+        return unit_rows(z + 1e-100)
+
+    def embedded(self, z: Array) -> Array:
+        """Along the axes of x, by the reflection that swaps the last one with (1, …, 1)/√d."""
+        if not self.centred:
+            return z
+        root, sums = (self.dim + 1) ** 0.5, z.sum(axis=-1, keepdims=True)
+        return np.concatenate([z - sums / (root * (root - 1)), sums / root], axis=-1)
+
+    def to_user(self, z: Array) -> Array:
+        return self.scale[0] * self.embedded(self.onto(z))
+
+    def sample(self, rng: np.random.Generator, n: int, span: Array | None = None) -> Array:
+        return self.onto(super().sample(rng, n, span))
+
+    def lines(self, z: Array, directions: Array, margin: float, n: int) -> Array:
+        """Great circles, which stop short of their poles."""
+        z, t = z + 1e-6 * np.cos(np.arange(self.dim)), np.linspace(-0.97, 0.97, n)[:, None]
+        across = unit_rows(z - np.vecdot(z, directions)[:, None] * directions)
+        return t * directions[:, None] + np.sqrt(1 - t * t) * across[:, None]
 
 
 @dataclass(frozen=True)

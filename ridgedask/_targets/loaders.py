@@ -15,6 +15,7 @@ from ridgedask._targets.loading import agreed_dim
 from ridgedask._targets.onnx_model import OnnxModel
 from ridgedask._targets.python_function import PythonFunction
 from ridgedask._targets.target import Function, Target
+from ridgedask._targets.torch_module import TorchFunction, batching_of, is_module
 from ridgedask._targets.umbridge_model import RemoteModel
 
 
@@ -62,8 +63,8 @@ def load_target(
         model = OnnxModel.open(spec, dim)
         function, dim, names = model.function(output), model.dim, model.column_names
     else:
-        function = PythonFunction.open(*_split(spec), loading, output)
-        dim = agreed_dim(spec, None, dim)
+        named = PythonFunction.open(*_split(spec), loading, output)
+        function = named.for_inputs(dim := agreed_dim(spec, None, dim))
     slope = slope if gradient is None else _gradient(gradient, dim, loading)
     return LoadedTarget(function, slope, dim, names, source)
 
@@ -84,6 +85,8 @@ def functions_of(
         raise UsageError("output applies to ONNX and UM-Bridge. Use lambda x: f(x)[:, j] instead.")
     else:
         slope = load_target(gradient, dim=dim).function if isinstance(gradient, str) else gradient
+        if is_module(f):
+            f = TorchFunction(f, batching_of(f, dim))
         loaded = LoadedTarget(f, slope, dim)
     if not callable(loaded.function) or not (loaded.gradient is None or callable(loaded.gradient)):
         raise UsageError(f"f and gradient must be functions, not {f!r:.60} and {gradient!r:.60}.")

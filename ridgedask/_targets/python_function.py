@@ -19,7 +19,9 @@ import numpy as np
 from ridgedask._errors import FailedRunError, TargetError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._targets import own_modules
+from ridgedask._targets.batching import Batching
 from ridgedask._targets.loading import PinnedFile, digest_of, listing
+from ridgedask._targets.torch_module import TorchFunction, batching_of, from_tensor, is_module
 
 _IMPORT_LOCK = threading.RLock()
 
@@ -126,6 +128,7 @@ class PythonFunction:
     folder: Path  # the driver's working folder, where a module is looked for first
     loading: int  # the time at which the driver loaded it
     column: int | None = None
+    batching: Batching | None = None  # if it is a PyTorch module
 
     @classmethod
     def open(cls, source: str, attribute: str, loading: int, output: str | None = None) -> Self:
@@ -142,6 +145,10 @@ class PythonFunction:
         )
         function._resolve()
         return function
+
+    def for_inputs(self, dim: int) -> Self:
+        found = self._resolve()
+        return replace(self, batching=batching_of(found, dim)) if is_module(found) else self
 
     def _resolve(self) -> Callable[[Array], Any]:
         found: Any
@@ -165,7 +172,8 @@ class PythonFunction:
         return found
 
     def __call__(self, x: Array) -> Any:
-        values = self._resolve()(x)
+        found = self._resolve()
+        values = from_tensor((TorchFunction(found, self.batching) if self.batching else found)(x))
         if self.column is None:
             return values
         values = np.asarray(values)

@@ -17,8 +17,10 @@ from ridgedask._errors import (
     TargetRaisedError,
 )
 from ridgedask._linalg import Array
-from ridgedask._targets.domain import Domain
+from ridgedask._linalg.formats import rounded
+from ridgedask._targets.domain import Domain, Sphere
 from ridgedask._targets.link import Link
+from ridgedask._targets.torch_module import from_tensor
 
 Function = Callable[[Array], Any]
 
@@ -63,13 +65,20 @@ class Target:
     mix: Array | None = None  # (p,) that makes them one
     size: float = 1.0  # a power of two by which f and its gradient are divided first
     link: Link | None = None  # which turns f's probabilities into the values
+    skip: str | None = None  # the format in which f adds x, if that is to be taken off
+    # Of a norm behind. It is taken off, which leaves the layer's values over an unknown scale.
+    bias: Array | None = None
     source: dict[str, str | None] = field(default_factory=dict)  # what a store binds of its name
     caller: Caller = _NOBODY
 
     @property
     def inputs(self) -> tuple[Array, ...]:
         """What stored values depend on, beside f and the points."""
-        return tuple(array for array in (self.units, self.mix) if array is not None)
+        return tuple(array for array in (self.units, self.mix, self.bias) if array is not None)
+
+    @property
+    def normed(self) -> bool:
+        return self.bias is not None or isinstance(self.domain, Sphere)
 
     @property
     def width(self) -> int:
@@ -80,6 +89,10 @@ class Target:
         values = self._query(self.function, "f", z, self.n_outputs)
         if self.link is not None:
             values = self.link.logits(values)
+        if self.skip:
+            values -= rounded(self.domain.to_user(z), self.skip).reshape(values.shape) / self.size
+        if self.bias is not None:
+            values -= self.bias
         if self.units is not None:
             values /= self.units
         values = values if self.mix is None else values @ self.mix
@@ -193,7 +206,7 @@ class Target:
 
     def _shaped(self, output: Any, name: str, z: Array, width: int | None) -> Array:
         try:
-            values = np.asarray(output)
+            values = np.asarray(from_tensor(output))
         except (ValueError, TypeError, RuntimeError):
             values = np.asarray(None)
         if values.dtype.kind not in "fiub":

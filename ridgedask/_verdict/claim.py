@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from ridgedask._linalg import Array
 from ridgedask._model.layer import Layer
+from ridgedask._model.model import Model
+from ridgedask._model.norms import Norm
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,9 @@ class Claim:
     points: Array | None = None  # further ones at which the layer is likeliest to be wrong
     # (m,) for kinks: two at the angle θ miss one by θ times this. Smooth ridges miss by θ² times.
     arms: Array | None = None
+    front: Norm | None = None
+    back: Norm | None = None
+
+    @property
+    def model(self) -> Model:
+        return Model(self.layer, self.front, self.back)

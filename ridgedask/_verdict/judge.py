@@ -11,6 +11,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._model.layer import Layer, with_ones
+from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe.facts import LEAST_NOISE, Facts
 from ridgedask._runtime.run import Run
@@ -59,10 +60,10 @@ def _errors(target: Target, claim: Claim) -> Array:
     return np.maximum(found, np.minimum(errors * stretch, limits.WORST_ERROR))
 
 
-def predictions(run: Run, target: Target, layer: Layer, points: Array) -> Array:
-    """(n, p) what f would return if it were this layer, in the target's terms."""
-    shares = run.shares(len(points), 2.0 * len(points) * layer.inner.size * 4)
-    return target.as_seen(np.vstack(run.map(layer, [points[rows] for rows in shares])))
+def predictions(run: Run, target: Target, model: Model, points: Array) -> Array:
+    """(n, p) what f would return if it were this model, in the target's terms."""
+    shares = run.shares(len(points), 2.0 * len(points) * model.layer.inner.size * 4)
+    return target.as_seen(np.vstack(run.map(model, [points[rows] for rows in shares])))
 
 
 def judge(
@@ -78,8 +79,8 @@ def judge(
     n_near, p = len(points) - n_outer(len(layer)), layer.n_outputs
     with run.stage("verdict"):
         observed = table_at(run, f"verdict-{digest(points)}", target, points)
-        predicted = predictions(run, target, layer, points)
-        bends = limits.Bends.of(layer, points[:n_uniform])
+        predicted = predictions(run, target, claim.model, points)
+        bends = limits.Bends.of(layer, claim.model.inputs(points[:n_uniform]))
     # Where f saturates, all that can be asked is that the model does too.
     blur = np.minimum(target.blur(observed), target.blur(predicted)) / facts.noise
     residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE
@@ -148,7 +149,7 @@ def without_ridges(run: Run, target: Target, facts: Facts, layer: Layer, ending:
     units = np.ones(1) if target.units is None else target.units
     with run.stage("verdict"):
         observed = units * table_at(run, "verdict-points", target, points)
-        predicted = units * predictions(run, target, layer, points)
+        predicted = units * predictions(run, target, Model(layer), points)
     misfit, noise = float(rms(observed - predicted)), facts.noise * float(rms(units))
     chords = (observed / units).reshape(4, len(first), -1)
     reason = reasons.without_ridges(facts, ending, chords, misfit / float(rms(units)))

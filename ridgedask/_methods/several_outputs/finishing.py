@@ -1,24 +1,28 @@
 """From rough terms to a claim: as neurons of a known activation, or else with splines."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import tee
 
 import numpy as np
 
-from ridgedask._errors import TooFewOutputs
+from ridgedask._errors import TooFewOutputs, Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.layer import Layer
+from ridgedask._model.layer import Layer, with_ones
+from ridgedask._model.model import Model
 from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
 from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
+from ridgedask._targets.domain import Sphere
 from ridgedask._verdict.claim import Claim
+from ridgedask._verdict.judge import predictions
 
 # A fit that leaves this many times less than the one before may be bettered by the next.
 _PROGRESS = 2.0
@@ -37,7 +41,8 @@ def _fits(
             yield fit.unrefined(Refined(layer, np.inf, errors))
             return
         yield refined
-    if ridges.planes.shape[1] == 1 and not (named and problem.facts.shape is Shape.KINKED):
+    stepped = named and problem.facts.shape is Shape.KINKED
+    if ridges.planes.shape[1] == 1 and not (stepped or problem.target.normed):
         before = np.inf
         for refined in fit.with_splines(unit_rows(ridges.planes[:, 0]), ridges.outer):
             yield refined
@@ -48,7 +53,12 @@ def _fits(
 
 def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
     with run.stage("profiles"):
-        layer = with_affine_part(run, problem.target, layer)
+        if problem.facts.paid is None:
+            layer = with_affine_part(run, problem.target, layer)
+        else:
+            points, values = problem.facts.paid
+            left = values - predictions(run, problem.target, Model(layer), points)
+            layer = replace(layer, affine=np.linalg.lstsq(with_ones(points), left)[0])
     drift = bends_of(run, problem.target.domain, layer).drift(errors := CAUTION * errors)
     return Claim(layer, errors, drift / layer.n_outputs**0.5)
 
@@ -75,6 +85,8 @@ def finish(
         tried.append(refined)
         if fit.explains(refined):
             break
+    if not tried and not shape.gated:
+        raise Unidentifiable("f has a norm, and no known activation fits the layer inside it.")
     if not tried:
         raise TooFewOutputs(
             "The terms come in pairs that share their outer weights, as in a gated block, but no "

@@ -1,6 +1,7 @@
 """The directions and outer weights, from sketched Jacobians."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,18 +9,30 @@ from ridgedask._decomposition.terms import Terms, find_terms
 from ridgedask._decomposition.two_sided import ROUGH, TOLERANCE, TwoSided
 from ridgedask._errors import TooFewOutputs, TooWide, Unidentifiable
 from ridgedask._linalg import Array
+from ridgedask._linalg.formats import is_half
 from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
+from ridgedask._methods.several_outputs import blind_spots
 from ridgedask._methods.several_outputs.correction import Correction
 from ridgedask._methods.several_outputs.finishing import finish
 from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.several_outputs.switches import switched
-from ridgedask._methods.sketching import ROOM, Plan, Sketched, has_room, sketch_to_gap
+from ridgedask._methods.sketching import (
+    COMPLETED,
+    EXACT,
+    NOISY,
+    ROOM,
+    Plan,
+    Sketched,
+    has_room,
+    sketch_to_gap,
+)
 from ridgedask._model.layer import Layer
 from ridgedask._probe.ladder import CORRECTED
 from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Field, Sketch, random_steps
 from ridgedask._sampling.stencil import base_points
+from ridgedask._targets.domain import Sphere
 from ridgedask._verdict.reasons import PARABOLIC
 
 # Two terms share their w if those are this close, or as close as the space's error allows.
@@ -61,24 +74,34 @@ def _parabolas(terms: Terms, points: Array) -> int:
 def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
     target, settings, step = problem.target, problem.settings, problem.facts.ladder
     assert step is not None
-    dim, p, given = settings.dim, target.n_outputs, settings.n_ridges or 0
+    dim, p, given = target.domain.dim, target.n_outputs, settings.n_ridges or 0
     most_steps = dim if settings.sketch in ("auto", False) else min(dim, settings.sketch)
+    fixed, surplus = settings.sketch != "auto", NOISY if step.central else EXACT
+    surplus = COARSE if is_half(problem.facts.precision) else surplus
+    if aside := blind_spots.has_room_beside(target):
+        most_steps = min(most_steps, blind_spots.RESERVED)
+    elif isinstance(target.domain, Sphere):
+        most_steps, fixed, surplus = min(most_steps, blind_spots.COMPLETED_STEPS), True, max(surplus, NOISY)
     steps = step.length * random_steps(run.rng("sketch"), None, dim, most_steps)
 
     def draw(name: str, n: int) -> Array:
-        probe = problem.facts.smooth_probe
-        return (1 - step.length) * base_points(target.domain, probe, run.rng(name), n)
+        points = base_points(target.domain, problem.facts.smooth_probe, run.rng(name), n)
+        if aside:
+            return blind_spots.beside(steps, step.central, points)
+        return target.domain.onto((1 - step.length) * points)
 
     field = Field.of_outputs(target)
     sketch = Sketch("jacobians", field, steps, step.central, draw, storage=settings.storage)
     widest, q = max(problem.widest * max(dim, p), 2 * given), p
+    # Over unknown scales, what all the Jacobians share is one more term.
+    plan = Plan("jacobians", step.error, surplus, target.bias is None, 0, kinked=step.kinked)
+    plan = replace(plan, n_steps=fixed * most_steps, svd=settings.svd)
+    if blind_spots.needs_completion(target):
+        complete = partial(blind_spots.complete, run, target)
+        plan = replace(plan, surplus=max(surplus, COMPLETED), complete=complete)
     while True:
         most = min(widest, max(min(q, dim), q * dim // ROOM))
-        fixed = 0 if settings.sketch == "auto" else most_steps
-        expected, svd = min(given, most), settings.svd
-        plan = Plan(
-            "jacobians", step.error, step.central, True, most, expected, fixed, svd, q, step.kinked
-        )
+        plan = replace(plan, most=most, expected=min(given, most), size=q)
         if (found := sketch_to_gap(run, sketch, plan)) is None:
             if most < widest:
                 raise TooFewOutputs(_NO_ROOM)
@@ -103,11 +126,9 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
 
 def claims(run: Run, problem: Problem) -> Claims:
     found, strategy = _sketch_jacobians(run, problem)
-    error, ladder, remarks = found.spectrum.error, problem.facts.ladder, []
+    error, ladder, target, remarks = found.spectrum.error, problem.facts.ladder, problem.target, []
     assert ladder is not None
-    terms = find_terms(
-        run, strategy, found.y, ROUGH if problem.target.n_outputs >= CORRECTED else TOLERANCE
-    )
+    terms = find_terms(run, strategy, found.y, ROUGH if target.width >= CORRECTED else TOLERANCE)
     points = np.vstack(found.sketch.points)[: len(terms.weights)]
     if (count := _parabolas(terms, points)) > 1:
         seen = (
@@ -146,13 +167,17 @@ def claims(run: Run, problem: Problem) -> Claims:
         axes = np.linalg.solve(sketch.steps[: found.y.k], terms.across.T).T
     else:
         with run.stage("lift"):
-            lift = Lift(run, sketch, terms, points, ladder, len(strategy.sides.down))
+            lift = Lift(run, target, sketch, terms, points, ladder, len(strategy.sides.down))
             axes = lift.solve(terms.down, terms.weights[lift.chosen])
         exact = not ladder.central and sketch.storage == "float64" and not terms.lost.size
-        exact &= shared.sum() == (len(shared) if gated else 0)
+        exact &= shared.sum() == (len(shared) if gated else 0) and sketch.added is None
     groups = pairs if gated else np.arange(len(axes))[:, None]
     outer = terms.down[groups[:, 0]]
     signs = np.sign(np.vecdot(terms.down[groups], outer[:, None]))
+    if target.bias is not None:
+        scales, explained = blind_spots.row_scales(terms, groups, points @ axes.T)
+        weights = scales[:, None] * terms.weights
+        terms = replace(terms, weights=weights, lost=terms.lost[:, explained:])
     n_lost = -(-(terms.lost.shape[1] + len(axes) - groups.size) // groups.shape[1])
     if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
         check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")

@@ -2,24 +2,29 @@
 
 There J = Σ cᵢ wᵢ⊗aᵢ with known slopes cᵢ, which is linear in the aᵢ. A linear term of f adds the
 same at every point, and a lost term adds a multiple of its own known slope. Both are projected out
-across the points, so that neither disturbs the others.
+across the points, so that neither disturbs the others. A norm adds a term at each point, of which
+one factor is known.
 """
 
 import math
 
 import numpy as np
-import scipy.linalg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._linalg import Array, blocked, rms
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer, with_ones
-from ridgedask._probe.ladder import Ladder
+from ridgedask._probe.ladder import CORRECTED, Ladder
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
+from ridgedask._targets.domain import Sphere
+from ridgedask._targets.target import Target
 
 # Each term's slope must vary among the chosen points by this share of its variance, summed.
 _COVERED = 0.5
 _CROSSING = 0.002  # the chance that any difference of an exact f meets a kink
+_RADIAL_STEPS = 200
 _NEEDIEST = 200  # terms that have a say in the next point
 
 
@@ -54,47 +59,112 @@ def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) 
 
 
 def truncation(bends: Array, move: Array) -> Array:
-    """(n, m) of the neurons' forward differences, if their arguments change by ``move`` (K, m)."""
-    return np.einsum("nabm,abm->nm", bends, move[:, None] * move / 2)
+    """(n, m) of the neurons' forward differences, if their arguments change by ``move``, which is
+    (K, m) or (n, K, m)."""
+    return np.sum(bends * move[..., None, :] * move[..., None, :, :], axis=(1, 2)) / 2
 
 
-def _straightened(tables: Array, outer: Array, bends: Array, moves: Array) -> Array:
-    """Less their truncation errors, for ``moves`` (K, m, axes)."""
-    errors = np.stack([truncation(bends, move) for move in np.moveaxis(moves, 2, 0)], axis=1)
-    return tables - (errors @ outer[: bends.shape[3]]).reshape(tables.shape)
+def _straightened(
+    tables: Array, outer: Array, bends: Array, t: Array, moves: Array, shrinks: Array
+) -> Array:
+    """Less their truncation errors, for ``moves`` (K, m, axes) from the arguments ``t``."""
+    pairs = zip(np.moveaxis(moves, 2, 0), shrinks.T[..., None, None], strict=True)
+    errors = np.stack([truncation(bends, move + by * (t + move)) for move, by in pairs], axis=1)
+    rest = tables.reshape(*shrinks.shape, -1) - errors @ outer[: bends.shape[3]]
+    return (rest / (1 + shrinks[..., None])).reshape(tables.shape)
+
+
+def _along(tables: Array, radial: Array) -> Array:
+    """(points, r, p) each point's Jacobian times each of the r rows of ``radial``."""
+    return radial @ tables.reshape(len(tables), radial.shape[1], -1)
+
+
+def _radial_part(
+    factor: blocked.Factor, down: Array, slopes: Array, nuisance: Array, u: Array, along: Array
+) -> Array:
+    """(m, d) what the terms vₙ⊗uₙ in the Jacobians have added to the aᵢ. The vₙ are those that
+    leave the least misfit, by conjugate gradients."""
+    (r, _, p), own = along.shape, np.arange(len(along))
+
+    def left(tables: Array) -> Array:
+        fitted = _columns(factor, down, slopes, tables).T * slopes
+        return (tables - np.tensordot(nuisance @ nuisance.T, tables, 1))[own, own] - fitted @ down
+
+    overlaps = (u @ u.T)[..., None]
+    normal = LinearOperator(
+        (r * p,) * 2, lambda v: left(overlaps * v.reshape(r, 1, p)), dtype=float
+    )
+    v = cg(normal, left(along).ravel(), rtol=1e-11, maxiter=_RADIAL_STEPS)[0].reshape(r, 1, p)
+    return _columns(factor, down, slopes, np.eye(r)[..., None] * v) @ u
+
+
+def _shrinks(points: Array, length: float) -> Array:
+    """(n, d) by what share a sphere shortens each point, after a step along each axis."""
+    return np.expm1(-np.log1p(length * (2 * points + length)) / 2)
 
 
 class Lift:
     """``q`` is the dimension of the wᵢ's span."""
 
     def __init__(
-        self, run: Run, sketch: Sketch, terms: Terms, points: Array, ladder: Ladder, q: int
+        self,
+        run: Run,
+        target: Target,
+        sketch: Sketch,
+        terms: Terms,
+        points: Array,
+        ladder: Ladder,
+        q: int,
     ) -> None:
         (m, p), dim = terms.down.shape, points.shape[1]
         self.chosen = chosen = choose_points(terms.weights, n_points(m, q, terms.lost.shape[1]))
+        self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
-        rarely = 0.0 if ladder.smooth or ladder.central else _CROSSING / (m * len(chosen))
+        switches = p >= CORRECTED and not (ladder.smooth or ladder.central)
+        rarely = switches * _CROSSING / (m * len(chosen))
         self.length = length = max(ladder.lift_factor * ladder.length, rarely)
-        nuisance = np.column_stack([np.ones(len(chosen)), terms.lost[chosen]])
-        self._nuisance, steps = scipy.linalg.orth(nuisance), length * np.eye(dim)
-        whole = Sketch("lift", sketch.field, steps, sketch.central, lambda *_: points[chosen])
-        jacobians = whole.extended(run, dim, len(chosen)).array("lift", dim, len(chosen), False)
+        whole = Sketch(
+            "lift", sketch.field, length * np.eye(dim), sketch.central, lambda *_: points
+        )
+        whole = whole.extended(run, dim, len(chosen))
+        jacobians = whole.array("lift", dim, len(chosen), False)
+        self._values = None if target.bias is None else unit_rows(whole.at_points(run))
+        constant = [np.ones(len(chosen))] * (target.bias is None)
+        self._nuisance = np.linalg.qr(np.column_stack([*constant, terms.lost[chosen]]))[0]
+        self._shrinks = _shrinks(points, length) * isinstance(target.domain, Sphere)
+        if sketch.central and self._shrinks.any():
+            self._shrinks = (self._shrinks - _shrinks(points, -length)) / 2
         self._crew = crew = run.crew(2.0 * jacobians.size * m + m**3)
         self._cuts = crew.split(dim, 2.0 * jacobians.size * m, blocked.PANEL // 2)
-        self._points, rows = points[chosen], [slice(c.start * p, c.stop * p) for c in self._cuts]
+        rows = [slice(c.start * p, c.stop * p) for c in self._cuts]
         self._tables = crew.columns(jacobians.T, rows)
 
     def solve(self, outer: Array, slopes: Array, rough: Layer | None = None) -> Array:
         """(m, d) the aᵢ of J = Σ slopes[:, i] outer[i]⊗aᵢ at the chosen points. A ``rough`` model
         takes the truncation error out of forward differences."""
-        crew, tables, down = self._crew, self._tables, self._crew.send(outer)
+        crew, tables, m, shrinks = self._crew, self._tables, len(outer), self._shrinks
+        if self._values is not None:  # what a norm behind hides is one more term at each point
+            outer, slopes = (
+                np.vstack([outer, self._values]),
+                np.hstack([slopes, np.eye(len(slopes))]),
+            )
+        down = crew.send(outer)
         if rough is not None:
-            bends = rough.bends(with_ones(self._points))
+            t = (rough.inner[..., :-1] @ self._points.T).transpose(2, 0, 1)
+            known = down, rough.bends(with_ones(self._points)), t
             moves = (crew.send(self.length * rough.inner[..., axes]) for axes in self._cuts)
-            pairs = zip(tables, moves, strict=True)
-            tables = [crew.do(_straightened, table, down, bends, some) for table, some in pairs]
+            parts = zip(tables, moves, self._cuts, strict=True)
+            tables = [
+                crew.do(_straightened, j, *known, some, shrinks[:, c]) for j, some, c in parts
+            ]
         slopes = slopes - self._nuisance @ (self._nuisance.T @ slopes)
         slopes /= (sizes := np.linalg.norm(slopes, axis=0) + 1e-300)
         factor = gram_factor(crew, down, slopes.T, len(outer), 1e-13)
-        columns = crew.get(*(crew.do(_columns, factor, down, slopes, table) for table in tables))
-        return np.hstack(columns) / (self.length * sizes[:, None])
+        columns = [crew.do(_columns, factor, down, slopes, table) for table in tables]
+        axes = crew.do(blocked.side_by_side, *columns)
+        if shrinks.any():
+            u, pairs = unit_rows(shrinks / (1 + shrinks)), zip(tables, self._cuts, strict=True)
+            along = crew.total([crew.do(_along, table, u[:, c]) for table, c in pairs])
+            radial = crew.do(_radial_part, factor, down, slopes, self._nuisance, u, along)
+            axes = crew.do(np.subtract, axes, radial)
+        return (crew.get(axes)[0] / (self.length * sizes[:, None]))[:m]
