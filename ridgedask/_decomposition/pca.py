@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dtpqrt
 
 from ridgedask._decomposition.space import Space
 from ridgedask._decomposition.strategy import complement
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, blocked
 from ridgedask._runtime.crews import WORTH_KEEPING
 from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
@@ -110,6 +110,22 @@ def _compressed(run: Run, y: Matrices, rank: int | None) -> list[Array]:
     return run.compute(values, rows)
 
 
+def _by_gram(run: Run, y: Matrices, rank: int | None) -> list[Array]:
+    """Several times as fast, for samples that have too few digits to lose any by it."""
+    crew, n = run.crew(1.0 * y.shape[0] * y.shape[1] ** 2), y.shape[1]
+    parts = crew.hold(
+        *(crew.do(y.read, rows) for rows in crew.split(y.shape[0], 1.0 * n**3, n // 2))
+    )
+    gram = np.zeros((n, n))
+    for strip in crew.get(*blocked.gram(crew, parts, n)):
+        gram[strip.shape[1] - len(strip) : strip.shape[1], : strip.shape[1]] = strip
+    values, vectors = np.linalg.eigh(gram)
+    return [np.sqrt(np.maximum(values[::-1], 0)), vectors.T[::-1]]
+
+
+_SVDS = {"tsqr": _tall_skinny, "compressed": _compressed, "gram": _by_gram}
+
+
 def principal_components(
     run: Run, name: str, y: Matrices, svd: str = "auto", rank: int | None = None
 ) -> Components:
@@ -117,7 +133,7 @@ def principal_components(
     svd = "tsqr" if svd == "auto" else svd
 
     def compute() -> Components:
-        values, rows = {"tsqr": _tall_skinny, "compressed": _compressed}[svd](run, y, rank)
+        values, rows = _SVDS[svd](run, y, rank)
         return Components(values, rows.T)
 
     with run.stage("pca"):

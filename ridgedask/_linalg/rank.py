@@ -70,3 +70,11 @@ def read_rank(
             rank = max(gaps, key=gaps.__getitem__)
             return Spectrum(values, rank, floor, gaps[rank])
     return Spectrum(values, int(np.sum(values > floor)), floor, 1.0)
+
+
+def floor_of_tail(values: Array, rows: int) -> float:
+    """The largest singular value of even noise, if the last two thirds of ``values`` are noise's.
+    By Marchenko and Pastur's law, whose median is about 1 − β/3 for the aspect ratio β."""
+    rank = len(values) // 3
+    aspect = min(1, (len(values) - rank) / max(rows - rank, 1))
+    return float(np.median(values[rank:]) * (1 + aspect**0.5) / (1 - aspect / 3) ** 0.5)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgedask._linalg import rms
+from ridgedask._linalg.formats import is_half
 from ridgedask._methods.method import Claims, Problem
 from ridgedask._model.layer import Layer
 from ridgedask._profiles.activation import as_neurons
@@ -18,7 +19,7 @@ from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
 from ridgedask._targets.domain import Domain
 from ridgedask._verdict.claim import Claim
-from ridgedask._verdict.judge import SPLINE_ERROR
+from ridgedask._verdict.judge import LARGEST_ERROR, SPLINE_ERROR
 from ridgedask._verdict.limits import Bends
 
 # Standard errors take the residual for noise. Where it is not, they fall short by about this.
@@ -39,12 +40,16 @@ def fitted_claims(
         # If only noise is left, the errors show how far the layer may be off where values were few.
         drift = bends_of(run, fit.domain, best.layer).drift(best.errors) * fit.explains(best)
         slack = max(CAUTION * fit.goal, drift / best.layer.n_outputs**0.5)
-        claim = Claim(best.layer, CAUTION * best.errors, slack, (), remarks)
+        coarse = is_half(problem.facts.precision)  # then what is left is surely noise
+        caution = CAUTION / (1 + (coarse and fit.explains(best)))
+        claim = Claim(best.layer, caution * best.errors, slack, (), remarks)
         if fit.domain is not problem.whole.domain:
             yield from continued(run, problem, claim)
             return
         points = yield claim
-        if not (fit.explains(best) and best.layer.curves.name):
+        # A few more points pin down no loose neuron where noise is that large.
+        loose = claim.errors.max() > LARGEST_ERROR and coarse
+        if loose or not (fit.explains(best) and best.layer.curves.name):
             return
         fit.add("tested", points)
         best = fit.complete(best.layer)

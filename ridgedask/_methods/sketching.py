@@ -11,7 +11,7 @@ from ridgedask._decomposition.tail import DENSE_COLUMNS, Tail, trailing_componen
 from ridgedask._decomposition.two_sided import TwoSided, two_sided
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, blocked
-from ridgedask._linalg.rank import SPARE, Spectrum, read_rank
+from ridgedask._linalg.rank import SPARE, Spectrum, floor_of_tail, read_rank
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 from ridgedask._store.matrices import Matrices
@@ -29,7 +29,8 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
-_NEARLY = 0.15  # without a gap, the rank creeps up with the matrices
+_NEARLY = 0.85
+_ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 
 
@@ -46,6 +47,10 @@ class Plan:
     size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
     kinked: bool = False  # a difference across a kink adds a dimension to the span
     complete: Callable[[Sketch], Sketch] = lambda sketch: sketch
+
+    @property
+    def is_coarse(self) -> bool:
+        return self.surplus == COARSE
 
 
 @dataclass(frozen=True)
@@ -146,16 +151,19 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
     def read(pca: Components | Tail) -> Sketched:
         values = pca.values[: min(rows, count - plan.centred)]
         values = np.pad(values, (0, SPARE * (rows < count)))
-        return Sketched(sketch, y, pca, read_rank(values, floor, plan.expected, ceiling=ceiling))
+        own = min(floor, _ABOVE_TAIL * floor_of_tail(values, rows)) if plan.is_coarse else floor
+        spectrum = read_rank(values, own, plan.expected, ceiling=ceiling)
+        return Sketched(sketch, y, pca, spectrum)
 
     # A run that has its SVD keeps it, since its later steps rest on it.
-    if count > DENSE_COLUMNS and plan.svd == "auto" and not run.steps.has(f"{name}-pca"):
+    svd = "gram" if plan.is_coarse and plan.svd == "auto" else plan.svd
+    if count > DENSE_COLUMNS and svd == "auto" and not run.steps.has(f"{name}-pca"):
         found = read(tail := trailing_components(run, name, y, n_new))
         if found.spectrum.has_gap and tail.reaches(found.spectrum.rank):
             return found
     with run.stage("pca"):
         run.limits.require_memory(task=8 * 11 * count**2)
-    found = read(pca := principal_components(run, name, y, plan.svd))
+    found = read(pca := principal_components(run, name, y, svd))
     if plan.kinked and not found.spectrum.has_gap and 1.5 * found.spectrum.rank < count:
         # Under noise, differences that just cross a kink have all sizes, and fill the gap.
         lacks = 1 - pca.leverages(found.spectrum.rank)
@@ -164,18 +172,35 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
     return found
 
 
+def _extended(run: Run, sketch: Sketch, plan: Plan, count: int) -> Sketch:
+    q, most_steps = plan.size or sketch.field.size, len(sketch.steps)
+    with run.stage(plan.stage):
+        k = plan.n_steps or n_steps(max(count, sketch.count), q, most_steps, room_for(plan.surplus))
+        run.limits.require_memory(task=8 * 2 * count**2)
+        sketch = sketch.extended(run, k, count)
+    return plan.complete(sketch)
+
+
+def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
+    """Where no gap is to be expected. The rank creeps up with the matrices, as they show more."""
+    count, limit = first_count(plan.expected, COARSE), n_matrices(plan.most, COARSE)
+    while True:
+        sketch = _extended(run, sketch, plan, count)
+        found = _analyse(run, sketch, plan, sketch.k, count := sketch.count, 0)
+        wanted = n_matrices(found.spectrum.rank, COARSE)
+        if count >= min(limit, _NEARLY * wanted):
+            return found if found.spectrum.rank <= plan.most else None
+        count = min(limit, wanted, grown(count))
+
+
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """None if the matrices span more than ``plan.most`` dimensions."""
-    q, most_steps = plan.size or sketch.field.size, plan.n_steps or len(sketch.steps)
+    if plan.is_coarse:
+        return _into_the_noise(run, sketch, plan)
+    q, first_look = plan.size or sketch.field.size, True
     count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)
-    first_look, coarse = True, plan.surplus == COARSE
     while True:
-        with run.stage(plan.stage):
-            k = plan.n_steps or n_steps(
-                max(count, sketch.count), q, most_steps, room_for(plan.surplus)
-            )
-            run.limits.require_memory(task=8 * 2 * count**2)
-            sketch = plan.complete(sketch.extended(run, k, count))
+        sketch = _extended(run, sketch, plan, count)
         plan = replace(plan, error=max(plan.error, sketch.rounding))
         count, new = sketch.count, np.flatnonzero(_independent(run, sketch, plan))
         rank = 1 + int(new[-1])
@@ -183,15 +208,14 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
         if wanted <= 1.03 * count or (count >= limit and rank < count - SPARE):
             whole_points = wanted + -wanted % sketch.field.channels
             columns = min(count, whole_points) if first_look else count
-            k = plan.n_steps or min(sketch.k, n_steps(rank, q, most_steps))
+            k = plan.n_steps or min(sketch.k, n_steps(rank, q, len(sketch.steps)))
             found, first_look = _analyse(run, sketch, plan, k, columns, len(new)), False
-            if (columns < count or k < sketch.k) and not found.spectrum.has_gap:
+            if columns < count and not found.spectrum.has_gap:
                 found = _analyse(run, sketch, plan, sketch.k, count, len(new))
-            rank, wanted = found.spectrum.rank, limit
-            enough = n_matrices(rank, COARSE) if coarse else 2 * n_matrices(rank, NOISY)
-            if found.spectrum.has_gap or count >= min(limit, (1 - _NEARLY * coarse) * enough):
+            rank = found.spectrum.rank
+            if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, NOISY)):
                 return found if rank <= plan.most else None
-            wanted = enough if coarse else wanted
+            wanted = limit
         if count >= limit:
             return None
         more = grown(count)

@@ -68,6 +68,21 @@ class Samples:
         y, observed = (np.take_along_axis(a, picks[..., None], 1) for a in (self.y, self.observed))
         return replace(self, y=y, observed=observed)
 
+    def averaged(self) -> Self:
+        """Over neighbours on a line, for samples whose noise matters more than their detail."""
+        _, n, size = self.y.shape
+        if size > 1 or n < 2 * _SAMPLES:
+            return self
+        order = self.y.argsort(axis=1)
+        starts = (n * (1 - np.cos(np.linspace(0, np.pi, _SAMPLES + 1)[:-1])) / 2).astype(int)
+        starts = np.unique(starts // 3 * 3)  # shorter runs at the ends, where points are sparse
+        sums = (
+            np.add.reduceat(np.take_along_axis(a, order, 1), starts, 1)
+            for a in (self.y, self.observed)
+        )
+        y, observed = (total / np.diff(starts, append=n)[:, None] for total in sums)
+        return replace(self, y=y, observed=observed)
+
     @cached_property
     def _line(self) -> Array:
         t = self.y - self.y.mean(axis=1, keepdims=True)
@@ -240,6 +255,17 @@ def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: in
     lagging = misfit / sizes > _STUCK * np.quantile((misfit / sizes)[first], 0.25)
     if (stuck := _FEW + np.flatnonzero(lagging[_FEW:])).size:
         restart(stuck)
+    # Under noise, a blunt neuron's arc fits an activation's tail as well, and would stall the joint
+    # fit from there. So a tie goes to the arc that is like the other neurons'.
+    usual, spread = np.median(np.abs(inner), axis=0), np.median(np.abs(inner[:, -1]))
+    if (
+        few.y.shape[2] == 1
+        and len(few) > _FEW
+        and (odd := np.abs(inner[:, -1]) > 2 * spread + 1).any()
+    ):
+        likelier = np.tile(usual * [[1, 0], [-1, 0]], (odd.sum(), 1, 1)).swapaxes(0, 1)
+        found, missed = _descend(g, few[odd], likelier, steps)
+        inner[odd] = np.where((missed <= _AS_WELL**2 * misfit[odd])[:, None], found, inner[odd])
     # Noise hides the bias of a blunt gated neuron, and a wrong one stalls the joint fit. Most gated
     # blocks have none.
     if few.y.shape[2] > 1 and np.mean(_unbiased(g, few[first], inner[first], steps)[1]) > 0.5:

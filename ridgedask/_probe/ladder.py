@@ -33,6 +33,7 @@ _BENT = 10.0
 # jumps of the curvature, and 1.5 past kinks.
 _ROUGH_POWER = 3.2
 _CENTRAL_ENOUGH = 1e-5  # a relative error that is not worth a longer step, which may meet a kink
+_BELOW_NOISE = 0.7
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def _between_kinks(bends: Array, noise: float, normed: bool) -> tuple[bool, floa
     return True, _LENGTHS[4] * (_BENT * noise / near) ** (1 / max(power, 1.5))
 
 
-def read_ladder(middle: Array, ahead: Array, behind: Array, known: Noise | None = None, normed: bool = False) -> Ladder:
+def read_ladder(
+    middle: Array, ahead: Array, behind: Array, known: Noise | None = None, normed: bool = False
+) -> Ladder:
     """From f at the points (points, 1, p), and after the steps (points, lengths, p). Its noise may
     be ``known``. A ``normed`` f is curved by its norm, and has no wide domain."""
     units = np.abs(np.concatenate([ahead[:, 0], behind[:, 0]])).max(axis=0)
@@ -112,7 +115,7 @@ def read_ladder(middle: Array, ahead: Array, behind: Array, known: Noise | None 
     best = int(np.argmin(np.where(allowed, forward / _LENGTHS, np.inf)))
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
-    central = bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
+    central = coarse or bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
     cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise, normed)
     cornered, longest = (False, LONGEST_STEP) if coarse else (cornered and smooth, longest)
     errors, factor = forward, 1.0
@@ -131,6 +134,11 @@ def read_ladder(middle: Array, ahead: Array, behind: Array, known: Noise | None 
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
     length, error = _LENGTHS[best], errors[best]
+    if coarse:  # truncation gives each neuron a second term, which must stay below the noise
+        error = noise / 2**0.5
+        length *= min(
+            1, (_BELOW_NOISE * error / np.sqrt(errors[best] ** 2 - error**2 + 1e-30)) ** (1 / 3)
+        )
     return Ladder(units * noisier, noise, smooth, central, length, error, span, cornered, factor)
 
 

@@ -23,6 +23,7 @@ _MANY_OUTPUTS, _TINY = 8, 1000
 # A misfit within this factor of the noise leaves nothing to look for.
 EXPLAINED = 2.0
 _SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
+_LONGEST_MOVE = 0.3  # as a share of a neuron's weights
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
@@ -40,6 +41,14 @@ def _without_scaling(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Ar
     degrees = np.array([layer.curves.degree, 1])[: len(scales)]
     inner = step[0] - ((degrees > 0)[:, None] * scales)[..., None] * layer.inner
     return inner, step[1] + (degrees @ scales)[:, None] * layer.outer
+
+
+def _trusted(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Array]:
+    """A neuron that the values hardly determine may not take a step that would spoil the others'."""
+    inner, outer = _without_scaling(layer, step)
+    shares = np.linalg.norm(inner, axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
+    shortened = np.maximum(1, shares / _LONGEST_MOVE)[:, None]
+    return inner / shortened, outer / shortened
 
 
 def moved(layer: Layer, step: tuple[Array, Array], share: float) -> Layer:
@@ -81,7 +90,7 @@ def _by_conjugate_gradients(
 
     def so_far(step: tuple[Array, Array]) -> None:
         if turns(layer, *step).max() < _SAFE_TURN:
-            keep(moved(layer, _without_scaling(layer, step), 1))
+            keep(moved(layer, _trusted(layer, step), 1))
 
     for _ in range(max_rounds):
         if here is None or drift > 0.003:
@@ -92,7 +101,7 @@ def _by_conjugate_gradients(
         if misfit <= goal:
             break
         gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
-        step = _without_scaling(layer, here.solve(residual, gain, max_steps, so_far))
+        step = _trusted(layer, here.solve(residual, gain, max_steps, so_far))
         for share in (1, 0.3, 0.1):
             del residual
             trial = moved(layer, step, share)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._linalg.formats import is_half
 from ridgedask._model.activations import Activation
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.neuron_fit import Samples, fit_neurons
@@ -16,6 +17,7 @@ from ridgedask._probe.norms import FOR_EACH_OUTPUT, ellipsoid
 from ridgedask._profiles.activation import Ridges
 from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
+from ridgedask._refinement.arcs import with_new_arcs
 from ridgedask._refinement.data import Data, Refined, parts, step_flops
 from ridgedask._refinement.joint import EXPLAINED, refine_layer
 from ridgedask._refinement.small_layer import with_best_neuron
@@ -36,6 +38,8 @@ _LAGGING, _WORTH_AIMING = 30.0, 1e-4
 _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 _RECENTRINGS = 3
+_STANDS_OUT = 5.0  # times the usual point's misfit
+_COARSE_VALUES = 8  # times as many in half precision, where only their number brings errors down
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
@@ -73,6 +77,7 @@ class ValueFit:
         self._memory = values.memory(n, m, size, dim, p)
         self._n, self._calm, self._data = n, calm, list[Data]()
         self._spread = 1 / float(np.std(self.domain.sample(run.rng("spread"), 64)))
+        self._coarse, self._few = is_half(facts.precision), n * self._point_flops < 10 * CHEAP_STEP
         self._shift = np.zeros(p)  # of the values, where a norm's bias has been corrected
         self.cheap = n * self._point_flops < CHEAP_STEP
 
@@ -132,7 +137,8 @@ class ValueFit:
                 self._sample(f"{name}-{digest(points)}", points)
 
     def explains(self, refined: Refined) -> bool:
-        return refined.misfit <= EXPLAINED * max(self.facts.noise, self.goal)
+        # Short steps in half precision round in a pattern that makes their noise seem larger.
+        return refined.misfit <= EXPLAINED / (1 + 0.6 * self._coarse) * max(self.facts.noise, self.goal)
 
     def _on_data(self, layer: Layer) -> Layer:
         return layer.unscaled(0, self._spread)
@@ -282,7 +288,10 @@ class ValueFit:
         """Without the neurons that f can do without. They would stall the others."""
         misfit, layer = max(refined.misfit, self.goal), refined.layer
         with self.run.stage("refine"):
-            spare = values.spare_neurons(self._on_data(layer), self.data, refined.errors, misfit)
+            # Many values show a neuron that is far below the noise of each.
+            least = misfit / 30 if self._coarse else misfit
+            spare = values.spare_neurons(self._on_data(layer), self.data, refined.errors, least)
+            spare |= self._coarse & (refined.errors > 3 * _HOPELESS)
         if not 0 < spare.sum() < len(spare):
             return refined
         fewer = self.refine(layer[~spare])
@@ -304,21 +313,47 @@ class ValueFit:
             best = min(best, last, key=lambda attempt: attempt.misfit)
         return self._pruned(best)
 
+    def _with_more_values(self, best: Refined) -> Refined:
+        """For half precision, whose long steps have blurred the neurons' first arcs."""
+        if len(self.data) < _COARSE_VALUES * self._n / 2:
+            self.add("more", self._draw(_MOST_DRAWS, (_COARSE_VALUES - 1) * self._n, None))
+        for _ in range(_ALTERNATIONS if best.layer.curves.name else 0):
+            with self.run.stage("refine"):
+                layer = with_new_arcs(self.data, self._on_data(best.layer))
+            if self.explains(best := self.refine(layer.unscaled(0, 1 / self._spread))):
+                break
+        return best
+
+    def _unstuck(self, start: Layer, best: Refined) -> Refined:
+        for first in [True, False][: 1 + self.cheap]:
+            if not (self.explains(best) or start.gated or start.curves.degree == 1):
+                best = self._restarted(start if first else best.layer, best)
+        return best
+
+    def _is_done(self, refined: Refined) -> bool:
+        """In half precision a neuron that seldom fires hides in the misfit, but not where it does."""
+        if not (self.explains(refined) and self._coarse):
+            return self.explains(refined)
+        with self.run.stage("refine"):
+            squares = self.data.residual(self._on_data(refined.layer)).squares
+        return squares.max() < _STANDS_OUT**2 * np.median(squares)
+
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
         best = self.refine(layer)
         if np.median(best.errors) > _HOPELESS and len(layer) > 2 * _SUSPECTS:
             return best
-        for first in [True, False][: 1 + self.cheap]:
-            if not (self.explains(best) or layer.gated or layer.curves.degree == 1):
-                best = self._restarted(layer if first else best.layer, best)
+        best = self._with_more_values(best) if self._coarse else self._unstuck(layer, best)
         best = self._pruned(best)
-        for _ in range(0 if layer.gated else _REPAIRS):
-            if self.explains(best) or (wider := self._widened(best.layer)) is None:
+        repairs = 1 if self._coarse and not self._few else _REPAIRS
+        for _ in range(0 if layer.gated else repairs):
+            if self._is_done(best) or (wider := self._widened(best.layer)) is None:
                 break
-            self._aim(wider)
-            if (attempt := self._pruned(self.refine(wider))).misfit > 0.9 * best.misfit:
+            share = 0.995 if self.explains(best) else 0.9
+            if self._aim(wider):
+                best = self.unrefined(best)
+            if (attempt := self._pruned(self.refine(wider))).misfit > share * best.misfit:
                 break
             best = attempt
         if self.explains(best) and self._aim(best.layer, best.errors):

@@ -119,7 +119,8 @@ def missed_ridges(
     left, sizes, right = np.linalg.svd(ahead - behind, full_matrices=False)
     directions, outer = left[:, :, 0], right[:, 0]
     same = np.abs((directions @ directions.T) * (outer @ outer.T)) > 0.9
-    clear = sizes[:, 0] > 2 * np.linalg.norm(sizes[:, 1:], axis=1)
+    # Even noise leaves a flat spectrum, above which a ridge stands all the same.
+    clear = sizes[:, 0] > 2 * sizes[:, 1:].max(axis=1, initial=0)
     kept = clear & ~np.tril(same & clear, -1).any(axis=1)
     return directions[kept], outer[kept], points[kept]
 

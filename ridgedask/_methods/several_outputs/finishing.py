@@ -9,6 +9,7 @@ import numpy as np
 from ridgedask._errors import TooFewOutputs, Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._linalg.formats import is_half
 from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
 from ridgedask._model.activations import ACTIVATIONS
@@ -20,7 +21,6 @@ from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
-from ridgedask._targets.domain import Sphere
 from ridgedask._verdict.claim import Claim
 from ridgedask._verdict.judge import predictions
 
@@ -76,6 +76,8 @@ def finish(
     planes = np.pad(ridges.planes, ((0, 0), (0, 0), (0, 1))).swapaxes(0, 1)
     shape, tried = Layer.of(planes, ridges.outer, ACTIVATIONS["relu"]), []
     fit = ValueFit(run, problem.target, problem.facts, shape)
+    if is_half(problem.facts.precision):
+        ridges = replace(ridges, samples=ridges.samples.averaged())
     first, layers = tee((fit.mended(*rough), rough[1]) for rough in rough_layers(run, ridges))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
         for layer, _ in first:
@@ -83,7 +85,7 @@ def finish(
                 yield _claim(run, problem, *corrected)
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)
-        if fit.explains(refined):
+        if fit.explains(refined) or is_half(problem.facts.precision):  # it has tried all names
             break
     if not tried and not shape.gated:
         raise Unidentifiable("f has a norm, and no known activation fits the layer inside it.")

@@ -17,6 +17,7 @@ from ridgedask._methods.several_outputs.finishing import finish
 from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.several_outputs.switches import switched
 from ridgedask._methods.sketching import (
+    COARSE,
     COMPLETED,
     EXACT,
     NOISY,
@@ -36,7 +37,7 @@ from ridgedask._targets.domain import Sphere
 from ridgedask._verdict.reasons import PARABOLIC
 
 # Two terms share their w if those are this close, or as close as the space's error allows.
-_SHARED, _SHARED_AT_MOST = 3e-3, 0.03
+_SHARED, _SHARED_AT_MOST = 3e-3, 0.1
 _NO_ROOM = (
     "The outputs are too few for the Jacobians to tell this many ridges apart. If f is piecewise "
     f"linear, {USE_KINKS} can."
@@ -81,7 +82,11 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
     if aside := blind_spots.has_room_beside(target):
         most_steps = min(most_steps, blind_spots.RESERVED)
     elif isinstance(target.domain, Sphere):
-        most_steps, fixed, surplus = min(most_steps, blind_spots.COMPLETED_STEPS), True, max(surplus, NOISY)
+        most_steps, fixed, surplus = (
+            min(most_steps, blind_spots.COMPLETED_STEPS),
+            True,
+            max(surplus, NOISY),
+        )
     steps = step.length * random_steps(run.rng("sketch"), None, dim, most_steps)
 
     def draw(name: str, n: int) -> Array:
@@ -143,6 +148,8 @@ def claims(run: Run, problem: Problem) -> Claims:
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
             "searches found no matrix of rank 1 among them."
         )
+    if is_half(problem.facts.precision) and not found.spectrum.has_gap:  # the rest is noise
+        terms = replace(terms, lost=terms.lost[:, :0])
     kept = np.flatnonzero(strategy.kept)
     if ladder.kinked:
         terms, kept = _without_crossings(terms, kept)
