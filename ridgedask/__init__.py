@@ -11,6 +11,7 @@ from ridgedask._errors import RidgeDaskError
 if TYPE_CHECKING:
     from ridgedask._api.active_subspace import active_subspace
     from ridgedask._api.approximate import approximate
+    from ridgedask._api.compare import compare
     from ridgedask._api.fit import fit
     from ridgedask._api.identify import identify
     from ridgedask._api.result import Result, load
@@ -24,6 +25,7 @@ __all__ = [
     "RidgeDaskError",
     "active_subspace",
     "approximate",
+    "compare",
     "direction_errors",
     "fit",
     "identify",
@@ -37,6 +39,7 @@ _HOMES = {
     "RidgeSumRegressor": "_sklearn",
     "active_subspace": "_api.active_subspace",
     "approximate": "_api.approximate",
+    "compare": "_api.compare",
     "direction_errors": "_linalg.directions",
     "fit": "_api.fit",
     "identify": "_api.identify",

@@ -28,7 +28,7 @@ from ridgedask._refinement import direction_errors, values
 from ridgedask._refinement.data import step_flops
 from ridgedask._refinement.newton import round_cost
 from ridgedask._refinement.small_layer import is_small
-from ridgedask._refinement.value_fit import CHEAP_STEP
+from ridgedask._refinement.value_fit import CHEAP_STEP, COARSE_VALUES
 from ridgedask._sampling.gradients import most_gradients
 from ridgedask._sampling.hessians import hessian_cost
 from ridgedask._sampling.stencil import n_outer
@@ -41,6 +41,7 @@ from ridgedask._verdict import judge
 ENTRY, _PROFILE, _SVD, _JOINT = 400, 6e7, 40, 400
 # Passes over a sketch's basis for each term that is found, and steps of a joint fit.
 _PASSES, _STEPS = 36, 60
+_COMPLETION = 60  # flops for each entry of a Gram matrix and each row, in all its rounds
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Outlook:
         self.oracle, self.entry_bytes = settings.gradient, np.dtype(settings.storage).itemsize
         self.rough = bool(self.probe.within(self.k, self.d).rough)  # for second differences
         self.noisy = bool(self.probe.noise > 1e-12 * self.probe.magnitude)
+        # What a probe may have shown: half precision, and a norm for which the sketch is completed.
+        self.coarse = self.completed = False
 
     def _queries(self, count: float) -> tuple[float, float]:
         """Values and gradients, of a stage that asks the oracle if there is one."""
@@ -177,6 +180,7 @@ class Outlook:
         hessians, given = stage == "hessians", self.settings.sketch
         q, most = (self.k, self.k) if hessians else (self.p, self.d)
         surplus = sketching.NOISY if (self.rough if hessians else self.noisy) else sketching.EXACT
+        surplus = max(surplus, sketching.COARSE * self.coarse, sketching.COMPLETED * self.completed)
         n = sketching.n_matrices(m, surplus)
         k = sketching.n_steps(n, q, most, sketching.room_for(surplus))
         k = k if given in ("auto", False) else min(most, given)
@@ -188,6 +192,7 @@ class Outlook:
         task = max((11 if dense else 4) * square, 4 * square + 2**13 * (rows + m))
         algebra = partial(Work, held=3 * y, task_memory=task, driver_memory=4 * square)
         svd, searches = (_SVD if dense else 3) * n**3, _PASSES * m * rows * (m + 700)
+        svd += _COMPLETION * n * n * (rows + 3 * n) * self.completed
         search = algebra(flops=searches, serial=4 * m**3, basis=4 * rows * m, passes=_PASSES)
         return {
             stage: Work(*self._queries(n * each), written=stored, y_shape=(rows, n)),
@@ -256,8 +261,11 @@ class Outlook:
         else:  # the Jacobians are taken until they show that
             tried = self._sketch("jacobians", p * d // sketching.ROOM)["jacobians"]
             stages = {"jacobians": tried} | self._gradients() | self._sketch("hessians", m)
-        fit, affine = self._joint_fit(n := values.n_points(m, 1, d, q), p, (n, 0)), 0
-        exact = not self.noisy and self.entry_bytes == 8 and p >= ladder.CORRECTED
+        n = values.n_points(m, 1, d, q) * (COARSE_VALUES if self.coarse else 1)
+        fit, affine = self._joint_fit(n, p, (n, 0)), 0
+        exact = (
+            not (self.noisy or self.completed) and self.entry_bytes == 8 and p >= ladder.CORRECTED
+        )
         if exact and "lift" in stages and step_flops(n, m, 1, d, p) >= CHEAP_STEP:
             fit, affine = self._correction(*stages["jacobians"].y_shape), 2 * d + N_OFFSET
         return stages | {"profiles": Work(affine, flops=_PROFILE * m / 3), "refine": fit}

@@ -20,8 +20,10 @@ from ridgedask._api.cost_model import Cost, Costs, Team, peak_memory, seconds_in
 from ridgedask._api.forecast import Outlook, Work
 from ridgedask._decomposition.search import batch_length
 from ridgedask._errors import UsageError
+from ridgedask._linalg.formats import is_half
 from ridgedask._methods.attempts import check_settings, list_attempts
 from ridgedask._methods.pencil.directions import PENCIL_HESSIANS
+from ridgedask._methods.several_outputs.blind_spots import needs_completion
 from ridgedask._methods.subspace.hessian_space import n_hessians
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
@@ -119,8 +121,13 @@ def _probed(target: Target, assumed: Outlook, costs: Costs, budget: float) -> _S
     doubts = ["f has ridges, although the probe finds none."] * hopeless
     if (link := attempt.view.link) != "identity":
         doubts.append(f"One attempt through the {link} link suffices. More multiply the queries.")
+    outlook = Outlook(settings, assumed.m, assumed.p, probe)
+    outlook.coarse, outlook.completed = is_half(facts.precision), needs_completion(problem.target)
+    outlook.noisy |= outlook.coarse
+    if attempt.view.norm != "none":
+        doubts.append(f"f has a norm {attempt.view.norm} its layer, as the probe shows.")
     return _Seen(
-        Outlook(settings, assumed.m, assumed.p, probe),
+        outlook,
         attempt.method.name,
         doubts,
         Work(books["queries"], books["gradient_queries"]),

@@ -235,9 +235,9 @@ class Result:
 
         if "surrogate" in self._snapshot.outcome:
             raise UsageError("A surrogate is more than its ridges, so no network stands for it.")
-        model = self._stored.model
-        network = to_network(model.layer, activation, self._verdict, self.link)
-        return replace(network, skip=model.skip, **deepcopy(model.norms))
+        network = to_network(self._stored.ridges, activation, self._verdict, self.link)
+        ends = {"norm_before": self.norm_before, "norm_after": self.norm_after, "skip": self.skip}
+        return replace(network, **ends)  # type: ignore[arg-type]
 
     def plot(self, name: str) -> "Figure":
         """One of the report's pictures, as a Matplotlib figure."""

@@ -82,10 +82,10 @@ def restored(target: Target, model: Model, verdict: Verdict) -> tuple[Model, Ver
     if back is None:
         layer = layer.times(units)
     else:  # a claim's layer has the size of its gain
-        assert back.gain is not None and back.bias is not None
-        spread = float(rms(back.gain))
+        gain, bias = np.array([back.gain, back.bias])
+        spread = float(rms(gain))
         epsilon = back.epsilon and back.epsilon / spread**2
-        back = Norm(back.kind, epsilon, units * back.gain, units * back.bias)
+        back = Norm(back.kind, epsilon, units * gain, units * bias)
         layer, back = _with_skip_as_one(layer.times(1 / spread), back)
     names = ("noise", "misfit", "detection_floor", "observed", "predicted")
     verdict = replace(verdict, **{name: getattr(verdict, name) * size for name in names})

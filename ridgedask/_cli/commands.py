@@ -44,7 +44,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Recover the directions and profiles of f(x) = sum of g_i(a_i . x).
 
-    Exit codes: 0 done, 1 failed, 2 wrong usage, 3 identified but not verified,
+    Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not verified or not the same,
     128 + n stopped by signal n.
     """
 
@@ -82,6 +82,17 @@ def approximate(**values: Any) -> None:
     code is 0 whether or not the directions are identified.
     """
     _carry_out("driver", values)
+
+
+@main.command()
+@options.compare_options
+def compare(**values: Any) -> None:
+    """Say whether TARGET is the block REFERENCE, and if not, what is wrong.
+
+    TARGET is as for `identify`. REFERENCE is a Hugging Face folder or name, a PyTorch module as
+    file.py:name, or a file from `export`. Exits with 3 if they differ.
+    """
+    _carry_out("compare", values)
 
 
 @main.command()
@@ -163,6 +174,25 @@ def predict(**values: Any) -> None:
     for several outputs `prediction0`, `prediction1` and so on.
     """
     _carry_out("fit", values)
+
+
+@main.command()
+@_store
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    help="A .safetensors, .npz or .onnx.",
+)
+@click.option("--activation", help="Default: the one that was detected.")
+@click.option("--dtype", type=click.Choice(["float64", "float32"]), default="float64")
+def export(**values: Any) -> None:
+    """Write the network in STORE to a file, with its norms and its skip connection.
+
+    Exits with 3 if the network is not verified. The file is written all the same.
+    """
+    _carry_out("export", values)
 
 
 @main.command()

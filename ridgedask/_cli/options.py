@@ -52,6 +52,10 @@ _METHODS = ("auto", "subspace", "pencil", "dantzig", "kinks")
 _LINKS = ("auto", "identity", "softmax", "log_softmax", "logistic")
 
 _store = click.option("--store", type=click.Path(), help="The Zarr store; resumed if it exists.")
+_output = click.option("--output", help="Which output of a model or server with several.")
+_vectorized = click.option(
+    "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 workers = click.option("--workers", type=_COUNT, help="Worker processes. Default: threads only.")
@@ -68,7 +72,7 @@ target_options = _together(
     click.argument("target"),
     click.option("--dim", type=_COUNT, help="Number of inputs. Models and servers know theirs."),
     _store,
-    click.option("--output", help="Which output of a model or server with several."),
+    _output,
     click.option(
         "--bounds",
         nargs=2,
@@ -77,9 +81,7 @@ target_options = _together(
         help="Query f only in this box: two numbers, or two lists with commas.",
     ),
     click.option("--input-names", callback=_names, help="Names of the inputs, with commas."),
-    click.option(
-        "--vectorized/--pointwise", default=True, help="f takes (n, dim), or one point at a time."
-    ),
+    _vectorized,
     seed,
 )
 method_options = _together(
@@ -141,6 +143,20 @@ resource_options = _together(
     as_json,
 )
 run_options = _together(target_options, method_options, resource_options)
+compare_options = _together(
+    click.argument("target"),
+    click.argument("reference"),
+    click.option("--layer", type=click.IntRange(min=0), help="Of a checkpoint, counted from 0."),
+    click.option("--with-norm", is_flag=True, help="With its norm and its skip connection."),
+    click.option("--radius", type=float, help="Query f only in this ball. Default: sqrt(dim)."),
+    _output,
+    _vectorized,
+    seed,
+    workers,
+    click.option("--threads", type=_COUNT, help="Threads without workers. Default: all cores."),
+    as_json,
+)
+
 table_options = _together(
     click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file."),
     click.option(

@@ -11,7 +11,8 @@ from ridgedask._report.words import key_figures, quantity, verdict_text
 
 # Those of `Result` that JSON has under their own names.
 _MEMBERS = (
-    "method link activation verified reason n_queries n_gradient_queries error_estimates noise "
+    "method link activation precision skip verified reason n_queries n_gradient_queries "
+    "error_estimates noise "
     "detection_floor unseen_share resolution_angle n_failed stages"
 )
 _MEANINGS = {
@@ -29,6 +30,7 @@ def _fields(result: Result) -> dict[str, Any]:
         "dim": model.dim,
         "n_outputs": model.ridges.n_outputs,
         "n_ridges": len(model.ridges),
+        **{name: norm and vars(norm) for name, norm in model.model.norms.items()},
         "gated": model.ridges.gated,
         "seconds": model.snapshot.status["seconds"],
         "worst_error_estimate": max(result.error_estimates, default=None),

@@ -1,5 +1,6 @@
 """Floating-point formats, by name."""
 
+import ml_dtypes
 import numpy as np
 
 from ridgedask._linalg import Array
@@ -17,11 +18,8 @@ def is_half(name: str | None) -> bool:
 
 def rounded(values: Array, name: str) -> Array:
     """To the nearest number of that format, as float64."""
-    if name != "bfloat16":
-        with np.errstate(over="ignore"):
-            return values.astype(name).astype(float)
-    mantissas, exponents = np.frexp(values.astype(float))
-    return np.ldexp(np.rint(mantissas / FORMATS[name]) * FORMATS[name], exponents)
+    with np.errstate(over="ignore"):
+        return values.astype(ml_dtypes.bfloat16 if name == "bfloat16" else name).astype(float)
 
 
 def format_of(values: Array) -> str:

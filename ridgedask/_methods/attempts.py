@@ -205,8 +205,8 @@ def list_attempts(run: Run, target: Target, settings: Settings, given: Array) ->
     tested = settings.norm != "none" and plain_block and _is_block(target)
     if settings.norm in ("before", "after") and not tested:
         raise UsageError(
-            f'norm="{settings.norm}" is for a block, with at least {_TINY} outputs and not far fewer '
-            f"than inputs. f has {target.n_outputs}."
+            f'norm="{settings.norm}" is for a block, with at least {_TINY} outputs and not far '
+            f"fewer than inputs. f has {target.n_outputs}."
         )
     if tested and (normed := _through_norm(run, target, settings, given)):
         yield normed

@@ -29,7 +29,7 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
-_NEARLY = 0.85
+_NEARLY = 0.8
 _ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 

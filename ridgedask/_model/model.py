@@ -40,7 +40,7 @@ class Model:
     def __call__(self, x: Array) -> Array:
         """(n, d) -> (n, p)"""
         values = self.layer(self.inputs(x))
-        values = values + x if self.skip else values
+        values = values + self.skip * x if self.skip else values
         return values if self.back is None else self.back(values)
 
     @property

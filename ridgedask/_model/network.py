@@ -1,11 +1,10 @@
 """The parameters of a recovered network, as users see them."""
 
-import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,8 +15,18 @@ from ridgedask._model.activations import activation_from
 from ridgedask._model.layer import Layer
 from ridgedask._model.links import LINKS
 from ridgedask._model.model import Model, checked_points
+from ridgedask._model.network_files import as_archive, as_safetensors, read_fields
 from ridgedask._model.network_onnx import serialize
 from ridgedask._model.norms import Norm
+
+if TYPE_CHECKING:
+    import torch
+
+_WRITERS: dict[str, Callable[[Any, np.dtype], bytes]] = {
+    ".npz": as_archive,
+    ".safetensors": as_safetensors,
+    ".onnx": serialize,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +34,7 @@ class RecoveredNetwork:
     """f(x) = offset + linear·x + outer·g(weights x + biases). Row i belongs to direction i.
 
     In a gated block, each hidden value is multiplied by (multipliers x + multiplier_biases).
+    With norms, f(x) = norm_after(skip·x + that sum at norm_before(x)).
     """
 
     weights: Array  # (m, dim)
@@ -73,41 +83,48 @@ class RecoveredNetwork:
         """(n, dim) -> (n,), or (n, p)"""
         return self.to_model().predict(checked_points(x, self.weights.shape[1]))
 
+    def to_torch(self) -> "torch.nn.Module":
+        """With parameters of the same names, in float64. It answers in the dtype of its input."""
+        if not isinstance(self.activation, str):
+            raise UsageError("PyTorch cannot hold a NumPy function. Name the activation.")
+        try:
+            from ridgedask._model.network_torch import TorchNetwork
+        except ImportError as error:
+            raise RidgeDaskError(f"to_torch needs PyTorch, which fails to load: {error}") from error
+        return TorchNetwork(self)
+
     def save(self, path: str | os.PathLike[str], dtype: DTypeLike = "float64") -> None:
-        """Write a NumPy archive or an ONNX model, as ``path`` ends in .npz or .onnx."""
+        """In the format that ``path`` ends in: .npz, .safetensors or .onnx."""
         path = Path(path).expanduser()
         if dtype not in ("float32", "float64", np.float32, np.float64):
             raise UsageError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
-        if path.suffix.lower() == ".npz":
-            content = self._archive(np.dtype(dtype))
-        elif path.suffix.lower() != ".onnx":
-            raise UsageError(f"The file's name must end in .npz or .onnx, unlike {path.name!r}.")
-        elif isinstance(self.activation, str):
-            content = serialize(self, np.dtype(dtype))
-        else:
+        if path.suffix.lower() not in _WRITERS:
             raise UsageError(
-                "ONNX cannot hold a Python function. Save as .npz, or name the activation."
+                f"The file's name must end in .npz, .safetensors or .onnx, unlike {path.name!r}."
             )
+        content = _WRITERS[path.suffix.lower()](self, np.dtype(dtype))
         try:
             path.write_bytes(content)
         except OSError as error:
             raise RidgeDaskError(f"Cannot write {path}: {error.strerror}.") from error
 
-    def _archive(self, dtype: np.dtype) -> bytes:
-        numbers = ["weights", "biases", "outer", "offset", "linear", "misfit", "error_estimates"]
-        if self.multipliers is not None:
-            numbers += ["multipliers", "multiplier_biases"]
-        numbers += ["slope"] * (self.slope is not None)
-        fields = {name: np.asarray(getattr(self, name), dtype) for name in numbers}
-        fields |= {
-            "activation": np.array(self.activation if isinstance(self.activation, str) else ""),
-            "link": np.array(self.link),
-            "verified": np.array(self.verified),
-            "reason": np.array(self.reason),
-        }
-        buffer = io.BytesIO()
-        np.savez(buffer, **fields)  # type: ignore[arg-type]
-        return buffer.getvalue()
+    def to_fields(self) -> dict[str, Any]:
+        """Numbers, and words as strings. A norm's members follow its name."""
+        fields = {k: v for k, v in vars(self).items() if v is not None and not isinstance(v, Norm)}
+        fields["activation"] = self.activation if isinstance(self.activation, str) else ""
+        return fields | self.to_model().ends_as_fields()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """What `save` wrote as .npz or .safetensors."""
+        try:
+            fields = read_fields(Path(path).expanduser())
+            norms = {name: Norm.from_fields(fields, name) for name in ("norm_before", "norm_after")}
+            members = {k: v for k, v in fields.items() if not k.startswith("norm_")}
+            members.update(norms, skip=int(fields.get("skip", 0)))
+            return cls(**members)
+        except TypeError:
+            raise UsageError(f"{path} holds no network that ridgedask has saved.") from None
 
     def __repr__(self) -> str:
         m, dim = self.weights.shape

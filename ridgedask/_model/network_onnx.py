@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ridgedask._errors import RidgeDaskError
+from ridgedask._errors import RidgeDaskError, UsageError
 from ridgedask._model.activations import GELU_CUBIC, GELU_LINEAR, QUICK
 
 if TYPE_CHECKING:
     from ridgedask._model.network import RecoveredNetwork
+    from ridgedask._model.norms import Norm
 
 # Old enough for any runtime in use; the onnx package's own defaults can be ahead of all of them.
 _OPSET, _IR_VERSION = 13, 7
@@ -26,6 +27,10 @@ def serialize(
     network: "RecoveredNetwork", dtype: np.dtype, axes: tuple[str, ...] = ("batch",)
 ) -> bytes:
     """The model with input "x" of shape (*axes, dim) and output "y" of shape axes or (*axes, p)."""
+    if not isinstance(network.activation, str):
+        raise UsageError(
+            "ONNX cannot hold a Python function. Save as .npz, or name the activation."
+        )
     try:
         from onnx import NodeProto, TensorProto, helper, numpy_helper
     except ImportError as error:
@@ -41,7 +46,7 @@ def serialize(
         constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
-    def op(kind: str, *inputs: str, **attributes: int) -> str:
+    def op(kind: str, *inputs: str, **attributes: object) -> str:
         output = f"{kind.lower()}_{len(nodes)}"
         nodes.append(helper.make_node(kind, inputs, [output], **attributes))  # type: ignore[arg-type]
         return output
@@ -103,9 +108,19 @@ def serialize(
         "elu": elu,
     }
 
+    def normalised(u: str, norm: "Norm") -> str:
+        u = op("Sub", u, op("ReduceMean", u, axes=[-1])) if norm.kind == "layer" else u
+        squares = op("ReduceMean", op("Mul", u, u), axes=[-1])
+        u = op("Div", u, op("Sqrt", plus(squares, norm.epsilon or float(np.finfo(dtype).tiny))))
+        if norm.gain is None or norm.bias is None:
+            return u
+        return op("Add", op("Mul", u, constant("gain", norm.gain)), constant("bias", norm.bias))
+
+    z = normalised("x", network.norm_before) if network.norm_before else "x"
+
     def affine(matrix: str, biases: str) -> str:
         rows = op("Transpose", constant(matrix, getattr(network, matrix)))
-        return op("Add", op("MatMul", "x", rows), constant(biases, getattr(network, biases)))
+        return op("Add", op("MatMul", z, rows), constant(biases, getattr(network, biases)))
 
     has_linear = network.linear.any() or not len(network.outer)
     y = affine("linear", "offset") if has_linear else constant("offset", network.offset)
@@ -114,6 +129,8 @@ def serialize(
         if network.multipliers is not None:
             hidden = op("Mul", hidden, affine("multipliers", "multiplier_biases"))
         y = op("Add", op("MatMul", hidden, constant("outer", network.outer)), y)
+    y = op("Add", y, "x") if network.skip else y
+    y = normalised(y, network.norm_after) if network.norm_after else y
     if network.link != "identity":
         op(_LINKS[network.link], y)
     nodes[-1].output[0] = "y"

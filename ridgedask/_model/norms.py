@@ -15,7 +15,7 @@ KINDS = {"layer": "LayerNorm", "rms": "RMSNorm"}
 class Norm:
     """gain·t/√(mean t² + epsilon) + bias, where a LayerNorm first takes the mean off t.
 
-    In front of a layer the gain and the bias cannot be told from the weights, so there are none.
+    In front of a recovered layer there is no gain or bias, which cannot be told from its weights.
     """
 
     kind: str  # "layer" or "rms"

@@ -89,7 +89,7 @@ def to_network(
     if activation is None and (activation := layer.curves.name) is None:
         raise UsageError(
             "No activation was detected, so the profiles are splines. To fit neurons to them, name "
-            'an activation, as in to_network("tanh").'
+            'an activation, as in to_network("tanh") or --activation tanh.'
         )
     slope = leak(layer, skip) if isinstance(activation, str) and activation == LEAKY else None
     g = activation_from(activation, slope)

@@ -44,7 +44,7 @@ def _without_scaling(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Ar
 
 
 def _trusted(layer: Layer, step: tuple[Array, Array]) -> tuple[Array, Array]:
-    """A neuron that the values hardly determine may not take a step that would spoil the others'."""
+    """A neuron that the values hardly determine may take no step that would spoil the others'."""
     inner, outer = _without_scaling(layer, step)
     shares = np.linalg.norm(inner, axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
     shortened = np.maximum(1, shares / _LONGEST_MOVE)[:, None]

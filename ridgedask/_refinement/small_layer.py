@@ -72,14 +72,13 @@ class _Projection:
         moves = self.without_linear((self.slopes[:, :, None] * self.x[:, None]).reshape(n, -1))
         normal = (moves.T @ moves).reshape(len(self.outer), length, -1, length)
         normal *= (self.outer @ self.outer.T)[:, None, :, None]
-        normal = normal.reshape(moves.shape[1], -1)
+        flat = normal.reshape(moves.shape[1], -1)
         if self.of_scales is not None:
             shared = moves * np.repeat(self.y @ self.outer.T, length, axis=1)
             taken = scipy.linalg.cho_solve(self.of_scales, shared, check_finite=False)
-            normal -= shared.T @ (
-                taken - np.outer(self.scales, taken.sum(axis=0) / self.scales.sum())
-            )
-        return normal
+            taken -= np.outer(self.scales, taken.sum(axis=0) / self.scales.sum())
+            flat -= shared.T @ taken
+        return flat
 
     def step(self, factor: tuple[Array, bool], residual: Array) -> Array:
         pull = (residual @ self.outer.T * self.slopes).T @ self.x

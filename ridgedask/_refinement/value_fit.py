@@ -39,7 +39,7 @@ _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many c
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 _RECENTRINGS = 3
 _STANDS_OUT = 5.0  # times the usual point's misfit
-_COARSE_VALUES = 8  # times as many in half precision, where only their number brings errors down
+COARSE_VALUES = 4  # times as many in half precision, where only their number brings errors down
 _MOST_DRAWS = 4  # to replace saturated points
 _EVEN = 4.0  # logits whose blurs are within this factor count as equally good
 
@@ -138,7 +138,9 @@ class ValueFit:
 
     def explains(self, refined: Refined) -> bool:
         # Short steps in half precision round in a pattern that makes their noise seem larger.
-        return refined.misfit <= EXPLAINED / (1 + 0.6 * self._coarse) * max(self.facts.noise, self.goal)
+        return refined.misfit <= EXPLAINED / (1 + 0.6 * self._coarse) * max(
+            self.facts.noise, self.goal
+        )
 
     def _on_data(self, layer: Layer) -> Layer:
         return layer.unscaled(0, self._spread)
@@ -315,8 +317,8 @@ class ValueFit:
 
     def _with_more_values(self, best: Refined) -> Refined:
         """For half precision, whose long steps have blurred the neurons' first arcs."""
-        if len(self.data) < _COARSE_VALUES * self._n / 2:
-            self.add("more", self._draw(_MOST_DRAWS, (_COARSE_VALUES - 1) * self._n, None))
+        if len(self.data) < COARSE_VALUES * self._n / 2:
+            self.add("more", self._draw(_MOST_DRAWS, (COARSE_VALUES - 1) * self._n, None))
         for _ in range(_ALTERNATIONS if best.layer.curves.name else 0):
             with self.run.stage("refine"):
                 layer = with_new_arcs(self.data, self._on_data(best.layer))
@@ -331,7 +333,7 @@ class ValueFit:
         return best
 
     def _is_done(self, refined: Refined) -> bool:
-        """In half precision a neuron that seldom fires hides in the misfit, but not where it does."""
+        """In half precision a neuron that seldom fires hides in the misfit, until it fires."""
         if not (self.explains(refined) and self._coarse):
             return self.explains(refined)
         with self.run.stage("refine"):

@@ -7,6 +7,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from ridgedask._linalg import Array
+from ridgedask._linalg.formats import is_half
 from ridgedask._report.ridges import Curves
 from ridgedask._report.stored import StoredModel
 from ridgedask._report.words import count, duration, quantity
@@ -71,6 +72,7 @@ def ridge_rows(model: StoredModel | None) -> list[dict[str, Any]]:
     verdict = model.snapshot.outcome.get("verdict", {})
     errors = verdict.get("direction_errors", ())
     order, known = np.argsort(-strengths, kind="stable"), len(errors) == len(strengths)
+    holds = verdict.get("verified") or is_half(verdict.get("precision"))
     if len(order) > STRONGEST + _LEAST_CERTAIN:
         rest = order[STRONGEST:][::-1]  # among equal errors, the weakest
         rest = rest[np.argsort(-errors[rest], kind="stable")] if known else rest
@@ -81,7 +83,7 @@ def ridge_rows(model: StoredModel | None) -> list[dict[str, Any]]:
             "terms": _leading_terms(model.effects[i], model.labels),
             "more": np.sum(np.abs(model.effects[i]) >= _NEGLIGIBLE) > _LEADING_INPUTS,
             "strength": quantity(strengths[i]),
-            "error": quantity(errors[i]) if known and verdict["verified"] else "unknown",
+            "error": quantity(errors[i]) if known and holds else "unknown",
         }
         for i in order
     ]

@@ -3,6 +3,7 @@
 import math
 from datetime import timedelta
 
+from ridgedask._model.norms import Norm
 from ridgedask._store.snapshot import Snapshot
 
 
@@ -53,7 +54,12 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
         figures["Outputs"] = f"{model['outer'].shape[1]:,}"
     if "activation" in model:
         figures["Activation"] = model["activation"] + (", gated" if "multipliers" in model else "")
+    for side in ("before", "after"):
+        if norm := Norm.from_fields(model, f"norm_{side}"):
+            figures[f"Norm {side}"] = f"{norm}{', and a skip connection' * model.get('skip', 0)}"
     if verdict := outcome.get("verdict"):
+        if verdict.get("precision") not in (None, "float64"):
+            figures["Precision"] = verdict["precision"]
         if verdict.get("r2") is not None:
             figures["Held-out R²"] = _r_squared(verdict["r2"])
         if verdict["verified"] and len(verdict["direction_errors"]):

@@ -93,6 +93,10 @@ def functions_of(
     return loaded, loaded.input_names if names is None else names
 
 
+def named_object(spec: str) -> Any:
+    return PythonFunction.open(*_split(spec), time.time_ns()).resolve()
+
+
 def _gradient(spec: str, dim: int, loading: int) -> Function:
     if _is_url(spec):
         return RemoteModel.open(spec, dim).vectors

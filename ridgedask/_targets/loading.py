@@ -125,7 +125,7 @@ def choose_output(
 
 def agreed_dim(model: str, declared: int | None, given: int | None) -> int:
     if declared is not None and given is not None and declared != given:
-        raise UsageError(f"{model} takes {declared} inputs, but --dim is {given}.")
+        raise UsageError(f"{model} takes {declared} inputs, but dim (--dim) is {given}.")
     if (dim := declared or given) is None:
         raise UsageError(f"{model} does not say how many inputs it takes. Give --dim.")
     return within_limit(dim)

@@ -62,7 +62,26 @@ def without_links(path: Path) -> tuple[bytes, str]:
     model = import_extra("onnx", "onnx").load_model_from_string(path.read_bytes())
     entries = list(_locations(model))
     files = [(path.parent / entry.value).resolve() for entry in entries]
-    folder = os.path.commonpath([file.parent for file in files])
+    folder = os.path.commonpath([file.parent for file in files] or [path.parent])
     for entry, file in zip(entries, files, strict=True):
         entry.value = file.relative_to(folder).as_posix()
     return model.SerializeToString(), folder
+
+
+def with_float32_ends(graph: bytes) -> bytes:
+    """With casts at its inputs and outputs of bfloat16, which NumPy cannot hand to onnxruntime."""
+    onnx = import_extra("onnx", "onnx")
+    model, kinds = onnx.load_model_from_string(graph), onnx.TensorProto
+    nodes, weights = model.graph.node, {tensor.name for tensor in model.graph.initializer}
+    inputs = [end for end in model.graph.input if end.name not in weights]
+    for i, end in enumerate([*inputs, *model.graph.output]):
+        if end.type.tensor_type.elem_type != kinds.BFLOAT16:
+            continue
+        end.type.tensor_type.elem_type, inner = kinds.FLOAT, f"{end.name} in bfloat16"
+        for names in (names for node in nodes for names in (node.input, node.output)):
+            names[:] = [inner if name == end.name else name for name in names]
+        if i < len(inputs):
+            nodes.insert(0, onnx.helper.make_node("Cast", [end.name], [inner], to=kinds.BFLOAT16))
+        else:
+            nodes.append(onnx.helper.make_node("Cast", [inner], [end.name], to=kinds.FLOAT))
+    return model.SerializeToString()

@@ -12,7 +12,7 @@ from ridgedask._errors import TargetError, UsageError
 from ridgedask._linalg import Array
 from ridgedask._targets.batching import Axes, Batching, choose_batching
 from ridgedask._targets.loading import PinnedFile, agreed_dim, choose_output, import_extra, listing
-from ridgedask._targets.onnx_files import model_files, without_links
+from ridgedask._targets.onnx_files import model_files, with_float32_ends, without_links
 
 _REAL_TYPES = {
     "tensor(float16)": "float16",
@@ -42,13 +42,16 @@ def _start_session(path: Path) -> Any:
     )
     try:
         try:
-            return start(str(path))
+            session = start(str(path))
+            ends = [*session.get_inputs(), *session.get_outputs()]
+            if all(end.type != "tensor(bfloat16)" for end in ends):
+                return session
         except Exception:  # from version 1.24 on, it may refuse to follow a link to weights
             if all(file == file.resolve() for file in model_files(path)[1:]):
                 raise
-            graph, folder = without_links(path)
-            options.add_session_config_entry(_WEIGHTS_FOLDER, folder)
-            return start(graph)
+        graph, folder = without_links(path)
+        options.add_session_config_entry(_WEIGHTS_FOLDER, folder)
+        return start(with_float32_ends(graph))
     except Exception as error:  # onnxruntime's errors have no base class of their own
         raise UsageError(f"onnxruntime cannot load {path} as an ONNX model: {error}") from error
 

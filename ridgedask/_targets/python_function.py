@@ -143,14 +143,14 @@ class PythonFunction:
             loading,
             None if output is None else int(output),
         )
-        function._resolve()
+        function.resolve()
         return function
 
     def for_inputs(self, dim: int) -> Self:
-        found = self._resolve()
+        found = self.resolve()
         return replace(self, batching=batching_of(found, dim)) if is_module(found) else self
 
-    def _resolve(self) -> Callable[[Array], Any]:
+    def resolve(self) -> Callable[[Array], Any]:
         found: Any
         if isinstance(self.source, PinnedFile):
             found, name = (
@@ -172,7 +172,7 @@ class PythonFunction:
         return found
 
     def __call__(self, x: Array) -> Any:
-        found = self._resolve()
+        found = self.resolve()
         values = from_tensor((TorchFunction(found, self.batching) if self.batching else found)(x))
         if self.column is None:
             return values

@@ -26,8 +26,15 @@ def from_tensor(values: Any) -> Any:
     """A tensor as an array. Anything else stays as it is."""
     if not isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ())):
         return values
-    values = values.detach().cpu()
-    return (values.double() if values.is_floating_point() else values).numpy()
+    tensor: Any = values
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
+def first_tensor(values: Any) -> Array:
+    """Of what a module returns."""
+    while isinstance(values, tuple | list | Mapping):
+        values = next(iter(values.values() if isinstance(values, Mapping) else values))
+    return from_tensor(values)
 
 
 @contextmanager
@@ -57,16 +64,13 @@ def evaluating(module: Any) -> Iterator[None]:
 
 
 def run_module(module: Any, x: Array) -> Array:
-    """In the dtype and on the device of its first weights. Of several results, the first."""
+    """In the dtype and on the device of its first weights."""
     import torch
 
     weights = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
     like = next(weights, torch.empty(0, dtype=torch.float64))
     with evaluating(module):
-        values = module(torch.tensor(x).to(like.device, like.dtype))
-    while isinstance(values, tuple | list | Mapping):
-        values = next(iter(values.values() if isinstance(values, Mapping) else values))
-    return from_tensor(values)
+        return first_tensor(module(torch.tensor(x).to(like.device, like.dtype)))
 
 
 def batching_of(module: Any, dim: int) -> Batching:
@@ -74,8 +78,8 @@ def batching_of(module: Any, dim: int) -> Batching:
         return choose_batching(partial(run_module, module), dim)
     except TargetError as error:
         raise TargetError(
-            f"The module {type(module).__name__} {error}\nIs dim = {dim} right? If it takes further "
-            "arguments, wrap it in a module that gives them."
+            f"The module {type(module).__name__} {error}\nIs dim = {dim} right? If it takes "
+            "further arguments, wrap it in a module that gives them."
         ) from error
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._linalg import Array, rms
-from ridgedask._linalg.formats import FORMATS
+from ridgedask._linalg.formats import is_half
 from ridgedask._probe.facts import LEAST_NOISE, Facts
 from ridgedask._probe.lines import Shape
 
@@ -50,11 +50,12 @@ def saturated_everywhere(share: float) -> str:
 
 
 def precision_as_obstacle(facts: Facts) -> list[str]:
-    if FORMATS[facts.precision] <= FORMATS["float32"]:
+    if not is_half(facts.precision):
         return []
     return [
-        f"f shows the rounding of {facts.precision}, {facts.noise / facts.size:.0e} of its size, "
-        "and that precision limits what can be seen. If f can compute in float32, let it."
+        f"f rounds as coarsely as {facts.precision} or a quantised model does, by "
+        f"{facts.noise / facts.size:.0e} of its size, and that precision limits what can be seen. "
+        "If f can compute in float32, let it."
     ]
 
 
@@ -90,6 +91,9 @@ class Seen:
             f"on fresh queries the model misses f {where} of its nonlinear part, where the noise "
             f"is {self.noise:.1e} of it."
         )
+        if is_half(self.facts.precision):  # which may well be all that is wrong
+            obstacle = precision_as_obstacle(self.facts) * (not self.loose.any())
+            return " ".join([f"The fit stops above the noise: {seen}", *obstacle])
         if self.loose.any() or self.misfit > _CLOSE:
             return f"Not a sum of these ridges: {seen}"
         return (

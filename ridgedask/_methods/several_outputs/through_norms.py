@@ -79,7 +79,8 @@ def _weights(hidden: Array, scales: Array, with_epsilon: bool) -> tuple[Array, f
 def _with_back(kind: str, run: Run, problem: Problem, claim: Claim) -> Claim:
     """The claim's layer gives scale·(f − bias), so it has the gain among its outer weights."""
     target, layer = problem.target, claim.layer
-    assert problem.facts.paid is not None and target.bias is not None
+    assert problem.facts.paid is not None
+    assert target.bias is not None
     (points, values), p = problem.facts.paid, layer.n_outputs
     with run.stage("profiles"):
         # What is left of the bias makes every value parallel to the layer's.

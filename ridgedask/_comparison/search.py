@@ -1,0 +1,171 @@
+"""Take the change that helps most, again and again, and report those that make f fit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ridgedask._comparison import fitted, neurons
+from ridgedask._comparison.evidence import Evidence
+from ridgedask._comparison.port import Change, Finding, Port
+from ridgedask._comparison.rounding import with_rounded_weights
+from ridgedask._comparison.slips import SIDES, slips
+from ridgedask._comparison.weights import slightly_off
+from ridgedask._linalg import Array, rms
+from ridgedask._model.norms import Norm
+
+_MOST_STEPS = 6
+
+
+@dataclass(frozen=True)
+class _State:
+    changes: tuple[Change, ...]
+    values: Array
+
+
+def _has_no_link(port: Port) -> bool:
+    return port.back is None or isinstance(port.back, Norm)
+
+
+class Search:
+    """A state keeps no port, since each may be as large as the reference."""
+
+    def __init__(self, evidence: Evidence, reference: Port) -> None:
+        self.evidence, self._reference = evidence, reference
+        evidence.calibrate(reference, values := evidence.values(reference))
+        self._start = self._with_like_weights(_State((), values))
+        self._fitted: set[Change] = set()
+
+    def _with_like_weights(self, state: _State) -> _State:
+        """Weights that are rounded to f's format are no fault, and would pass for one's noise."""
+        evidence = self.evidence
+        if evidence.precision == "float64":
+            return state
+        rounded = with_rounded_weights(self._reference, evidence.precision)
+        if np.array_equal(rounded.layer.outer, self._reference.layer.outer):
+            return state
+        other = _State((), evidence.values(rounded))
+        if self._misfit(other) > self._misfit(state) or (
+            evidence.precision != evidence.returned and not self._fits(other)
+        ):
+            return state
+        self._reference = rounded
+        return other
+
+    def _port(self, changes: Iterable[Change]) -> Port:
+        """What was read off f comes last, as it was found."""
+        port = self._reference
+        for change in sorted(changes, key=self._fitted.__contains__):
+            port = change.apply(port)
+        return port
+
+    def _state(self, changes: Iterable[Change]) -> _State:
+        if not (changes := tuple(changes)):
+            return self._start
+        return _State(changes, self.evidence.values(self._port(changes)))
+
+    def _without(self, state: _State, slot: str) -> _State:
+        rest = [change for change in state.changes if change.slot != slot]
+        return state if len(rest) == len(state.changes) else self._state(rest)
+
+    def _misfit(self, state: _State) -> float:
+        return float(rms(self.evidence.residual(state.values)))
+
+    def _fits(self, state: _State) -> bool:
+        return self.evidence.is_noise(self.evidence.residual(state.values))
+
+    def _is_better(self, state: _State, other: _State) -> bool:
+        before, after = self._port(state.changes), self._port(other.changes)
+        return self.evidence.is_better(before, state.values, after, other.values)
+
+    def _read_off(self, state: _State) -> Iterator[Iterable[Change]]:
+        """In groups, the likeliest first. Each is found with its own slot empty."""
+        evidence, port = self.evidence, self._port(state.changes)
+        for side in SIDES:
+            plain = self._port(c for c in state.changes if c.slot != f"norm {side} epsilon")
+            yield fitted.epsilon(
+                evidence, plain, side, isinstance(getattr(self._reference, side), Norm)
+            )
+        if not _has_no_link(port):
+            return
+        view = neurons.View.of(
+            evidence, self._port(c for c in state.changes if c.slot != "neurons")
+        )
+        yield neurons.gains(view)
+        if not self._fits(state):
+            yield fitted.offset(
+                evidence, self._port(c for c in state.changes if c.slot != "bias last")
+            )
+            if rms(evidence.y - state.values) > 0.01 * rms(
+                state.values - state.values.mean(axis=0)
+            ):
+                yield fitted.orders(evidence, port, state.values)
+            yield neurons.outer_weights(view)
+            yield neurons.inner_biases(view)
+
+    def _improvements(self, state: _State, changes: Iterable[Change]) -> Iterator[_State]:
+        for change in changes:
+            others = (*(c for c in state.changes if c.slot != change.slot), change)
+            likely = self.evidence.may_be_better(state.values, self._port(others))
+            if likely and self._is_better(state, other := self._state(others)):
+                yield other
+
+    def _step(self, state: _State) -> _State | None:
+        """The best improvement. The search ends early at one that leaves nothing to explain."""
+        best, done = None, self._fits(state)
+
+        def groups() -> Iterator[Iterable[Change]]:
+            yield slips(self._reference, self.evidence.precision)
+            for group in self._read_off(state):
+                self._fitted.update(group := list(group))
+                yield group
+
+        for group in groups():
+            for other in self._improvements(state, group):
+                best = other if best is None or self._misfit(other) < self._misfit(best) else best
+            if best is not None and (done or self._fits(best)):
+                break
+        return best
+
+    def _pruned(self, state: _State) -> _State:
+        for change in state.changes if len(state.changes) > 1 else ():
+            if not self._is_better(fewer := self._without(state, change.slot), state):
+                state = fewer
+        return state
+
+    def _unfitted(self, state: _State, rng: np.random.Generator) -> list[Finding] | None:
+        """With a last finding that needs no changed port to show that it fits."""
+        slipped = tuple(change for change in state.changes if change not in self._fitted)
+        for test in (neurons.inner_weights, partial(slightly_off, rng=rng)):
+            for changes in dict.fromkeys([slipped, state.changes]):
+                port = self._port(changes)
+                if _has_no_link(port) and (last := test(neurons.View.of(self.evidence, port))):
+                    return [*(f for change in changes for f in change.findings), last]
+        return None
+
+    def findings(self, rng: np.random.Generator) -> list[Finding]:
+        state, evidence = self._start, self.evidence
+        for _ in range(_MOST_STEPS):
+            if (better := self._step(state)) is None:
+                break
+            state = self._pruned(better)
+            evidence.calibrate(self._port(state.changes), state.values)
+        if self._fits(state):
+            return [finding for change in state.changes for finding in change.findings]
+        if found := self._unfitted(state, rng):
+            return found
+        evidence.calibrate(self._reference, self._start.values)
+        share = rms(evidence.y - self._start.values) / (rms(self._start.values) + 1e-300)
+        sentence = (
+            f"f differs from the reference by {share:.2g} of its output (RMS), which is "
+            f"{self._misfit(self._start):.3g} times the rounding of {evidence.precision}, and no "
+            "known fault accounts for that."
+        )
+        return [Finding("unexplained", sentence)]
+
+    @property
+    def detection_floor(self) -> float:
+        rows, evidence = self.evidence.long, self.evidence
+        size = float(rms(self._start.values[rows])) + 1e-300
+        return evidence.allowed * float(rms(evidence.noise[rows])) / size
