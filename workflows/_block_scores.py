@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 import ridgedask
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import distance_up_to_sign, unit_rows
 from workflows._blocks import Block
 from workflows._common import Row
@@ -20,9 +20,15 @@ def _worst(errors: Array) -> float:
     return float(errors.max()) if len(errors) else np.inf
 
 
+def quantiles(errors: Array) -> Row:
+    median, high = np.quantile(errors, [0.5, 0.99], method="higher")
+    return {"median": float(median), "percentile_99": float(high)}
+
+
 def score(block: Block, result: ridgedask.Result, radius: float | None = None) -> Row:
     """``worst_error`` and ``within_1e-3`` count a lost neuron; the others are of those found.
     With the ``radius`` of the run, `to_network` is scored too."""
+    block = block.as_seen()
     sides = [(block.weights, result.directions), (block.outer, result.outer)]
     if block.multipliers is not None and result.multipliers is not None:
         sides.append((block.multipliers, result.multipliers))
@@ -41,8 +47,12 @@ def score(block: Block, result: ridgedask.Result, radius: float | None = None) -
         "neurons": len(alive),
         "found": len(result.directions),
         "worst_error": _worst(errors),
+        **quantiles(errors),
         "within_1e-3": float(np.mean(errors <= 1e-3)),
         "error_over_estimate": _worst(errors[rows] / estimates) if same_kind else np.inf,
+        "within_3_estimates": float(np.mean(errors[rows] <= 3 * estimates)),
+        "estimate_over_error": float(np.median(estimates / np.maximum(errors[rows], 1e-16))),
+        "epsilon": getattr(result.norm_before or result.norm_after, "epsilon", None),
         "verified": result.verified,
         "reason": result.reason,
     }
@@ -73,13 +83,15 @@ def _network_scores(
         misses = np.abs(network.multiplier_biases[partners] - constants)
         bias_errors = np.maximum(bias_errors, misses / np.maximum(np.abs(constants), 1))
     x = np.random.default_rng(0).standard_normal((_FAR_POINTS, weights.shape[1]))
+    near = radius * np.geomspace(0.1, 2, len(x))[:, None] * unit_rows(x)
     x = 2 * radius * unit_rows(x)
-    y = block.function()(x)
+    y, values = block.function()(x), block.function()(near)
     return {
         "weight_error": _worst(weight_errors),
         "bias_error": _worst(bias_errors),
         "outer_error": _worst(_lengths(network.outer[partners] - outer) / _lengths(outer)),
         "far_value_error": float(np.abs(network.predict(x) - y).max() / np.sqrt(np.mean(y**2))),
+        "rms_value_error": float(rms(network.predict(near) - values) / rms(values)),
         "network_verified": network.verified,
         "network_reason": network.reason,
     }

@@ -1,68 +1,32 @@
 """Feed-forward blocks: planted ones, and those of models on Hugging Face, read without torch."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import click
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, for safetensors)
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors import safe_open
 
 import ridgedask
 from ridgedask._linalg import Array
+from ridgedask._linalg.formats import rounded
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.network import RecoveredNetwork
 from ridgedask._model.network_onnx import serialize
+from ridgedask._model.norms import Norm
+from ridgedask._targets.checkpoint import read_checkpoint
 
 # Points in one pass: enough for a quick GEMM, and few enough for the allocator to reuse its pages.
 _PASS_POINTS = 512
-_ACTIVATION_NAMES = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "gated-gelu": "gelu_tanh",  # T5's name for the approximation
-    "relu": "relu",
-    "gated-relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-    "gated-silu": "silu",
-}
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """Where a family of models keeps a block. A checkpoint may put a prefix before the names."""
-
-    stem: str  # with {} for the layer
-    inner: str
-    outer: str
-    setting: str  # the configuration's key for the activation
-    gate: str | None = None
-    transposed: bool = False  # matrices are stored as (inputs, outputs)
-
-
-_BERT = _Layout("encoder.layer.{}", "intermediate.dense", "output.dense", "hidden_act")
-_LLAMA = _Layout("layers.{}.mlp", "gate_proj", "down_proj", "hidden_act", "up_proj")
-_WHISPER = _Layout("encoder.layers.{}", "fc1", "fc2", "activation_function")
-_T5 = _Layout("encoder.block.{}.layer.1.DenseReluDense", "wi", "wo", "feed_forward_proj")
-_LAYOUTS = {
-    **dict.fromkeys(("bert", "roberta", "xlm-roberta", "mpnet", "electra", "vit"), _BERT),
-    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
-    **dict.fromkeys(("whisper", "bart"), _WHISPER),
-    "distilbert": _Layout("transformer.layer.{}.ffn", "lin1", "lin2", "activation"),
-    "dinov2": _Layout("encoder.layer.{}.mlp", "fc1", "fc2", "hidden_act"),
-    "gpt2": _Layout("h.{}.mlp", "c_fc", "c_proj", "activation_function", transposed=True),
-    "t5": _T5,
-}
 
 
 @dataclass(frozen=True)
 class Block:
-    """offset + Σ outerᵢ g(weightsᵢ·x + biasesᵢ), each term times its gate, plus x if skip."""
+    """offset + Σ outerᵢ g(weightsᵢ·x + biasesᵢ), each term times its gate, plus x if skip.
+
+    The skip connection goes round a norm in ``front``, and into one at the ``back``.
+    """
 
     activation: str
     weights: Array  # (m, d)
@@ -72,6 +36,8 @@ class Block:
     multipliers: Array | None = None  # (m, d); None unless gated
     multiplier_biases: Array | None = None  # (m,)
     skip: bool = False
+    front: Norm | None = None
+    back: Norm | None = None
 
     @property
     def dim(self) -> int:
@@ -93,6 +59,7 @@ class Block:
         inner = np.vstack([self.weights, self.multipliers]) if gated else self.weights
         biases = np.append(self.biases, self.multiplier_biases) if gated else self.biases
         offset, skip, biased = self.offset, self.skip, biases.any()
+        front, back = self.front, self.back
         matrices: list[Any] = [inner, self.outer]
         if folder is not None:
             matrices = [folder.absolute() / name for name in ("inner.npy", "outer.npy")]
@@ -105,7 +72,7 @@ class Block:
             x, y = np.asarray(x, inner.dtype), np.empty((len(x), len(offset)), inner.dtype)
             for start in range(0, len(x), _PASS_POINTS):
                 rows = slice(start, start + _PASS_POINTS)
-                t = x[rows] @ inner.T
+                t = (front(x[rows]) if front else x[rows]) @ inner.T
                 if biased:
                     t += biases
                 hidden = g(t[:, :m])
@@ -115,17 +82,42 @@ class Block:
             y += offset
             if skip:
                 y += x
-            return y
+            return back(y) if back else y
 
         return block
 
+    def network(self) -> RecoveredNetwork:
+        """With the gain and bias of a norm in front as part of the weights."""
+        block, zeros = self.as_seen(), np.zeros(len(self.biases))
+        own = {k: v for k, v in vars(block).items() if k not in ("skip", "front", "back")}
+        own |= {"norm_before": block.front, "norm_after": block.back, "skip": int(self.skip)}
+        verdict = {"misfit": zeros, "error_estimates": zeros, "verified": True, "reason": ""}
+        return RecoveredNetwork(**own, linear=np.zeros((len(self.offset), self.dim)), **verdict)
+
     def float32_onnx(self) -> bytes:
         """With an input of shape (batch, sequence, d), as exporters write it."""
-        parameters = {name: value for name, value in vars(self).items() if name != "skip"}
-        linear, exact = self.skip * np.eye(len(self.offset), self.dim), np.zeros(len(self.biases))
-        verdict = {"misfit": exact, "error_estimates": exact, "verified": True, "reason": ""}
-        network = RecoveredNetwork(**parameters, linear=linear, **verdict)
-        return serialize(network, np.dtype("float32"), ("batch", "sequence"))
+        return serialize(self.network(), np.dtype("float32"), ("batch", "sequence"))
+
+    def as_seen(self) -> Self:
+        """The same function, with weights that its values determine."""
+        block = self
+        if (norm := self.front) is not None and norm.gain is not None:
+            names = [("weights", "biases"), ("multipliers", "multiplier_biases")]
+            for name, bias in names[: 1 + (self.multipliers is not None)]:
+                rows, shifts = getattr(self, name), getattr(self, bias)
+                folded = {name: norm.centred(rows * norm.gain), bias: shifts + rows @ norm.bias}
+                block = replace(block, **folded, front=Norm(norm.kind, norm.epsilon))
+        return block if self.back is None else replace(block, outer=self.back.centred(self.outer))
+
+    def rounded(self, name: str) -> Self:
+        """With the weights that a floating-point format holds."""
+
+        def cut(part: Any) -> Any:
+            if isinstance(part, Block | Norm):
+                return replace(part, **{key: cut(value) for key, value in vars(part).items()})
+            return rounded(part, name) if isinstance(part, np.ndarray) else part
+
+        return cut(self)
 
     def corner(self, m: int, d: int) -> Self:
         """The first m neurons on the first d inputs and outputs, lengthened to bend as before."""
@@ -134,12 +126,14 @@ class Block:
         if self.multipliers is not None:
             cut["multipliers"] = stretch * self.multipliers[:m, :d]
             cut["multiplier_biases"] = self.multiplier_biases[:m]
+        for side, norm in (("front", self.front), ("back", self.back)):
+            cut[side] = norm and replace(norm, gain=norm.gain[:d], bias=norm.bias[:d])
         return replace(self, weights=stretch * self.weights[:m, :d], **cut)
 
     def mixed(self) -> Any:
         """One fixed random mix of the outputs, as a network that has a gradient."""
         if self.multipliers is not None or self.skip:
-            raise click.ClickException("--mix takes a block without a gate, and without --skip.")
+            raise click.ClickException("--mix takes a block without a gate, --skip or --norm.")
         mix = np.random.default_rng(0).standard_normal(len(self.offset))
         network = ridgedask.random_network(1, activation=self.activation)
         return replace(network, weights=self.weights, biases=self.biases, outer=self.outer @ mix)
@@ -157,51 +151,16 @@ def planted_block(
     return Block(activation, weights, biases, outer, offset, *gate)
 
 
-def _file(model: str, name: str) -> Path:
-    if Path(model).is_dir():
-        if not Path(model, name).is_file():
-            raise click.ClickException(f"The folder {model} has no {name}.")
-        return Path(model, name)
-    try:
-        return Path(hf_hub_download(model, name))
-    except Exception as error:  # the hub's errors have no common base
-        raise click.ClickException(f"Cannot fetch {name} of {model}: {error}") from error
+def with_planted_norm(block: Block, side: str, kind: str, seed: int = 0) -> Block:
+    """In "front" or at the "back", with the skip connection."""
+    rng = np.random.default_rng([block.dim, seed])
+    gain, bias = rng.uniform(0.5, 2, block.dim), rng.normal(0, 0.3, block.dim) * (kind == "layer")
+    return replace(block, skip=True, **{side: Norm(kind, 1e-5, gain, bias)})
 
 
-def read_block(model: str, layer: int, skip: bool = False) -> Block:
-    """The block of one layer, counted from 0, of a model on the hub or in a folder."""
-    config = json.loads(_file(model, "config.json").read_text())
-    if (kind := config.get("model_type")) not in _LAYOUTS:
-        raise click.ClickException(
-            f"{model} is of the type {kind!r}. The known types are {', '.join(sorted(_LAYOUTS))}."
-        )
-    layout = _LAYOUTS[kind]
-    name = config.get(layout.setting, "relu" if layout is _T5 else None)
-    if name not in _ACTIVATION_NAMES:
-        raise click.ClickException(
-            f"{model} has the activation {name!r}. The known ones are "
-            f"{', '.join(_ACTIVATION_NAMES)}."
-        )
-    if name.startswith("gated"):
-        layout = replace(layout, inner="wi_0", gate="wi_1")
-    with safe_open(_file(model, "model.safetensors"), "numpy") as tensors:
-        names = tensors.keys()
-
-        def dense(part: str) -> tuple[Array, Array]:
-            """A matrix (outputs, inputs) and its biases."""
-            ending = f"{layout.stem.format(layer)}.{part}.weight"
-            keys = [key for key in names if f".{key}".endswith(f".{ending}")]
-            if len(keys) != 1:
-                raise click.ClickException(
-                    f"{model} has no block in layer {layer}: {len(keys)} of its tensors are named "
-                    f"{ending}. Layers count from 0."
-                )
-            matrix = tensors.get_tensor(keys[0]).astype(float)
-            matrix = np.ascontiguousarray(matrix.T) if layout.transposed else matrix
-            bias = keys[0].removesuffix("weight") + "bias"
-            biases = tensors.get_tensor(bias) if bias in names else np.zeros(len(matrix))
-            return matrix, biases.astype(float)
-
-        inner, (outer, offset) = dense(layout.inner), dense(layout.outer)
-        gate = dense(layout.gate) if layout.gate else ()
-    return Block(_ACTIVATION_NAMES[name], *inner, outer.T.copy(), offset, *gate, skip=skip)
+def read_block(name: str, layer: int, with_norm: bool = False) -> Block:
+    """Of one layer, counted from 0, of a model on the hub or in a folder."""
+    model = read_checkpoint(name, layer, with_norm)
+    inner, *gate = ((rows[:, :-1].copy(), rows[:, -1].copy()) for rows in model.layer.inner)
+    outer, gate = (model.layer.outer, model.layer.affine[-1]), gate[0] if gate else (None, None)
+    return Block(model.layer.curves.name, *inner, *outer, *gate, with_norm, model.front, model.back)

@@ -21,10 +21,12 @@ import click
 
 import ridgedask
 from ridgedask._cli.stopping import NOT_VERIFIED
+from ridgedask._linalg.formats import FORMATS
 from ridgedask._runtime.scheduler import Scheduler
+from ridgedask._targets.torch_module import run_module
 from workflows import large
 from workflows._block_scores import score
-from workflows._blocks import Block, planted_block, read_block
+from workflows._blocks import Block, planted_block, read_block, with_planted_norm
 from workflows._common import COUNTS, Row, Table, dgemm_gflops, workflow
 from workflows._timing import Place, place_options, report, stage_rows, warm_up
 from workflows._trace import Trace
@@ -42,12 +44,35 @@ def _yardstick(client: Any, quick: bool) -> float:
     return dgemm_gflops(client, size=300 if quick else 2000)
 
 
+def _function(block: Block, dtype: str | None, folder: Path | None = None) -> Any:
+    if dtype is None:
+        return block.function(folder)
+    from workflows._served import TorchBlock
+
+    return TorchBlock(block, dtype)
+
+
+def _peer_rows(block: Block, dtype: str | None, total: Row) -> Iterator[Row]:
+    from workflows._block_peers import by_adam, by_tensorly
+
+    f = _function(block, dtype)
+    f, budget = partial(run_module, f) if dtype else f, (int(total["queries"]), total["seconds"])
+    yield {"stage": "peer: Adam"} | by_adam(block, f, *budget)
+    if dtype is None and block.multipliers is None:
+        yield {"stage": "peer: TensorLy"} | by_tensorly(block, f, *budget)
+
+
 def from_python(
-    load: Load, folder: Path, workers: Workers, quick: bool, progress: bool = False
+    load: Load,
+    folder: Path,
+    workers: Workers,
+    quick: bool,
+    progress: bool = False,
+    dtype: str | None = None,
 ) -> Run:
     """Starting the workers and importing are not timed. The driver holds no weights meanwhile."""
     block = load()
-    f, dim, radius = block.function(folder), block.dim, block.radius
+    f, dim, radius = _function(block, dtype, folder), block.dim, block.radius
     del block
     with workers() as client:
         if not quick:
@@ -97,10 +122,17 @@ def measure(
     return [*rows, total | score(block, result, block.radius)]
 
 
-def _block(model: str, layer: int, skip: bool, quick: bool) -> Block:
-    if not model.startswith(_PLANTED):
-        block = read_block(model, layer, skip)
-        return block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+def _block(model: str, layer: int, skip: bool, norm: bool, dtype: str | None, quick: bool) -> Block:
+    if model.startswith(_PLANTED):
+        block = _planted(model, skip or norm)
+        block = with_planted_norm(block, "front", "layer") if norm else block
+    else:
+        block = replace(read_block(model, layer, norm), skip=skip or norm)
+        block = block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+    return block.rounded(dtype) if dtype else block
+
+
+def _planted(model: str, skip: bool) -> Block:
     sizes = COUNTS.convert(model.removeprefix(_PLANTED), None, None)
     if len(sizes) != 3 or sizes[2] < 2 or (skip and sizes[1] != sizes[2]):
         raise click.UsageError(f"Give {_PLANTED}M,D,P with P ≥ 2, and with D = P for --skip.")
@@ -111,6 +143,9 @@ def _block(model: str, layer: int, skip: bool, quick: bool) -> Block:
 @click.argument("model")
 @click.option("--layer", type=click.IntRange(min=0), default=0, help="Counted from 0.")
 @click.option("--skip", is_flag=True, help="Add the skip connection.")
+@click.option("--norm", is_flag=True, help="Add the model's norm, and the skip connection.")
+@click.option("--dtype", type=click.Choice(list(FORMATS)), help="Serve it by PyTorch, in this.")
+@click.option("--peers", is_flag=True, help="Give Adam and TensorLy the same queries and time.")
 @click.option("--float32-onnx", is_flag=True, help="Run the command line on a float32 ONNX file.")
 @click.option("--mix", is_flag=True, help="One fixed random mix of the outputs, with its gradient.")
 @click.option("--cut-for", type=click.IntRange(min=1), help="Cut the work as for N workers.")
@@ -121,6 +156,9 @@ def main(
     model: str,
     layer: int,
     skip: bool,
+    norm: bool,
+    dtype: str | None,
+    peers: bool,
     float32_onnx: bool,
     mix: bool,
     cut_for: int | None,
@@ -131,10 +169,12 @@ def main(
     MODEL is a name on Hugging Face or a folder, of whose weights --quick takes a corner. Or it is
     planted:M,D,P for M random GELU neurons with D inputs and P outputs.
     """
-    if mix and float32_onnx:
-        raise click.UsageError("Give --mix or --float32-onnx, not both.")
-    oracle = "mix" if mix else "float32 onnx" if float32_onnx else "values"
-    key = {"model": model, "layer": layer, "skip": skip, "oracle": oracle}
+    if mix + float32_onnx + bool(dtype) > 1:
+        raise click.UsageError("Give only one of --mix, --float32-onnx and --dtype.")
+    if peers and (mix or skip or norm):
+        raise click.UsageError("--peers takes a bare block.")
+    oracle = "mix" if mix else "float32 onnx" if float32_onnx else dtype or "values"
+    key = {"model": model, "layer": layer, "skip": skip, "norm": norm, "oracle": oracle}
     if cut_for and (mix or float32_onnx):
         raise click.UsageError("--cut-for goes with neither --mix nor --float32-onnx.")
     cut = [f"--cut-for={cut_for}"] if cut_for else []
@@ -142,7 +182,7 @@ def main(
     table = Table(out, "block", quick, [*key, "stage"])
     if not table.has(**key):
         load, scratch, workers = (
-            partial(_block, model, layer, skip, quick),
+            partial(_block, model, layer, skip, norm, dtype, quick),
             place.scratch,
             place.client,
         )
@@ -152,12 +192,21 @@ def main(
             with workers() as client:
                 rows = large.measure(network, "gradient", scratch, client, quick, **options)
         else:
-            run = partial(from_python, progress=not quick)
+            run = partial(from_python, progress=not quick, dtype=dtype)
             run = partial(from_onnx, flags=place.flags) if float32_onnx else run
             with _cut_for(cut_for) if cut_for else nullcontext():
                 rows = measure(load, scratch, workers, quick, run)
         table.add(*(key | row for row in rows))
-    report(table, table.frame(**key))
+    frame = table.frame(**key)
+    report(table, frame[~frame.stage.str.startswith("peer")])
+    if peers and not table.has(**key, stage="peer: Adam"):
+        block = _block(model, layer, skip, norm, dtype, quick)
+        table.add(*(key | row for row in _peer_rows(block, dtype, frame.iloc[-1].to_dict())))
+    if peers:
+        frame = table.frame(**key).dropna(subset="median")
+        click.echo(
+            frame[["stage", "median", "percentile_99", "worst_error"]].to_string(index=False)
+        )
 
 
 if __name__ == "__main__":
