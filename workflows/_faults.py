@@ -51,7 +51,7 @@ def faults(block: Block, rng: np.random.Generator) -> Iterator[tuple[str, str, B
     yield "activation", "another", replace(block, activation=other)
     yield "skip", "one more or less", replace(block, skip=not block.skip)
     if norm := getattr(block, side):
-        changes = {"1 + gain": replace(norm, gain=1 + norm.gain), "none": None}
+        changes = {"1 + gain": replace(norm, gain=1 + norm.gain), "no norm": None}
         if side == "front":
             changes["epsilon times 10"] = replace(norm, epsilon=10 * norm.epsilon)
         if norm.kind == "rms":

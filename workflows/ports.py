@@ -18,7 +18,11 @@ from workflows._blocks import Block, planted_block, read_block, with_planted_nor
 from workflows._common import Row, Table, dgemm_gflops, workflow
 from workflows._faults import faults, shuffled
 
-_MODELS = {"sentence-transformers/all-MiniLM-L6-v2": 6, "google/flan-t5-small": 8, "gpt2": 12}
+_MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": 6,
+    "google/flan-t5-small": 8,
+    "openai-community/gpt2": 12,
+}
 _RUNTIMES = ("float32", "float16", "bfloat16", "onnxruntime")
 _POINTS = 256
 
@@ -97,7 +101,8 @@ def _large(quick: bool) -> None:
 def main(quick: bool, out: Path, right: int, wrong: int, large: bool) -> None:
     """Blocks of MiniLM, flan-t5-small and gpt2, served by PyTorch and onnxruntime."""
     if large:
-        return _large(quick)
+        _large(quick)
+        return
     models, right, wrong = ({"planted": 2}, 8, 1) if quick else (_MODELS, right, wrong)
     table = Table(out, "ports", quick, ["model", "layer", "norm", "runtime", "seed", "fault"])
     rate = dgemm_gflops(size=300 if quick else 2000)

@@ -16,9 +16,11 @@ from ridgedask._model.norms import Norm
 from ridgedask._runtime.crews import WORTH_SHARING, DaskCrew
 from ridgedask._runtime.scheduler import Scheduler
 
-# Points: in threes that lie close together, short ones, and the rest.
-_N_CLOSE, _N_SHORT, _N_LONG = 32, 192, 2700
-_CLOSE = 2.0**-6  # of a point's length: enough to draw the rounding of any format afresh
+# Points: on short lines, short ones, and the rest.
+_N_LINES, _N_SHORT, _N_LONG = 20, 192, 2700
+# A fourth difference, which leaves rounding as it is and next to nothing of a smooth fault.
+_STENCIL = np.array([1, -4, 6, -4, 1]) / 70**0.5
+_GRID = 32  # steps in a coordinate's RMS, at least. One step draws any format's rounding afresh
 # f may be this many times as far off as a plain computation in its format. Sums in single and
 # double precision depend much on their order. One point may be the last factor further.
 _ALLOWED_IN_HALF, _ALLOWED, _PEAK = 2.5, 10.0, 6.0
@@ -33,13 +35,15 @@ def probe_points(rng: np.random.Generator, dim: int, radius: float, shortest: fl
     """Which every format holds exactly, so that f's inputs are known. The short ones go down to an
     RMS of ``shortest``."""
     lengths = np.r_[
-        np.full(_N_CLOSE, 0.95),
+        np.full(_N_LINES, 0.85),
         0.99 * np.maximum(0.3, rng.random(_N_LONG) ** 0.125),
         np.geomspace(0.3, min(0.03, shortest * dim**0.5 / radius), _N_SHORT),
     ]
     x = radius * lengths[:, None] * unit_rows(rng.standard_normal((len(lengths), dim)))
-    steps = _CLOSE * radius * unit_rows(rng.standard_normal((_N_CLOSE, dim)))
-    x = rounded(np.vstack([x[:_N_CLOSE] - steps, x[:_N_CLOSE] + steps, x]), "bfloat16")
+    step = 2 ** np.floor(np.log2(radius / dim**0.5 / _GRID))
+    ways = np.arange(-2, 3)[:, None, None] * rng.choice([-1, 1], (_N_LINES, dim))
+    lines = step * (np.round(x[:_N_LINES] / step).clip(-250, 250) + ways)
+    x = rounded(np.vstack([*lines, x[_N_LINES:]]), "bfloat16")
     return rounded(x, "float16") if radius < np.finfo("f2").max else x
 
 
@@ -49,8 +53,8 @@ class Evidence:
     def __init__(self, scheduler: Scheduler, x: Array, y: Array, finite: Array) -> None:
         self._scheduler, self.x, self.y = scheduler, x[finite], y[finite]
         self.returned = self.precision = format_of(self.y[:_N_EMULATED])
-        places, threes = np.cumsum(finite) - 1, np.arange(3 * _N_CLOSE).reshape(3, -1)
-        self._threes = places[threes[:, finite[threes].all(axis=0)]]
+        places, lines = np.cumsum(finite) - 1, np.arange(5 * _N_LINES).reshape(5, -1)
+        self._lines = places[lines[:, finite[lines].all(axis=0)]]
         self.lengths, n = np.linalg.norm(self.x, axis=1), len(self.x)
         self.long = slice(0, int(finite[:-_N_SHORT].sum()))
         self.short, self.noise = slice(self.long.stop, n), np.ones_like(self.y)
@@ -79,8 +83,8 @@ class Evidence:
 
     def calibrate(self, port: Port, values: Array) -> None:
         """The precision, by how rough f's difference from these ``values`` is, and its noise."""
-        behind, ahead, middle = (self.y - values)[self._threes]
-        roughness = float(rms(behind + ahead - 2 * middle)) / 6**0.5 if middle.size else 0.0
+        differences = np.tensordot(_STENCIL, self.y[self._lines] - values[self._lines], 1)
+        roughness = float(rms(differences)) if differences.size else 0.0
         rows, some = self._emulated, self._emulated[-_GROUP:]
         for name, unit in FORMATS.items():  # the coarsest first
             self.precision = name
@@ -146,25 +150,36 @@ class Evidence:
         layer = replace(port.layer, curves=bias, affine=0 * port.layer.affine)
         effect = self.of_layer(layer, port.inputs(x))
         if isinstance(port.back, Norm):
-            effect = port.back.centred(effect) * port.back.gain
+            effect = port.back.centred(effect) * _gain(port.back)
         return ((effect if port.writes is None else effect[:, port.writes]) / self.noise).ravel()
+
+    def normalised(self, port: Port, rows: slice) -> Array:
+        """f's values in the port's own order, before the gain and the bias of a norm behind."""
+        y, back = self.y[rows][:, _unwritten(port)], port.back
+        return (
+            (y - back.bias) / _gain(back) if isinstance(back, Norm) and back.bias is not None else y
+        )
 
     def inside(self, port: Port, rows: slice) -> tuple[Array, Array, Array]:
         """The layer's inputs, what it lacks of f as far as a norm behind shows that, and the noise
         of each output there."""
-        x, back = port.ordered(self.x[rows]), port.back
-        order = slice(None) if port.writes is None else np.argsort(port.writes)
-        y, noise = self.y[rows][:, order], rms(self.noise[rows], axis=0)[order]
-        values = self.of_layer(port.layer, z := port.inputs(x)) + (
-            port.skip * x if port.skip else 0
-        )
-        if isinstance(back, Norm):
-            gain, bias = (1.0, 0.0) if back.gain is None else (back.gain, back.bias)
-            gain = np.where(gain, gain, 1e-30)
-            y, values = (y - bias) / gain, back.centred(values)
+        x, y = port.ordered(self.x[rows]), self.normalised(port, rows)
+        noise = rms(self.noise[rows], axis=0)[_unwritten(port)]
+        values = self.of_layer(port.layer, z := port.inputs(x))
+        values = values + port.skip * x if port.skip else values
+        if isinstance(port.back, Norm):
+            values = port.back.centred(values)
             scales = np.vecdot(y, values) / np.vecdot(y, y)
-            y, noise = y * scales[:, None], noise / np.abs(gain) * rms(scales)
+            y, noise = y * scales[:, None], noise / np.abs(_gain(port.back)) * rms(scales)
         return z, y - values, noise
+
+
+def _unwritten(port: Port) -> Array | slice:
+    return slice(None) if port.writes is None else np.argsort(port.writes)
+
+
+def _gain(norm: Norm) -> Array | float:
+    return 1.0 if norm.gain is None else np.where(norm.gain, norm.gain, 1e-30)
 
 
 def _sum(layer: Layer, x: Array) -> Array:

@@ -104,14 +104,13 @@ def orders(evidence: Evidence, port: Port, values: Array) -> Iterator[Change]:
     x, rows = evidence.x[evidence.long], evidence.long
     z, lacking, _ = evidence.inside(port, rows)
     branch = evidence.of_layer(port.layer, z)
+    if port.skip and port.back is not None:  # whose scale is misread where f is this far off
+        lacking = lacking - x * np.vdot(x, branch + lacking) / np.vdot(x, x)
     for whole, inputs, pair in (
         (True, x, (evidence.y[rows], values[rows])),
         (False, z, (branch + lacking, branch)),
     ):
-        inputs, tables = (
-            inputs - inputs.mean(axis=0),
-            [table - table.mean(axis=0) for table in pair],
-        )
+        inputs, *tables = (table - table.mean(axis=0) for table in (inputs, *pair))
         whose = "the block" if whole else "its matrices"
         if (order := _matched(*(table.T for table in tables))) is not None:
             ways = (

@@ -44,6 +44,7 @@ class View:
     outer: Array  # (m, p)
     noise: Array  # (p,)
     lacking: Array  # (n, p), centred
+    mean: Array  # (p,) which was taken off it
 
     @classmethod
     def of(cls, evidence: Evidence, port: Port) -> Self:
@@ -55,7 +56,8 @@ class View:
         bare, sent = Layer.of(layer.inner, layer.outer[:, :0], layer.curves), crew.send(x)
         hidden = np.hstack(crew.get(*(crew.do(_hidden, bare[some], sent) for some in cuts)))
         outer = port.back.centred(layer.outer) if isinstance(port.back, Norm) else layer.outer
-        return cls(evidence, port, rows, x, hidden, outer / noise, noise, _centred(lacking) / noise)
+        lacking, mean = _centred(lacking) / noise, lacking.mean(axis=0) / noise
+        return cls(evidence, port, rows, x, hidden, outer / noise, noise, lacking, mean)
 
     def left_by(self, port: Port) -> Array:
         return _centred(self.evidence.inside(port, self.rows)[1]) / self.noise
@@ -154,7 +156,7 @@ def gains(view: View) -> Iterator[Change]:
     if missing.any():  # a gap in a run may be a neuron that never fires
         first, last = np.flatnonzero(missing)[[0, -1]]
         unseen = rms(view.hidden, axis=0) * np.linalg.norm(view.outer, axis=1) * len(view.x) ** 0.5
-        unseen = (unseen < 2 * _SIGNIFICANT * max(1, rms(view.lacking) / 100)) | (
+        unseen = (unseen < 2 * _SIGNIFICANT * max(1, float(rms(view.lacking)) / 100)) | (
             errors > 1 / _SIGNIFICANT
         )
         if missing.sum() > _NAMED and (missing | unseen)[first:last].all():
@@ -214,7 +216,9 @@ def outer_weights(view: View) -> Iterator[Change]:
         if not 0 < len(chosen) < min(n / 3, m / 2):
             return
         changes = np.linalg.lstsq(view.hidden[:, chosen], left, 1e-10)[0] * view.noise
-        left = view.left_by(port := _with_outer(chosen, port.layer.outer[chosen] + changes, port))
+        port, before = _with_outer(chosen, port.layer.outer[chosen] + changes, port), rms(left)
+        if rms(left := view.left_by(port)) > 0.8 * before:
+            return
         if rms(left) < view.evidence.allowed:
             changes = (port.layer.outer - view.port.layer.outer)[chosen] / view.noise
             spreads = np.linalg.norm(
@@ -253,11 +257,26 @@ def inner_biases(view: View) -> Iterator[Change]:
             yield Change.of("bias", "first", sentence, apply)
 
 
+def _rescaled(view: View) -> Array:
+    """A norm behind hides each row's scale, which is best read where the layer is right."""
+    if not isinstance(view.port.back, Norm):
+        return view.lacking
+    free = view.evidence.normalised(view.port, view.rows) / view.noise
+    lacking = view.lacking + view.mean
+    for _ in range(_ROUNDS // 2):
+        squares, ways = np.linalg.eigh(lacking.T @ lacking)
+        ways = ways[:, squares > squares[-1] / 30]
+        rest = free - free @ ways @ ways.T
+        shares = np.vecdot(rest, lacking) / (np.vecdot(rest, rest) + 1e-300)
+        lacking = lacking - shares[:, None] * free
+    return _centred(lacking)
+
+
 def inner_weights(view: View) -> Finding | None:
     """A neuron with other inner weights errs only along its outer ones, and one that is wholly
     another only in their plane with the new ones. f fits in all other directions."""
     (n, p), allowed = view.lacking.shape, view.evidence.allowed
-    _, sizes, ways = np.linalg.svd(view.lacking, full_matrices=False)
+    _, sizes, ways = np.linalg.svd(_rescaled(view), full_matrices=False)
     rests = np.sqrt(np.cumsum(sizes[::-1] ** 2)[::-1] / (n * p))
     if not (possible := np.flatnonzero(rests[: min(n, p) * 2 // 3] < allowed)).size:
         return None

@@ -20,7 +20,16 @@ _NODES, _FINE = np.linspace(-8, 8, 129), np.linspace(-1, 1, 257) / 16
 _NEURONS_AT_ONCE = 2048
 
 
+def holds(name: str, port: Port) -> bool:
+    """Whether that format holds the weights, by a few of them."""
+    few = (port.layer.inner[:, :8], port.layer.outer[:8])
+    return all(np.array_equal(rounded(rows, name), rows) for rows in few)
+
+
 def with_rounded_weights(port: Port, name: str) -> Port:
+    if name == "float64":
+        return port
+
     def end(norm: Any) -> Any:
         if not isinstance(norm, Norm) or norm.gain is None or norm.bias is None:
             return norm

@@ -9,13 +9,14 @@ import numpy as np
 from ridgedask._comparison import fitted, neurons
 from ridgedask._comparison.evidence import Evidence
 from ridgedask._comparison.port import Change, Finding, Port
-from ridgedask._comparison.rounding import with_rounded_weights
+from ridgedask._comparison.rounding import holds, with_rounded_weights
 from ridgedask._comparison.slips import SIDES, slips
 from ridgedask._comparison.weights import slightly_off
 from ridgedask._linalg import Array, rms
 from ridgedask._model.norms import Norm
 
-_MOST_STEPS = 6
+_MOST_STEPS, _WORTH_GOING_ON = 6, 0.95
+_WEIGHTY = 0.8  # of the misfit, which is left by a change that counts though f does not fit
 
 
 @dataclass(frozen=True)
@@ -32,26 +33,28 @@ class Search:
     """A state keeps no port, since each may be as large as the reference."""
 
     def __init__(self, evidence: Evidence, reference: Port) -> None:
-        self.evidence, self._reference = evidence, reference
-        evidence.calibrate(reference, values := evidence.values(reference))
-        self._start = self._with_like_weights(_State((), values))
+        self.evidence, self._given, self._reference = evidence, reference, reference
         self._fitted: set[Change] = set()
+        self._start, self._stored_in = _State((), evidence.values(reference)), "float64"
+        self._calibrated(self._start)
 
-    def _with_like_weights(self, state: _State) -> _State:
-        """Weights that are rounded to f's format are no fault, and would pass for one's noise."""
+    def _calibrated(self, state: _State) -> _State:
+        """Weights that are rounded to f's format are no fault, and would pass for one's noise. So
+        the reference's are rounded too, if that brings it nearer."""
         evidence = self.evidence
-        if evidence.precision == "float64":
-            return state
-        rounded = with_rounded_weights(self._reference, evidence.precision)
-        if np.array_equal(rounded.layer.outer, self._reference.layer.outer):
-            return state
-        other = _State((), evidence.values(rounded))
-        if self._misfit(other) > self._misfit(state) or (
-            evidence.precision != evidence.returned and not self._fits(other)
-        ):
-            return state
-        self._reference = rounded
-        return other
+        evidence.calibrate(self._port(state.changes), state.values)
+        for name in {"float64", evidence.precision} - {self._stored_in}:
+            if name == "float64" or not holds(name, self._given):
+                before = self._reference
+                self._reference = with_rounded_weights(self._given, name)
+                other = _State(state.changes, evidence.values(self._port(state.changes)))
+                if self._misfit(other) < self._misfit(state):
+                    state, self._stored_in = other, name
+                    plain = evidence.values(self._reference) if state.changes else other.values
+                    self._start = _State((), plain)
+                else:
+                    self._reference = before
+        return state
 
     def _port(self, changes: Iterable[Change]) -> Port:
         """What was read off f comes last, as it was found."""
@@ -136,9 +139,15 @@ class Search:
 
     def _unfitted(self, state: _State, rng: np.random.Generator) -> list[Finding] | None:
         """With a last finding that needs no changed port to show that it fits."""
-        slipped = tuple(change for change in state.changes if change not in self._fitted)
+        # Beside a large misfit, a change may help a little by chance.
+        weighty = tuple(
+            change
+            for change in state.changes
+            if self._misfit(state) < _WEIGHTY * self._misfit(self._without(state, change.slot))
+        )
+        slipped = tuple(change for change in weighty if change not in self._fitted)
         for test in (neurons.inner_weights, partial(slightly_off, rng=rng)):
-            for changes in dict.fromkeys([slipped, state.changes]):
+            for changes in dict.fromkeys([slipped, weighty]):
                 port = self._port(changes)
                 if _has_no_link(port) and (last := test(neurons.View.of(self.evidence, port))):
                     return [*(f for change in changes for f in change.findings), last]
@@ -149,8 +158,10 @@ class Search:
         for _ in range(_MOST_STEPS):
             if (better := self._step(state)) is None:
                 break
-            state = self._pruned(better)
-            evidence.calibrate(self._port(state.changes), state.values)
+            gained = self._misfit(better) < _WORTH_GOING_ON * self._misfit(state)
+            state = self._pruned(self._calibrated(better))
+            if not (gained or self._fits(state)):
+                break
         if self._fits(state):
             return [finding for change in state.changes for finding in change.findings]
         if found := self._unfitted(state, rng):

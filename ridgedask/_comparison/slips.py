@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask._comparison.port import Change, Port
-from ridgedask._comparison.rounding import with_rounded_weights
+from ridgedask._comparison.rounding import holds, with_rounded_weights
 from ridgedask._linalg import Array
 from ridgedask._linalg.formats import FORMATS
 from ridgedask._model.activations import ACTIVATIONS, Activation
@@ -156,6 +156,6 @@ def slips(reference: Port, precision: str) -> Iterator[Change]:
     if reference.layer.gated:
         yield Change.of("gate", "", "f has gate and up swapped.", _swapped)
     for name, unit in FORMATS.items():
-        if unit > FORMATS[precision]:
+        if unit > FORMATS[precision] and not holds(name, reference):
             sentence = f"f's weights are rounded to {name}, which moves them by up to {unit:.1e}."
             yield Change.of("weights", "", sentence, partial(with_rounded_weights, name=name))
