@@ -47,10 +47,10 @@ def byte_size(name: str, value: Any) -> int:
         raise UsageError(f"{name} must be a size such as 1GiB, not {value!r}.") from None
 
 
-def checked_names(names: Any, dim: int) -> list[str]:
+def checked_names(names: Any, dim: int, of: str = "input") -> list[str]:
     plain = [] if isinstance(names, str) or not np.iterable(names) else list(map(str, names))
     if len(plain) != dim or len(set(plain)) != dim:
-        raise UsageError(f"input_names must be {dim} different names, not {names!r:.120}.")
+        raise UsageError(f"{of}_names must be {dim} different names, not {names!r:.120}.")
     return plain
 
 

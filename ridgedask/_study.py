@@ -1,5 +1,6 @@
 """What `approximate` is asked to do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -7,13 +8,17 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
 from ridgedask._settings import checked_bounds, checked_names, whole_number
+from ridgedask._targets.design import Design
 from ridgedask._targets.domain import Box
+from ridgedask._targets.marginals import Distributions, InputBox
 
 # A process has three parameters for each input, and every step costs d n² exponentials.
 MOST_SURROGATE_INPUTS = 100
 # One run for each fold of the cross-validation; and every run is a task and a file.
 _FEWEST_RUNS, _MOST_RUNS = 5, 100_000
+_SINGULAR = 1e-10
 
 
 def within_surrogate_limit(dim: int) -> int:
@@ -42,18 +47,93 @@ def _positions(argument: str, items: Any, names: list[str]) -> list[int]:
     return sorted(found)
 
 
+def _numbers(name: str, values: Any) -> Array:
+    try:
+        return np.array(values, float)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} must be an array of numbers: {error}") from error
+
+
+def _correlation(given: Any, dim: int) -> list[list[float]] | None:
+    if given is None:
+        return None
+    if (matrix := _numbers("correlation", given)).shape != (dim, dim):
+        raise UsageError(f"correlation must have the shape ({dim}, {dim}), not {matrix.shape}.")
+    if not (np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)):
+        raise UsageError("correlation must be symmetric, with ones on its diagonal.")
+    if (least := np.linalg.eigvalsh(matrix := (matrix + matrix.T) / 2)[0]) < _SINGULAR:
+        raise UsageError(
+            f"correlation must be positive definite, and has the eigenvalue {least:.2g}. Weaken "
+            "its entries, or leave out an input that the others determine."
+        )
+    return matrix.tolist()
+
+
+def _box(bounds: Any, log: Any, integer: Any, names: list[str]) -> dict[str, Any]:
+    lower, upper = bounds = checked_bounds(bounds, len(names))
+    log, integer = _positions("log", log, names), _positions("integer", integer, names)
+    for j in log:
+        if lower[j] <= 0:
+            raise UsageError(
+                f"{names[j]} is log-uniform, so its lower bound must be positive, not {lower[j]:g}."
+            )
+    for j in integer:
+        if not (lower[j].is_integer() and upper[j].is_integer()):
+            raise UsageError(
+                f"{names[j]} takes whole numbers, and so must its bounds, not {lower[j]:g} and "
+                f"{upper[j]:g}."
+            )
+    if (
+        len(integer) == len(names)
+        and (count := np.prod(np.subtract(upper, lower) + 1)) < _FEWEST_RUNS
+    ):
+        raise UsageError(f"The bounds hold only {count:.0f} points. Run f at each of them.")
+    return {"bounds": bounds, "log": log, "integer": integer}
+
+
+def _given_runs(runs: Any, names: list[str]) -> tuple[Array, Array]:
+    if not isinstance(runs, tuple | list) or len(runs) != 2:
+        raise UsageError("runs must be a pair (x, y) of arrays or data frames.")
+    x, y = runs
+    x = x[names] if set(names) <= set(getattr(x, "columns", ())) else x
+    x, y = _numbers("The x of runs", x), _numbers("The y of runs", y)
+    if x.ndim != 2 or x.shape[1] != len(names) or not np.isfinite(x).all():
+        raise UsageError(
+            f"The x of runs must be finite and of the shape (n, {len(names)}), and has {x.shape}."
+        )
+    if y.shape[:1] != (len(x),) or y.ndim > 2 or not y.size:
+        raise UsageError(
+            f"The y of runs must have a value or a row for each of the {len(x):,} rows of x, and "
+            f"has the shape {y.shape}."
+        )
+    return x, y.reshape(len(x), -1)
+
+
 @dataclass(frozen=True)
 class Study:
     dim: int
     budget: int
-    bounds: list[list[float]]
-    log: list[int]
-    integer: list[int]
     seed: int
+    design: Design
+    box: dict[str, Any]  # bounds, log and integer; no bounds if the inputs have distributions
+    runs: tuple[Array, Array] | None  # which the user already has
+    output_names: list[str] | None
 
     @classmethod
     def checked(
-        cls, dim: Any, budget: Any, bounds: Any, log: Any, integer: Any, seed: Any, names: Any
+        cls,
+        dim: Any,
+        budget: Any,
+        seed: Any,
+        names: Any,
+        *,
+        bounds: Any,
+        log: Any = (),
+        integer: Any = (),
+        distributions: Any = None,
+        correlation: Any = None,
+        runs: Any = None,
+        output_names: Any = None,
     ) -> Self:
         dim = within_surrogate_limit(whole_number("dim", dim))
         if isinstance(budget, float) and budget.is_integer():
@@ -63,33 +143,45 @@ class Study:
                 f"budget = {budget:,} is beyond the limit of {_MOST_RUNS:,} runs. For an f that "
                 "cheap, make a table and use fit(surrogate=True)."
             )
-        if bounds is None:
-            raise UsageError("Give bounds: the box (lower, upper) in which f is to be run.")
+        if (bounds is None) == (distributions is None):
+            raise UsageError(
+                "Give bounds: the box (lower, upper) in which f is to be run. Or give "
+                "distributions, one for each input, but not both."
+            )
         names = [f"x{j}" for j in range(dim)] if names is None else checked_names(names, dim)
-        lower, upper = bounds = checked_bounds(bounds, dim)
-        log, integer = _positions("log", log, names), _positions("integer", integer, names)
-        for j in log:
-            if lower[j] <= 0:
-                raise UsageError(
-                    f"{names[j]} is log-uniform, so its lower bound must be positive, not "
-                    f"{lower[j]:g}."
-                )
-        for j in integer:
-            if not (lower[j].is_integer() and upper[j].is_integer()):
-                raise UsageError(
-                    f"{names[j]} takes whole numbers, and so must its bounds, not {lower[j]:g} "
-                    f"and {upper[j]:g}."
-                )
-        if len(integer) == dim and (count := np.prod(np.subtract(upper, lower) + 1)) < _FEWEST_RUNS:
-            raise UsageError(f"The bounds hold only {count:.0f} points. Run f at each of them.")
-        return cls(dim, budget, bounds, log, integer, whole_number("seed", seed, 0))
+        marginals: InputBox | Distributions
+        if distributions is None:
+            marginals = InputBox.of(box := _box(bounds, log, integer, names))
+        elif _positions("log", log, names) or _positions("integer", integer, names):
+            raise UsageError("log and integer are for bounds. Use loguniform and randint instead.")
+        else:
+            if isinstance(distributions, Mapping):
+                if set(distributions) != set(names):
+                    raise UsageError(
+                        f"There are distributions of {', '.join(map(str, distributions))}, and the "
+                        f"inputs are {', '.join(names)}."
+                    )
+                distributions = [distributions[name] for name in names]
+            marginals = Distributions.checked(distributions, names)
+            box = {"bounds": None, "log": [], "integer": []}
+        design = Design(marginals, _correlation(correlation, dim))
+        runs = None if runs is None else _given_runs(runs, names)
+        if output_names is not None:
+            output_names = [output_names] if isinstance(output_names, str) else list(output_names)
+            count = len(output_names) if runs is None else runs[1].shape[1]
+            output_names = checked_names(output_names, count, "output")
+        return cls(dim, budget, whole_number("seed", seed, 0), design, box, runs, output_names)
 
     @property
     def domain(self) -> Box:
         """Without scaling, so that whole numbers stay whole."""
-        return Box(np.zeros(self.dim), np.ones(self.dim), *np.array(self.bounds))
+        marginals = self.design.marginals
+        return Box(np.zeros(self.dim), np.ones(self.dim), marginals.lower, marginals.upper)
 
     def to_json(self) -> dict[str, Any]:
         """What a store is bound to. The budget may grow."""
-        bound = {k: v for k, v in vars(self).items() if k != "budget"}
-        return {"method": "approximate"} | bound
+        marginals = self.design.marginals
+        return {"method": "approximate", "dim": self.dim, **self.box, "seed": self.seed} | {
+            "distributions": marginals.summary() if isinstance(marginals, Distributions) else None,
+            "correlation": self.design.correlation,
+        }

@@ -1,12 +1,16 @@
 """`approximate`: the best model of any f that a fixed number of runs allows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from ridgedask._api.result import Result
+from ridgedask._errors import UsageError
+from ridgedask._linalg import Array
 from ridgedask._methods.fit import fit_stages, survey_rows
 from ridgedask._methods.fit.request import SEARCH_ROWS, FitRequest
 from ridgedask._methods.fit.survey import N_FOLDS
@@ -18,11 +22,11 @@ from ridgedask._runtime.steps import digest
 from ridgedask._sampling.budgeted import Campaign
 from ridgedask._sampling.repeats import recognise
 from ridgedask._sampling.rows import Rows
+from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._study import Study
-from ridgedask._targets.design import InputBox
 from ridgedask._targets.loaders import functions_of
 from ridgedask._targets.target import Function, Target
 
@@ -40,6 +44,29 @@ def _scheduler_of_runs(run: Run, target: Target, resources: Resources) -> Schedu
     return run.scheduler
 
 
+def _worked(campaign: Campaign, study: Study, retry_failed: bool) -> tuple[Array, Array]:
+    """Publishes the given runs and then the new ones. Returns x and y of those that worked."""
+    run, log, given = campaign.run, campaign.log, study.runs
+    made = {int(key): np.array(record["x"]) for key, record in log.runs().items()}
+    known = given[0] if given else np.empty((0, study.dim))
+    points = study.design.points(run.rng("design"), study.budget, known, made)
+    x, y = campaign.take(points, N_FOLDS, retry_failed) if len(points) or not given else given
+    widths = {"output_names has": study.output_names, "the given runs have": given and given[1][0]}
+    for what, row in widths.items():
+        if row is not None and len(row) != y.shape[1]:
+            run.journal.note(output_names=None)
+            raise UsageError(f"f has {y.shape[1]:,} outputs, and {what} {len(row):,}.")
+    if given and len(points):
+        x, y = np.vstack([given[0], x]), np.vstack([given[1], y])
+    bad, errors = (
+        np.any(~np.isfinite(y), axis=1),
+        [r["error"] for r in log.runs().values() if r["error"]],
+    )
+    run.outcome.publish("runs", {"x": x, "y": np.where(bad[:, None], 0, y), "failed": 1.0 * bad})
+    run.outcome.publish("failures", failure_fields(x[bad], errors, int(bad.sum())))
+    return x[~bad], y[~bad]
+
+
 def execute(
     target: Target,
     study: Study,
@@ -52,21 +79,22 @@ def execute(
 ) -> Result:
     """Run or resume. ``notes`` are plain values for the status, such as the dashboard's link."""
     notes = (notes or {}) | ({"input_names": input_names} if input_names else {})
+    notes |= {"output_names": study.output_names} if study.output_names else {}
     with open_run(store, study.to_json(), resources, observer) as run:
         log, target = RunLog(run.store.live / "runs"), run.asking(target)
         if worked := [record for record in log.runs().values() if not record["error"]]:
             recognise(run, target, worked)
         run.journal.note(**notes)
         with run.working():
-            points = InputBox.of(study.to_json()).design(run.rng("design"), study.budget)
             campaign = Campaign(run, _scheduler_of_runs(run, target, resources), target, log)
-            x, y = campaign.take(points, N_FOLDS, resources.retries_failures)
+            x, y = _worked(campaign, study, resources.retries_failures)
             if run.steps.recall("table", _Table) != (table := _Table(digest(x, y))):
                 run.steps.start_afresh(keeping="runs")
                 run.steps.remember("table", _Table, lambda: table)
             request = FitRequest(
                 Rows.of(x, y), None, "estimate", True, SEARCH_ROWS, input_names, study.seed, True
             )
+            request = replace(request, design=study.design)
             fit_stages(run, request, survey_rows(run, request))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 
@@ -84,6 +112,10 @@ def approximate(
     client: Any = None,
     seed: int = 0,
     *,
+    distributions: Any = None,
+    correlation: Any = None,
+    runs: Any = None,
+    output_names: Sequence[str] | None = None,
     output: str | int | None = None,
     retry_failed: bool = False,
     threads: int | None = None,
@@ -109,15 +141,25 @@ def approximate(
         repeated run has shown that f is the same. None for a temporary one, kept after an error.
     client : a ``distributed.Client``. None runs on threads in this process.
     seed : of the design and of the fit.
+    distributions : in place of ``bounds``, a frozen distribution of ``scipy.stats`` for each input:
+        a list, or a dict by the inputs' names.
+    correlation : (dim, dim), of the inputs' normal scores.
+    runs : (x, y) of runs that exist already, with NaN where they failed. They are outside the
+        budget, and the new ones fill their gaps.
+    output_names : one for each output.
     output : which output of an ONNX model or a UM-Bridge server with several.
     retry_failed : make the runs again that the store has as failed.
     threads : without a client, how many threads call f. By default one, since f may not be
         thread-safe; for a UM-Bridge server, one for each core.
     progress : show a progress bar for each stage on standard error.
     """
-    Study.checked(dim, budget, bounds, (), (), seed, None)  # a model may take long to load
+    if input_names is None and isinstance(distributions, Mapping):
+        input_names = list(distributions)
+    inputs = {"bounds": bounds, "distributions": distributions, "correlation": correlation}
+    Study.checked(dim, budget, seed, input_names, **inputs)  # a model may take long to load
     loaded, input_names = functions_of(f, None, dim, output, input_names)
-    study = Study.checked(dim, budget, bounds, log, integer, seed, input_names)
+    inputs |= {"log": log, "integer": integer, "runs": runs, "output_names": output_names}
+    study = Study.checked(dim, budget, seed, input_names, **inputs)
     names = None if input_names is None else checked_names(input_names, study.dim)
     resources = Resources.checked(client, threads, None, None, None)
     resources = replace(resources, retries_failures=bool(retry_failed))

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from ridgedask._model.model import checked_points
 from ridgedask._model.norms import Norm
 from ridgedask._model.sobol import Sensitivity
 from ridgedask._model.verdict import Verdict
+from ridgedask._report.sensitivity import indices
 from ridgedask._report.stored import StoredModel
 from ridgedask._store.snapshot import Snapshot
 
@@ -145,6 +146,15 @@ class Result:
         return self._verdict.r2
 
     @property
+    def r2_by_output(self) -> Array | None:
+        """(p,) likewise. It is 1 for an output that is constant."""
+        return copy(self._stored.accuracy.get("r2_by_output"))
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._stored.output_names)
+
+    @property
     def input_names(self) -> list[str]:
         return list(self._snapshot.input_names)
 
@@ -159,7 +169,7 @@ class Result:
 
     @property
     def runs(self) -> tuple[Array, Array] | None:
-        """(x, y) of `approximate`, with NaN in y where f failed; otherwise None."""
+        """(x, y) of `approximate`, given ones first, with NaN in y where f failed; else None."""
         if (runs := self._snapshot.outcome.get("runs")) is None:
             return None
         y = np.where(runs["failed"][:, None], np.nan, runs["y"])
@@ -199,27 +209,36 @@ class Result:
         """(n, dim) -> (n,), or (n, p) for several outputs. Probabilities, if f gave those.
 
         A surrogate can also return the standard deviations, as (mean, std): 1.96 of them held 95%
-        of the held-out errors. It warns of points outside its data.
+        of the held-out errors. It warns of points outside its data, or among failed runs.
         Outside the domain a profile continues as its activation, if one was detected, and
         otherwise along its tangent.
         The columns of a data frame are taken by name if the inputs have names.
         """
         points, model = self._points(x), self._stored
         mean = model.predict(points)
-        if model.is_surrogate and (warning := model.outside(points)):
+        for warning in model.doubts(points) if model.is_surrogate else ():
             warnings.warn(warning, stacklevel=2)
         return (mean, model.deviations(points, mean)) if return_std else mean
 
-    def sensitivity(self, x: ArrayLike | None = None, bounds: Any = None) -> Sensitivity:
-        """First-order and total Sobol indices of the model, with intervals. f is not run.
+    def sensitivity(
+        self,
+        x: ArrayLike | None = None,
+        bounds: Any = None,
+        *,
+        groups: Mapping[str, Sequence[str | int]] | None = None,
+        independent: bool = False,
+    ) -> Sensitivity:
+        """The model's Sobol indices and Shapley effects, with intervals. f is not run.
 
-        They are over the run's box, or over the distributions of its table's columns. Give another
-        table ``x``, or ``bounds`` (lower, upper), for others, or if the run has neither.
+        They are over the run's box or distributions, or over the law of its table's rows. Give
+        another table ``x``, or ``bounds`` (lower, upper), for others, or if the run has neither.
+        Each of the ``groups`` counts as one input. ``independent`` ignores any correlation.
         """
-        indices, caveats = self._stored.sensitivity(None if x is None else self._points(x), bounds)
-        for caveat in caveats:
+        sample = None if x is None else self._points(x)
+        found = indices(self._stored, sample, bounds, groups, independent)
+        for caveat in found.caveats:
             warnings.warn(caveat, stacklevel=2)
-        return indices
+        return found.values
 
     def profile(self, i: int, t: ArrayLike) -> Array:
         """gᵢ(t), where t stands for ``directions[i] @ x``."""

@@ -69,7 +69,7 @@ def predict(store: str, points: Path, std: bool, encoding: str, decimal: str | N
     columns = {"prediction": (mean := model.predict(x))}
     if std:
         columns["std"] = model.deviations(x, mean)
-    if warning := model.outside(x):
+    for warning in model.doubts(x):
         say(f"Warning: {warning}")
     suffixes = [""] if mean.ndim == 1 else range(mean.shape[1])
     click.echo(",".join(f"{name}{suffix}" for name in columns for suffix in suffixes))

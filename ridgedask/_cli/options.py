@@ -113,6 +113,14 @@ method_options = _together(
         help="Largest block. Default: from the memory.",
     ),
 )
+table_options = _together(
+    click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file."),
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The decimal mark, where the numbers leave it open.",
+    ),
+)
 study_options = _together(
     click.option("--budget", type=_COUNT, help="Runs of f for a surrogate, failed ones included."),
     click.option(
@@ -122,6 +130,18 @@ study_options = _together(
         help="Log-uniform inputs: names, or positions from 0, with commas.",
     ),
     click.option("--integer", metavar="INPUTS", callback=_names, help="Whole numbers, likewise."),
+    click.option(
+        "--distributions",
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+        help="A YAML file of the inputs' distributions and correlation, in place of --bounds.",
+    ),
+    click.option(
+        "--runs",
+        type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+        help="A CSV or .npz table of runs that exist already. They are outside the budget.",
+    ),
+    table_options,
+    click.option("--output-names", metavar="NAMES", callback=_names, help="With commas."),
     click.option("--retry-failed", is_flag=True, help="Make the store's failed runs again."),
 )
 resource_options = _together(
@@ -157,14 +177,6 @@ compare_options = _together(
     as_json,
 )
 
-table_options = _together(
-    click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file."),
-    click.option(
-        "--decimal",
-        type=click.Choice([".", ","]),
-        help="The decimal mark, where the numbers leave it open.",
-    ),
-)
 fit_options = _together(
     click.option(
         "--output",

@@ -9,6 +9,7 @@ import psutil
 from dask.utils import format_bytes
 
 from ridgedask._api.feasibility import least_memory, least_task_memory
+from ridgedask._cli.distributions import read_distributions
 from ridgedask._errors import ResourceError, UsageError
 from ridgedask._methods.attempts import check_settings
 from ridgedask._runtime.scheduler import BASE_MEMORY
@@ -103,20 +104,29 @@ def _settings(options: dict[str, Any], loaded: LoadedTarget) -> Settings:
     return settings
 
 
-def _study(options: dict[str, Any], dim: int, names: list[str] | None) -> Study:
-    budget, bounds, seed = (options[key] for key in ("budget", "bounds", "seed"))
-    log, integer = (
-        [int(w) if w.isdecimal() and w not in (names or ()) else w for w in options[kind] or ()]
-        for kind in ("log", "integer")
-    )
-    return Study.checked(dim, budget, bounds, log, integer, seed, names)
+def _study(options: dict[str, Any], dim: int, names: list[str] | None, **inputs: Any) -> Study:
+    for kind in ("log", "integer"):
+        words = options[kind] or ()
+        inputs[kind] = [int(w) if w.isdecimal() and w not in (names or ()) else w for w in words]
+    outputs = options["output_names"]
+    if options["runs"] is not None:
+        from ridgedask._cli.table_samples import read_runs  # pandas is slow to import
+
+        table = Path(options["runs"]), options["encoding"], options["decimal"]
+        inputs["runs"], outputs = read_runs(*table, names or dim, outputs)
+    inputs |= {"bounds": options["bounds"], "output_names": outputs}
+    return Study.checked(dim, options["budget"], options["seed"], names, **inputs)
 
 
 def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
     """Cheap checks come first: loading the target may take a while."""
+    distributions = correlation = None
     if is_study:
         require(options, "budget", "the number of runs that f may be given")
-        require(options, "bounds", "the box in which f is to be run")
+        if options["distributions"] is None:
+            require(options, "bounds", "the box in which f is to be run, or else --distributions")
+        else:
+            distributions, correlation = read_distributions(options["distributions"])
     _check_combination(options)
     resources = Resources(
         threads=options["threads"],
@@ -135,10 +145,11 @@ def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
         options["target"],
         gradient=options.get("gradient"),
         output=options["output"],
-        dim=options["dim"],
+        dim=options["dim"] or len(distributions or ()) or None,
     )
-    names = options["input_names"] or loaded.input_names
-    task = _study(options, loaded.dim, names) if is_study else _settings(options, loaded)
+    names = options["input_names"] or list(distributions or ()) or loaded.input_names
+    law = {"distributions": distributions, "correlation": correlation}
+    task = _study(options, loaded.dim, names, **law) if is_study else _settings(options, loaded)
     report = options["performance_report"]
     return Request(
         loaded.on(task.domain, options["vectorized"]),

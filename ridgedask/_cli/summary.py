@@ -6,7 +6,8 @@ import click
 
 from ridgedask._api.result import Result
 from ridgedask._cli.printing import print_json, print_rows, print_table
-from ridgedask._report.effects import sobol_table
+from ridgedask._report.effects import sobol_tables
+from ridgedask._report.sensitivity import shown_indices
 from ridgedask._report.words import key_figures, quantity, verdict_text
 
 # Those of `Result` that JSON has under their own names.
@@ -24,7 +25,7 @@ _MEANINGS = {
 
 
 def _fields(result: Result) -> dict[str, Any]:
-    model, shown = result._stored, result._stored.shown_sensitivity
+    model, shown = result._stored, shown_indices(result._stored)
     fields = {name: getattr(result, name) for name in _MEMBERS.split()} | {
         "method_reason": model.snapshot.choice["why"],
         "dim": model.dim,
@@ -34,11 +35,20 @@ def _fields(result: Result) -> dict[str, Any]:
         "gated": model.ridges.gated,
         "seconds": model.snapshot.status["seconds"],
         "worst_error_estimate": max(result.error_estimates, default=None),
-        "sensitivity": shown and vars(shown[0]) | {"warnings": shown[1]},
+        "sensitivity": None,
     }
+    if not isinstance(shown, str):
+        fields["sensitivity"] = vars(shown.values) | {"warnings": shown.caveats}
+    elif shown:
+        fields["sensitivity_refused"] = shown
     if model.is_surrogate:
         fields["transforms"] = result.transforms
-    return fields if result.r2 is None else fields | {"r2": result.r2}
+    return (
+        fields
+        if result.r2 is None
+        else fields
+        | {name: getattr(result, name) for name in ("r2", "r2_by_output", "output_names")}
+    )
 
 
 def print_summary(result: Result, as_json: bool, **extra: Any) -> None:
@@ -60,7 +70,11 @@ def print_summary(result: Result, as_json: bool, **extra: Any) -> None:
         text = quantity(value) if isinstance(value, float) else value and str(value)
         rows[name.replace("_", " ").capitalize()] = text
     print_rows(rows)
-    indices, notes = sobol_table(result._stored)
-    if indices:
-        print_table("Sobol indices", ["first order", "total"], [(i[0], i[1:3]) for i in indices])
-        click.echo("\n".join(notes))
+    tables, notes = sobol_tables(result._stored, shown_indices(result._stored))
+    for table in tables:
+        title = f"Sobol indices of {table.title}" if table.title else "Sobol indices"
+        print_table(
+            title, ["first order", "total", "Shapley"], [(r[0], r[1:4]) for r in table.rows]
+        )
+    for note in notes:
+        click.echo(note)

@@ -4,11 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ridgedask._api.categories import Categories, indicators, levels_of
-from ridgedask._cli.table import Table, called, find_column, find_columns, listing, with_numbers
+from ridgedask._cli.table import (
+    Table,
+    called,
+    find_column,
+    find_columns,
+    listing,
+    open_table,
+    with_numbers,
+)
 from ridgedask._cli.table_cells import WORDS, BadCells
 from ridgedask._cli.table_csv import UNNAMED
 from ridgedask._cli.table_pairs import INDEX_NAMES, UNNAMED_INDEX, check_rows, repeated_columns
@@ -148,6 +157,33 @@ def read_samples(
     if results:
         check_rows(table, len(next(iter(x.values()))), results, len(y))
     return Dataset(_side_by_side(table, [*x.values()], len(y)), y, list(x), names, categories)
+
+
+def read_runs(
+    path: Path,
+    encoding: str,
+    decimal: str | None,
+    inputs: list[str] | int,
+    outputs: list[str] | None,
+) -> tuple[tuple[Array, Array], list[str] | None]:
+    """x and y, and the outputs' names. Columns go by name where both sides have names, and are
+    else the inputs and then the outputs. A run without a value has failed."""
+    names, dim = ([], inputs) if isinstance(inputs, int) else (inputs, len(inputs))
+    table = open_table(path, names, encoding, decimal)
+    columns = _candidates(table)
+    numbers = _numbers(table, {"": columns}, gaps=True)
+    ins = [find_column(table, name) for name in names] if table.has_header else []
+    outs = [find_column(table, name) for name in outputs or ()] if table.has_header else []
+    rest = [
+        j for j in columns if j not in ins + outs and table.names[j].casefold() not in INDEX_NAMES
+    ]
+    ins, rest = (ins, rest) if ins else (rest[:dim], rest[dim:])
+    if not (outs := outs or rest) or len(ins) < dim or not numbers.keys() >= {*ins, *outs}:
+        raise UsageError(
+            f"{path} must have numbers for f's {dim} inputs and for its outputs. {listing(table)}"
+        )
+    x, y = (np.column_stack([numbers[j] for j in some]) for some in (ins, outs))
+    return (x, y), outputs or ([table.names[j] for j in outs] if table.has_header else None)
 
 
 def _side_by_side(table: Table, columns: list[Array], length: int) -> Array:

@@ -4,18 +4,15 @@ A process has the ridges among its kernel's terms, or models what the ridges lea
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
 
 from ridgedask._linalg import Array
-from ridgedask._model.kernels import JITTER, Term, covariance, variances
 from ridgedask._model.layer import Layer
+from ridgedask._model.process import Process
 
 _BATCH = 256  # rows, whose covariances with the centres then stay in the cache
-_CONDITIONING = ("centres", "values", "nugget", "noise")
 # The exponential of more overflows once it is squared.
 _LARGEST = 350.0
 
@@ -25,15 +22,16 @@ class Logarithms:
     """Of some columns. Each has the sign that makes it positive, or 0 if it stays as it is."""
 
     signs: Array
+    floors: Array | float = 0.0  # below a positive one, the logarithm goes on along its tangent
 
     @property
     def taken(self) -> Array:
         return self.signs != 0
 
     def __call__(self, table: Array) -> Array:
-        """NaN or −∞ where a value has the wrong sign."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.where(self.taken, np.log(np.where(self.taken, self.signs * table, 1)), table)
+        sizes = np.where(self.taken, self.signs * table, 1)
+        above = np.maximum(sizes, np.maximum(self.floors, 1e-300))
+        return np.where(self.taken, np.log(above) + (sizes / above - 1).clip(-_LARGEST), table)
 
     def undone(self, table: Array) -> Array:
         return np.where(self.taken, self.signs * np.exp(np.minimum(table, _LARGEST)), table)
@@ -70,43 +68,6 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Process:
-    """A Gaussian process whose kernel is known, conditioned on its values at some centres."""
-
-    terms: tuple[Term, ...]
-    centres: Array  # (n, d)
-    values: Array  # (n, p) there
-    nugget: float  # the variance of the errors of ``values``
-    noise: float  # and of a new run
-
-    @cached_property
-    def factor(self) -> Array:
-        """Lower, of the centres' covariance."""
-        errors = self.nugget + JITTER * variances(self.terms, self.centres)
-        matrix = covariance(self.terms, self.centres, self.centres) + np.diag(errors)
-        return np.linalg.cholesky(matrix)
-
-    @cached_property
-    def _weights(self) -> Array:
-        return cho_solve((self.factor, True), self.values)
-
-    def features(self, z: Array) -> Array:
-        """(centres, n), whose weights are independent and of unit variance beforehand."""
-        cross = covariance(self.terms, z, self.centres).T
-        return solve_triangular(self.factor, cross, lower=True, check_finite=False)
-
-    def mean(self, z: Array) -> Array:
-        """(n, d) -> (n, p)"""
-        return covariance(self.terms, z, self.centres) @ self._weights
-
-    def deviation(self, z: Array) -> Array:
-        """(n, d) -> (n,), of a new run about the mean."""
-        prior = variances(self.terms, z)
-        left = np.maximum(prior - np.sum(self.features(z) ** 2, axis=0), 0)
-        return np.sqrt(left + self.noise + JITTER * prior)
-
-
-@dataclass(frozen=True)
 class Member:
     process: Process
     after_ridges: bool
@@ -114,39 +75,58 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Unevenness:
+    """How the errors' size varies beyond what the processes expect, as with uneven noise."""
+
+    process: Process  # of the root of that size, at the scaled inputs and their prediction
+    scale: list[float]  # the level and the unit of its values, and the least and the largest root
+
+    def __call__(self, z: Array, scaled: Array) -> Array:
+        level, unit, least, largest = self.scale
+        roots = self.process.mean(np.column_stack([z, scaled.mean(axis=1)]))[:, 0]
+        return np.clip(level + unit * roots, least, largest) ** 2
+
+
+@dataclass(frozen=True)
 class Surrogate:
+    """Of one output, or of several that are alike."""
+
     inputs: Logarithms
     outputs: Logarithms
     ridges: Layer  # between the two
     scaling: Scaling
     members: tuple[Member, ...]
     widening: Array  # (p,) of the deviations, so that intervals held on held-out rows
+    limits: Array | None = None  # (2, p) of the predictions
+    unevenness: Unevenness | None = None
 
     def _batches(self, x: Array) -> list[Array]:
-        return [self.inputs(x[top : top + _BATCH]) for top in range(0, len(x), _BATCH)]
+        return [self.inputs(x[top : top + _BATCH]) for top in range(0, max(1, len(x)), _BATCH)]
 
-    def _mean(self, t: Array) -> Array:
+    def _scaled(self, t: Array) -> Array:
         z, total = self.scaling.inputs(t), np.zeros((len(t), len(self.widening)))
         for member in self.members:
             total += member.share * member.process.mean(z)
-            if member.after_ridges:
+            if member.after_ridges and len(t):
                 total += member.share * self.scaling.outputs(self.ridges(t))
-        return self.outputs.undone(self.scaling.level + self.scaling.unit * total)
+        return total
 
     def _deviation(self, t: Array) -> Array:
         z = self.scaling.inputs(t)
-        return np.sum([m.share * m.process.deviation(z) for m in self.members], axis=0)
+        spread = np.sum([m.share * m.process.deviation(z) for m in self.members], axis=0)
+        return spread * self.unevenness(z, self._scaled(t)) if self.unevenness else spread
 
     def predict(self, x: Array) -> Array:
-        """(n, d) -> (n,), or (n, p)"""
-        mean = np.vstack([np.empty((0, len(self.widening))), *map(self._mean, self._batches(x))])
-        return mean if len(self.widening) > 1 else mean[:, 0]
+        """(n, d) -> (n, p)"""
+        scaled = np.vstack([*map(self._scaled, self._batches(x))])
+        mean = self.outputs.undone(self.scaling.level + self.scaling.unit * scaled)
+        return mean if self.limits is None else mean.clip(*self.limits)
 
     def deviations(self, x: Array, mean: Array) -> Array:
-        """Of the ``mean`` that `predict` gave, in its shape."""
-        spread = np.concatenate([[], *map(self._deviation, self._batches(x))])
-        spread = np.outer(spread, self.scaling.unit * self.widening).reshape(mean.shape)
-        return spread * self.outputs.stretch(mean)
+        """Of the ``mean`` that `predict` gave."""
+        spread = np.concatenate([*map(self._deviation, self._batches(x))])
+        spread = np.outer(spread, self.scaling.unit * self.widening) * self.outputs.stretch(mean)
+        return spread if self.limits is None else np.minimum(spread, np.ptp(self.limits, axis=0))
 
     def to_fields(self) -> dict[str, Any]:
         """Plain arrays and values for a store, without the ridges."""
@@ -154,21 +134,84 @@ class Surrogate:
             "log_inputs": self.inputs.signs,
             "log_outputs": self.outputs.signs,
             "widening": self.widening,
+            "limits": self.limits,
             "members": [[member.after_ridges, member.share] for member in self.members],
         }
         for i, member in enumerate(self.members):
-            terms = member.process.terms
-            fields[f"{i}-terms"] = [[term.kind, term.shape, term.theta.tolist()] for term in terms]
-            fields |= {f"{i}-{name}": getattr(member.process, name) for name in _CONDITIONING}
+            fields |= _named(f"{i}-", member.process.to_fields())
+        if self.unevenness:
+            own = self.unevenness.process.to_fields() | {"scale": self.unevenness.scale}
+            fields |= _named("uneven-", own)
         return fields
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any], ridges: Layer) -> Self:
-        members = []
-        for i, rest in enumerate(fields["members"]):
-            terms = tuple(Term(k, shape, np.array(v)) for k, shape, v in fields[f"{i}-terms"])
-            process = Process(terms, *(fields[f"{i}-{name}"] for name in _CONDITIONING))
-            members.append(Member(process, *rest))
+    def from_fields(cls, fields: dict[str, Any], ridges: Layer, floors: Array) -> Self:
+        members = tuple(
+            Member(Process.from_fields(_those(f"{i}-", fields)), *rest)
+            for i, rest in enumerate(fields["members"])
+        )
         scaling = Scaling(*(fields[name] for name in ("center", "width", "level", "unit")))
-        logarithms = Logarithms(fields["log_inputs"]), Logarithms(fields["log_outputs"])
-        return cls(*logarithms, ridges, scaling, tuple(members), fields["widening"])
+        ends = Logarithms(fields["log_inputs"], floors), Logarithms(fields["log_outputs"])
+        own = _those("uneven-", fields)
+        uneven = Unevenness(Process.from_fields(own), own["scale"]) if own else None
+        return cls(
+            *ends, ridges, scaling, members, fields["widening"], fields.get("limits"), uneven
+        )
+
+
+@dataclass(frozen=True)
+class Surrogates:
+    """Of all outputs. A single part has the run's own ridges, and each of several has its own."""
+
+    parts: tuple[Surrogate, ...]
+    columns: tuple[list[int], ...]  # the outputs of each
+
+    def side_by_side(self, tables: list[Array]) -> Array:
+        """From one for each part."""
+        return np.hstack(tables)[..., np.argsort(np.concatenate(self.columns))]
+
+    def predict(self, x: Array) -> Array:
+        """(n, d) -> (n,), or (n, p)"""
+        mean = self.side_by_side([part.predict(x) for part in self.parts])
+        return mean if mean.shape[1] > 1 else mean[:, 0]
+
+    def deviations(self, x: Array, mean: Array) -> Array:
+        table, pairs = np.column_stack([mean]), zip(self.parts, self.columns, strict=True)
+        spreads = [part.deviations(x, table[:, own]) for part, own in pairs]
+        return self.side_by_side(spreads).reshape(mean.shape)
+
+    @property
+    def logarithms(self) -> tuple[Logarithms, Logarithms]:
+        """Of the inputs, those that most outputs have; and of each output."""
+        inputs = self.side_by_side([np.outer(p.inputs.signs, p.widening**0) for p in self.parts])
+        outputs = self.side_by_side([part.outputs.signs for part in self.parts])
+        floors = self.parts[0].inputs.floors
+        return Logarithms(1.0 * (inputs.mean(axis=1) > 0.5), floors), Logarithms(outputs)
+
+    def to_fields(self) -> dict[str, Any]:
+        if len(self.parts) == 1:
+            return self.parts[0].to_fields()
+        fields: dict[str, Any] = {"columns": self.columns}
+        for i, part in enumerate(self.parts):
+            own = part.to_fields() | _named("ridges-", part.ridges.to_fields())
+            fields |= _named(f"part{i}-", own)
+        return fields
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], ridges: Layer, floors: Array) -> Self:
+        if "columns" not in fields:
+            every = list(range(ridges.n_outputs))
+            return cls((Surrogate.from_fields(fields, ridges, floors),), (every,))
+        parts = (
+            Surrogate.from_fields(own, Layer.from_fields(_those("ridges-", own)), floors)
+            for own in (_those(f"part{i}-", fields) for i in range(len(fields["columns"])))
+        )
+        return cls(tuple(parts), tuple(fields["columns"]))
+
+
+def _named(prefix: str, fields: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: value for name, value in fields.items()}
+
+
+def _those(prefix: str, fields: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(prefix): value for k, value in fields.items() if k.startswith(prefix)}

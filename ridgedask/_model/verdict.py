@@ -20,3 +20,5 @@ class Verdict:
     unseen_share: float | None = None  # a feature confined to less of the domain may have escaped
     resolution_angle: float | None = None  # two like ridges that are closer may pass for one
     precision: str | None = None  # the format whose rounding f shows, for `identify`
+    r2_by_output: Array | None = None  # (p,)
+    misfit_bounds: Array | None = None  # (p,) as large as the held-out rows leave likely, at 95%

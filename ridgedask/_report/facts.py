@@ -113,7 +113,8 @@ def subtitle(snapshot: Snapshot) -> str:
         shown = ", ".join(names if len(names) <= _LEADING_INPUTS else [names[0], "…", names[-1]])
         return f"A model of {shown}, fitted to fixed samples of {count(settings['dim'], 'input')}"
     if settings["method"] == "approximate":
-        return f"A model of f, from runs in a box of {count(settings['dim'], 'input')}"
+        where = "in a box" if settings["bounds"] else "over the distributions"
+        return f"A model of f, from runs {where} of {count(settings['dim'], 'input')}"
     domain = "a box" if settings.get("bounds") else f"a ball of radius {settings['radius']:g}"
     source = "values and gradients" if settings.get("gradient") else "values"
     method, link, why = (snapshot.choice[name] for name in ("method", "link", "why"))

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ridgedask._errors import UsageError
-from ridgedask._report import evidence, facts, ridges
+from ridgedask._report import evidence, facts, ridges, simulator
+from ridgedask._report.sensitivity import Indices, is_shown, shown_indices
 from ridgedask._report.stored import StoredModel
 from ridgedask._report.style import new_figure
 from ridgedask._store.snapshot import Snapshot
@@ -18,6 +19,10 @@ _SPECTRA = {
     "gradient_spectrum": "Gradients",
     "hessian_spectrum": "Hessians",
     "jacobian_spectrum": "Jacobians",
+}
+UNDER_THE_LAW: dict[str, Callable[[StoredModel, Indices], Figure]] = {
+    "effects": simulator.main_effects,
+    "distribution": simulator.distribution,
 }
 _ROW_HEIGHT = 3.2  # inches
 
@@ -60,7 +65,21 @@ def _profiles(snapshot: Snapshot) -> Figure:
     return ridges.profiles_figure(StoredModel(snapshot).ridges)
 
 
+def _is_of_runs(snapshot: Snapshot) -> bool:
+    return snapshot.outcome.get("verdict", {}).get("r2") is not None
+
+
+def _under_the_law(name: str, snapshot: Snapshot) -> Figure:
+    if isinstance(found := shown_indices(model := StoredModel(snapshot)), str):
+        raise UsageError(found)
+    return UNDER_THE_LAW[name](model, found)
+
+
 def _predictions(snapshot: Snapshot) -> Figure:
+    if "outer" in snapshot.outcome.get("model", ()) and _is_of_runs(snapshot):
+        model = StoredModel(snapshot)
+        if len(snapshot.outcome["verdict"]["observed"]) >= model.ridges.n_outputs:
+            return simulator.predictions(model)
     draws = evidence.predictions, evidence.residuals
     return _row([partial(draw, verdict=snapshot.outcome["verdict"]) for draw in draws])
 
@@ -89,6 +108,7 @@ def _overview(snapshot: Snapshot) -> Figure:
 
 _PLOTS: dict[str, Callable[[Snapshot], Figure]] = {
     "overview": _overview,
+    **{name: partial(_under_the_law, name) for name in UNDER_THE_LAW},
     "spectra": lambda snapshot: _row(_spectrum_panels(snapshot)),
     "searches": _searches,
     "directions": partial(_rows, "directions", "direction"),
@@ -119,6 +139,7 @@ def available(snapshot: Snapshot) -> list[str]:
         "failures": holds("failures", "points"),
         "stages": bool(snapshot.status["stages"]),
     }
+    has |= dict.fromkeys(UNDER_THE_LAW, _is_of_runs(snapshot) and is_shown(StoredModel(snapshot)))
     has["overview"] = has["spectra"] or has["directions"] or has["predictions"]
     return [name for name in _PLOTS if has[name]]
 

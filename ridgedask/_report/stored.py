@@ -1,29 +1,25 @@
 """A finished run's model, with what its store knows of the inputs."""
 
-from collections.abc import Callable
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
 
 from ridgedask._errors import UsageError
-from ridgedask._linalg import Array, rms
+from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._model.accuracy import accuracy
 from ridgedask._model.model import Model
-from ridgedask._model.sobol import MOST_INPUTS, Sensitivity, dependent_pair, sobol_indices
-from ridgedask._model.surrogate import Logarithms, Surrogate
-from ridgedask._settings import checked_bounds
+from ridgedask._model.surrogate import Logarithms, Surrogates
 from ridgedask._store.snapshot import Snapshot
-from ridgedask._targets.design import InputBox
+from ridgedask._targets.design import Design
+from ridgedask._targets.marginals import Distributions, InputBox
 
 # A point counts as outside a table's range from this share of its width beyond it.
 _BEYOND = 0.1
-# Summaries and reports show the indices of so many inputs and terms, which take seconds.
-_SHOWN_INPUTS, _SHOWN_WEIGHTS = 50, 20_000
-# Points of one replicate of the indices. A process costs its rows times dim² for each.
-_POINTS, _FEWER_POINTS, _COSTLY = 512, 128, 100_000
+# An input's logarithm is one down to this share of the least value that was seen.
+_FLOOR = 0.25
 
 
 class StoredModel:
@@ -34,15 +30,43 @@ class StoredModel:
         self.dim = len(self.names)
         # For each column of categories, its values: the first, then one for each indicator.
         self.categories: dict[str, list[str]] = snapshot.status.get("categories") or {}
-        fields = snapshot.outcome.get("surrogate", {})
-        self.inputs = Logarithms(fields.get("log_inputs", np.zeros(self.dim)))
-        self.outputs = Logarithms(fields.get("log_outputs", np.zeros(self.ridges.n_outputs)))
-        self.surrogate = Surrogate.from_fields(fields, self.ridges) if fields else None
+        self.surrogate, fields = None, snapshot.outcome.get("surrogate", {})
+        self.inputs, self.outputs = (
+            Logarithms(np.zeros(n)) for n in (self.dim, self.ridges.n_outputs)
+        )
+        if fields:
+            floors = _FLOOR * snapshot.outcome["inputs"]["ranges"][0]
+            least = self.design.marginals.lower if self.design else floors
+            floors = np.where(least > 0, np.minimum(least, floors), floors)
+            self.surrogate = Surrogates.from_fields(fields, self.ridges, floors)
+            self.inputs, self.outputs = self.surrogate.logarithms
         self.is_surrogate = bool(fields)
         self.output_names = snapshot.output_names(self.ridges.n_outputs)
         # What the ridges take and give.
         self.labels = self.inputs.labels(self.names)
         self.output_labels = self.outputs.labels(self.output_names)
+
+    @cached_property
+    def design(self) -> Design | None:
+        """With the box or the distributions that the run was given."""
+        settings, inputs = self.snapshot.settings, self.snapshot.outcome.get("inputs", {})
+        if "quantiles" in inputs:
+            return Design(Distributions(inputs["quantiles"]), settings["correlation"])
+        if settings.get("bounds"):
+            return Design(InputBox.of(settings), settings.get("correlation"))
+        return None
+
+    @cached_property
+    def accuracy(self) -> dict[str, Any]:
+        """Of each output of a model of runs or of a table. Earlier formats have it from the rows
+        that they kept."""
+        verdict, p = self.snapshot.outcome["verdict"], self.ridges.n_outputs
+        if verdict.get("r2") is None or verdict.get("r2_by_output") is not None:
+            return verdict
+        n = len(verdict["observed"]) // p
+        kept = (verdict[name][: n * p].reshape(n, p) for name in ("observed", "predicted"))
+        found = accuracy(*kept) if n > 1 else {}
+        return found | {"r2_by_output": np.full(p, verdict["r2"])} if p == 1 or n < 2 else found
 
     @property
     def logarithms(self) -> list[str]:
@@ -81,30 +105,66 @@ class StoredModel:
     def predict(self, x: Array) -> Array:
         if self.surrogate is None:
             return self.model.predict(x)
-        if len(bad := np.argwhere(~np.isfinite(self.inputs(x)))):
+        if len(bad := np.argwhere(~np.isfinite(x))):
             row, j = bad[0]
-            finite = np.isfinite(x[row, j])
-            why = "its logarithm is an input of the model" if finite else "must be finite"
             raise UsageError(
-                f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0, and {why}."
+                f"{self.names[j]} is {x[row, j]} in row {row:,}, counting from 0: not finite."
             )
         return self.surrogate.predict(x)
 
     def outside(self, x: Array) -> str | None:
         """A warning, if some rows lie outside what the model was made from."""
-        if self.ranges is None:
+        if (ranges := self.ranges) is None:
             return None
-        slack = 1e-9 if self.snapshot.settings.get("bounds") else _BEYOND
-        t, (lower, upper) = self.inputs(x), self.inputs(self.ranges)
-        beyond = (t < lower - slack * self.widths) | (t > upper + slack * self.widths)
+        if design := self.design:
+            ranges = np.array([design.marginals.lower, design.marginals.upper])
+        t, (lower, upper) = self.inputs(x), self.inputs(ranges)
+        slack = (1e-9 if design else _BEYOND) * self.widths
+        beyond = (t < lower - slack) | (t > upper + slack)
         if not beyond.any():
             return None
         row, j = np.argwhere(beyond)[0]
         return (
             f"{beyond.any(axis=1).sum():,} of {len(x):,} points lie outside the data, where the "
             f"model is a guess: {self.names[j]} is {x[row, j]:.4g}, and its range was "
-            f"{self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}."
+            f"{ranges[0, j]:.4g} to {ranges[1, j]:.4g}."
         )
+
+    @cached_property
+    def _failing(self) -> Any:
+        """A tree that tells where runs fail. It has only splits that chance would hardly give."""
+        from sklearn.tree import DecisionTreeClassifier
+
+        outcome = self.snapshot.outcome
+        failed, worked = outcome["failures"]["points"], outcome["inputs"]["sample"]
+        x = np.vstack([failed, worked])
+        bits = (np.log2(x.size) + 3) / len(x)
+        tree = DecisionTreeClassifier(
+            criterion="entropy", min_impurity_decrease=bits, random_state=0
+        )
+        return tree.fit(self._unit(x), np.arange(len(x)) < len(failed))
+
+    def _unit(self, x: Array) -> Array:
+        assert self.ranges is not None
+        t = self.inputs(x) - self.inputs(self.ranges)[0]
+        return (t / np.where(self.widths > 0, self.widths, 1)).clip(-1e9, 1e9)
+
+    def among_failures(self, x: Array) -> str | None:
+        """A warning, if some rows lie where most runs failed."""
+        outcome = self.snapshot.outcome
+        if not (
+            len(x) and len(outcome.get("failures", {}).get("points", ())) and self.is_surrogate
+        ):
+            return None
+        if not len(rows := np.flatnonzero(self._failing.predict(self._unit(x)))):
+            return None
+        return (
+            f"{len(rows):,} of {len(x):,} points lie where most runs failed, and the model is a "
+            f"guess there. The first is row {rows[0]:,}, counting from 0."
+        )
+
+    def doubts(self, x: Array) -> list[str]:
+        return list(filter(None, [self.outside(x), self.among_failures(x)]))
 
     def groups(self) -> tuple[Array, list[str]]:
         """For each column its input, and their names: a category's indicators are one input."""
@@ -114,58 +174,3 @@ class StoredModel:
         owners = [owner.get(name, name) for name in self.names]
         names = list(dict.fromkeys(owners))
         return np.array([names.index(name) for name in owners]), names
-
-    def _misfits(self) -> Array:
-        """(p,) the RMS error of each output, as large as the held-out rows leave likely at 95%."""
-        verdict, p = self.snapshot.outcome["verdict"], self.ridges.n_outputs
-        n = len(verdict["observed"]) // p
-        if verdict.get("r2") is None or not n:  # no whole rows are kept: one output may have it all
-            return np.full(p, verdict["misfit"] * p**0.5)
-        errors = (verdict["observed"] - verdict["predicted"])[: n * p].reshape(n, p)
-        return rms(errors, 0) * np.sqrt(n / chdtri(n, 0.95))
-
-    def sensitivity(
-        self, sample: Array | None = None, bounds: Any = None
-    ) -> tuple[Sensitivity, list[str]]:
-        """With its caveats."""
-        if self.dim > MOST_INPUTS:
-            raise UsageError(f"Sobol indices take {MOST_INPUTS:,} inputs at most, not {self.dim}.")
-        if sample is not None and bounds is not None:
-            raise UsageError("Give x or bounds, not both.")
-        if sample is not None and (len(sample) < 2 or not np.isfinite(sample).all()):
-            raise UsageError("x must have at least two rows, and no cell that is NaN or infinite.")
-        if bounds is not None:
-            if self.categories:
-                raise UsageError("A category has no bounds. Give x, or neither x nor bounds.")
-            bounds = checked_bounds(bounds, self.dim)
-        (groups, names), outcome, caveats = self.groups(), self.snapshot.outcome, []
-        settings = self.snapshot.settings | ({"bounds": bounds} if bounds else {})
-        inputs: Callable[[Array], Array] | Array
-        extent = outcome.get("inputs", {}).get("sample") if sample is None else sample
-        if sample is None and settings.get("bounds"):
-            inputs, extent = InputBox.of(settings).quantiles, np.array(settings["bounds"])
-        elif extent is None:
-            raise UsageError(
-                "Sobol indices need independent inputs, and this result knows neither a box nor "
-                "its table. Give bounds=(lower, upper), or a table x whose columns are the inputs."
-            )
-        else:
-            inputs = extent
-            if pair := dependent_pair(extent, groups):
-                caveats.append(
-                    f"The inputs depend on each other: {names[pair[0]]} and {names[pair[1]]} have "
-                    f"a rank correlation of {pair[2]:.2f}. Sobol indices treat them as "
-                    "independent, and so ask the model about combinations that the table may lack."
-                )
-        if self.outside(extent):
-            caveats.append("These inputs reach outside the data, where the model is a guess.")
-        centres = len(outcome.get("surrogate", {}).get("0-centres", ()))
-        points = _FEWER_POINTS if centres * self.dim**2 > _COSTLY else _POINTS
-        return sobol_indices(self.predict, inputs, groups, names, self._misfits(), points), caveats
-
-    @cached_property
-    def shown_sensitivity(self) -> tuple[Sensitivity, list[str]] | None:
-        """For summaries, which do not wait for a large model."""
-        size = len(self.ridges) * (self.dim + self.ridges.n_outputs)
-        small = self.dim <= _SHOWN_INPUTS and size <= _SHOWN_WEIGHTS
-        return self.sensitivity() if small and self.ranges is not None else None

@@ -19,7 +19,7 @@ def quantity(value: float) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
-def _r_squared(value: float) -> str:
+def r_squared(value: float) -> str:
     """Never rounded up to a perfect fit."""
     return f"1 - {quantity(1 - value)}" if 0.99995 <= value < 1 else f"{value:.4f}"
 
@@ -61,7 +61,7 @@ def key_figures(snapshot: Snapshot) -> dict[str, str]:
         if verdict.get("precision") not in (None, "float64"):
             figures["Precision"] = verdict["precision"]
         if verdict.get("r2") is not None:
-            figures["Held-out R²"] = _r_squared(verdict["r2"])
+            figures["Held-out R²"] = r_squared(verdict["r2"])
         if verdict["verified"] and len(verdict["direction_errors"]):
             figures["Error estimate"] = quantity(verdict["direction_errors"].max())
         if len(verdict["observed"]):

@@ -15,7 +15,6 @@ from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling import outages
 from ridgedask._sampling.repeats import repeat
 from ridgedask._sampling.single_runs import (
-    failure_fields,
     failure_record,
     outliving_workers,
     try_once,
@@ -135,8 +134,8 @@ class Campaign:
         return runs
 
     def take(self, points: Array, fewest: int, retry_failed: bool) -> tuple[Array, Array]:
-        """Publishes the runs at ``points``, and all that the store has beyond them. Returns x and
-        y of those that worked, which must be ``fewest``."""
+        """x and y of the runs at ``points``, and of all that the store has beyond them. y is NaN
+        where they failed, and ``fewest`` must work."""
         stored = self.log.runs()
         self._points = {str(i): x for i, x in enumerate(points)}
         self._points |= {key: np.array(record["x"]) for key, record in stored.items()}
@@ -152,10 +151,6 @@ class Campaign:
                 raise self._gave_up(runs, failed, f"of {len(runs):,} runs failed")
         for key in failed:
             self.log.settle(key)
-        blank = [0.0] * max(len(record["y"] or ()) for record in runs.values())
+        blank = [np.nan] * max(len(record["y"] or ()) for record in runs.values())
         x = np.array([record["x"] for record in runs.values()])
-        y = np.array([record["y"] or blank for record in runs.values()])
-        bad, errors = np.isin(list(runs), failed), [runs[key]["error"] for key in failed]
-        self.run.outcome.publish("runs", {"x": x, "y": y, "failed": 1.0 * bad})
-        self.run.outcome.publish("failures", failure_fields(x[bad], errors))
-        return x[~bad], y[~bad]
+        return x, np.array([record["y"] or blank for record in runs.values()])

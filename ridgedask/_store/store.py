@@ -24,6 +24,7 @@ from ridgedask._store.metadata import (
 FORMAT = 5
 _PACKAGES = ("ridgedask", "numpy", "scipy", "dask", "distributed", "zarr")
 _EARLIER: Fields = {"sketch": False, "surrogate": False, "link": "identity", "norm": "none"}
+_EARLIER |= {"distributions": None, "correlation": None}
 CHOSEN = ("method", "link", "sketch", "norm")  # by a run, if they are "auto"
 _GROUPS = ("samples", "work", "outcome")
 # Nothing could rebuild the books, and a crash is likeliest to hit the file that is written most.

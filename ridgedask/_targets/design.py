@@ -2,44 +2,73 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import ndtr
 from scipy.stats import qmc
 
 from ridgedask._linalg import Array
+from ridgedask._model.law import Law, scores_of
+from ridgedask._targets.marginals import Distributions, InputBox
 
-# Any surrogate errs most near the faces of the box. This share of the arcsine law, by which
+# Any surrogate errs most near the ends of an input's range. This share of the arcsine law, by which
 # Chebyshev's nodes are spread, moves the points toward them.
 _OUTWARD = 0.5
 # Whole numbers repeat, so this many times the points are drawn to choose from.
 _SPARE = 16
+_SAME = 1e-9
+
+
+def _outward(u: Array) -> Array:
+    return u + _OUTWARD * (np.sin(np.pi / 2 * u) ** 2 - u)
 
 
 @dataclass(frozen=True)
-class InputBox:
-    lower: Array
-    upper: Array
-    log: Array  # (d,) whether an input is log-uniform
-    integer: Array  # or takes whole numbers only
+class Design:
+    marginals: InputBox | Distributions
+    correlation: list[list[float]] | None = None
 
-    @classmethod
-    def of(cls, settings: dict[str, Any]) -> Self:
-        lower, upper = np.array(settings["bounds"])
-        kinds = (np.isin(np.arange(len(lower)), settings.get(k, ())) for k in ("log", "integer"))
-        return cls(lower, upper, *kinds)
+    @cached_property
+    def law(self) -> Law:
+        plain = np.eye(len(self.marginals.lower))
+        return Law(self.marginals.quantiles, np.array(self.correlation or plain))
 
-    def quantiles(self, u: Array) -> Array:
-        """(n, d) within [0, 1] -> the inputs."""
-        ends = np.stack([self.lower - self.integer / 2, self.upper + self.integer / 2])
-        low, high = np.where(self.log, np.log(np.where(self.log, ends, 1)), ends)
-        x = low + u * (high - low)
-        x = np.where(self.log, np.exp(np.where(self.log, x, 0)), x)
-        return np.clip(np.where(self.integer, np.round(x) + 0.0, x), self.lower, self.upper)
+    def _cube(self, x: Array) -> Array:
+        """Where the points are in the cube on which the law is uniform."""
+        u = self.marginals.levels(x)
+        return u if self.law.is_independent else ndtr(scores_of(u) @ np.linalg.inv(self.law.root))
 
-    def design(self, rng: np.random.Generator, n: int) -> Array:
+    def _sequence(self, rng: np.random.Generator, n: int) -> Array:
         """(≤ n, d) different points: fewer only if all inputs are whole numbers."""
-        wanted = n * _SPARE if self.integer.all() else n
-        u = qmc.Sobol(len(self.lower), seed=rng).random_base2(math.ceil(math.log2(wanted)))
-        x = self.quantiles(u + _OUTWARD * ~self.integer * (np.sin(np.pi / 2 * u) ** 2 - u))
+        law, whole = self.law, self.marginals.discrete
+        wanted = n * _SPARE if whole.all() else n
+        u = qmc.Sobol(len(whole), seed=rng).random_base2(math.ceil(math.log2(wanted)))
+        u = np.where(whole, u, _outward(u))
+        x = law.quantiles(u) if law.is_independent else law.points(law.scores(u))
         return x[np.sort(np.unique(x, axis=0, return_index=True)[1])[:n]]
+
+    def _gaps(self, x: Array, others: Array) -> Array:
+        return (
+            KDTree(self._cube(others)).query(self._cube(x))[0] if len(others) else np.ones(len(x))
+        )
+
+    def points(
+        self, rng: np.random.Generator, n: int, given: Array, made: dict[int, Array]
+    ) -> Array:
+        """Those of a sequence for all runs that lie furthest from the ``given`` ones. The runs that
+        were ``made`` keep their numbers."""
+        x = self._sequence(rng, n + len(given))
+        gaps = self._gaps(x, given)
+        x = x[np.sort(np.argsort(-gaps, kind="stable")[: min(n, np.sum(gaps > _SAME))])]
+        fresh = iter(x[self._gaps(x, np.array([*made.values()])) > _SAME])
+        points = (made[i] if i in made else next(fresh, None) for i in range(len(x)))
+        return np.reshape([point for point in points if point is not None], (-1, x.shape[1]))
+
+    def weights(self, x: Array) -> Array:
+        """(n,) with which a mean over the design's points is one over the law."""
+        u = np.linspace(0, 1, 201)
+        slopes = np.interp(self._cube(x), _outward(u), np.gradient(_outward(u), u))
+        inside = np.all(np.abs(self.marginals.levels(x) - 0.5) < 0.5 + _SAME, axis=1)
+        return np.maximum(inside * slopes[:, ~self.marginals.discrete].prod(axis=1), _SAME)

@@ -5,20 +5,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgedask._errors import StoreError
+from ridgedask._linalg import Array
 from ridgedask._methods.fit.passive import supplied_tag
 from ridgedask._methods.fit.request import FitRequest
 from ridgedask._methods.fit.ridge_count import RESOLUTION
 from ridgedask._methods.fit.ridges import RidgeFit, find_ridges
-from ridgedask._methods.fit.surrogate import Builder, logarithms
+from ridgedask._methods.fit.surrogate import Builder, families, logarithms
 from ridgedask._methods.fit.survey import Survey, take_survey
-from ridgedask._methods.fit.verdict import accuracy
+from ridgedask._model.accuracy import accuracy, effective_count
+from ridgedask._model.surrogate import Logarithms, Surrogate, Surrogates
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
+from ridgedask._sampling.rows import Rows
+from ridgedask._targets.marginals import Distributions
 
 # Rows of x that are stored, as the inputs' distributions.
 _STORED_ROWS, _STORED_ENTRIES = 4096, 2**20
 # What the ridges leave is no noise if a surrogate's error is this many times smaller.
 _FAR_BETTER = 2.0
+_MISSED = 0.05  # the chance that the runs miss a region of the stated size
 
 
 @dataclass(frozen=True)
@@ -41,26 +47,64 @@ def survey_rows(run: Run, request: FitRequest) -> Survey:
     return survey
 
 
-def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Verdict]:
-    inputs, outputs = logarithms.choose(run, survey)
+def _ridges(
+    run: Run, request: FitRequest, inputs: Logarithms, outputs: Logarithms
+) -> tuple[Rows, RidgeFit]:
     rows = request.rows.mapped(inputs, outputs)
     survey = take_survey(run, rows, request.labels, request.search_rows)
-    ridges = find_ridges(run, request, rows, survey)
-    model, observed, predicted = Builder(run, rows, ridges, outputs).build(inputs)
-    run.outcome.publish("surrogate", model.to_fields())
+    return rows, find_ridges(run, request, rows, survey)
 
-    held_out, stretch = accuracy(observed, predicted), np.abs(outputs.stretch(observed)).mean()
+
+def _part(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Surrogate, Array]:
+    """With its predictions of the working sample, and NaN in the rows that were not held out."""
+    inputs, outputs = logarithms.choose(run, survey)
+    rows, ridges = _ridges(run, request, inputs, outputs)
+    model, held, values = Builder(run, rows, ridges, outputs).build(inputs)
+    (predicted := np.full((len(survey.x), values.shape[1]), np.nan))[held] = values
+    return ridges, model, predicted
+
+
+def _parts(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Surrogates, Array]:
+    """Outputs that are not alike are modelled apart. The ridges are those of all together."""
+    if len(columns := families.parts_of(survey.x, survey.y)) == 1:
+        ridges, model, predicted = _part(run, request, survey)
+        return ridges, Surrogates((model,), tuple(columns)), predicted
+    found = []
+    for some in columns:
+        own = replace(request, rows=Rows.of(request.rows.x, request.rows.y[:, some]))
+        with run.apart(f"outputs-{digest(np.array(some))}-"):
+            found.append(_part(run, own, take_survey(run, own.rows, own.labels, own.search_rows)))
+    models = Surrogates(tuple(part for _, part, _ in found), tuple(columns))
+    predicted = models.side_by_side([values for _, _, values in found])
+    return _ridges(run, request, *models.logarithms)[1], models, predicted
+
+
+def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Verdict]:
+    ridges, models, predicted = _parts(run, request, survey)
+    run.outcome.publish("surrogate", models.to_fields())
+    weights = request.design.weights(survey.x) if request.design else np.ones(len(survey.x))
+    held = ~np.isnan(predicted).any(axis=1)
+    observed = survey.y.reshape(predicted.shape)[held]
+    held_out = accuracy(observed, predicted[held], weights[held])
+    stretch = np.abs(models.logarithms[1].stretch(observed)).mean()
+    unseen = 1 - _MISSED ** (len(weights) / survey.n_rows / effective_count(weights))
     share = np.sqrt(1 - held_out["r2"])
     verdict = ridges.verdict
-    expected = max(_FAR_BETTER * held_out["misfit"] / stretch, RESOLUTION * survey.frame.unit)
+    expected = max(
+        _FAR_BETTER * held_out["misfit"] / stretch, RESOLUTION * ridges.survey.frame.unit
+    )
     if verdict.verified and verdict.noise > expected:
         doubt = "The processes predict much of what the ridges leave, so y is not their sum."
         verdict = replace(verdict, verified=False, reason=doubt)
+    error = f"the error is {held_out['misfit']:.2g} (RMS), or {100 * share:.2g}% of the output's"
+    if len(each := 100 * np.sqrt(1 - held_out["r2_by_output"])) > 1:
+        error = f"the RMS error of an output is {each.min():.2g}% to {each.max():.2g}% of its"
     reason = (
-        f"Predictions: at {len(observed):,} held-out rows the error is {held_out['misfit']:.2g} "
-        f"(RMS), or {100 * share:.2g}% of the output's deviation. Directions: "
-        f"{'identified' if verdict.verified else 'not identified'}. {verdict.reason}"
+        f"Predictions: at {len(observed):,} held-out rows {error} deviation. The runs may have "
+        f"missed a region of {100 * unseen:.2g}% of the domain, where f may do anything. "
+        f"Directions: {'identified' if verdict.verified else 'not identified'}. {verdict.reason}"
     )
+    held_out["unseen_share"] = unseen
     noise = min(stretch * verdict.noise, held_out["misfit"])
     floor = stretch * verdict.detection_floor
     return ridges, replace(verdict, reason=reason, noise=noise, detection_floor=floor, **held_out)
@@ -69,7 +113,10 @@ def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[Ridg
 def fit_stages(run: Run, request: FitRequest, survey: Survey) -> None:
     dim = request.rows.dim
     sample = survey.x[: min(_STORED_ROWS, _STORED_ENTRIES // dim)]
-    run.outcome.publish("inputs", {"sample": sample, "ranges": survey.ranges[:, :dim]})
+    inputs = {"sample": sample, "ranges": survey.ranges[:, :dim]}
+    if request.design and isinstance(request.design.marginals, Distributions):
+        inputs["quantiles"] = request.design.marginals.table
+    run.outcome.publish("inputs", inputs)
     if request.surrogate:
         ridges, verdict = _with_surrogate(run, request, survey)
     else:

@@ -16,6 +16,7 @@ from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names, skips_failures, whole_number
 from ridgedask._store.metadata import Fields
 from ridgedask._study import within_surrogate_limit
+from ridgedask._targets.design import Design
 
 DENSITIES = ("estimate", "gaussian", "ball", "box")
 SEARCH_ROWS = 10_000
@@ -74,6 +75,7 @@ class FitRequest:
     seed: int
     surrogate: bool = False
     failures: Fields | None = None  # of the rows that were left out
+    design: Design | None = None  # which chose the rows
 
     def checked(self, on_failure: str, client: Any = None, table: Any = None) -> Self:
         """With plain values, and without the rows to skip. ``table`` may name the inputs."""

@@ -5,17 +5,17 @@ few ridges approximate any smooth function.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from ridgedask._linalg import Array, rms
+from ridgedask._linalg import Array
 from ridgedask._linalg.directions import direction_errors, unit_rows
 from ridgedask._methods.fit.penalised_splines import cancelling, contributions, leading, smooth
 from ridgedask._methods.fit.residual_structure import residual_structure
 from ridgedask._methods.fit.ridge_count import RESOLUTION, Trial, rows_needed
 from ridgedask._methods.fit.survey import N_FOLDS, Survey
 from ridgedask._methods.fit.variable_projection import ReducedProblem, normal_matrix
+from ridgedask._model.accuracy import accuracy
 from ridgedask._model.verdict import Verdict
 from ridgedask._verdict.limits import WORST_ERROR
 
@@ -34,7 +34,6 @@ _CLIFF = 20
 # Resampled directions that stay this close have stayed in one minimum, and there the error falls
 # as the root of the number of rows.
 _ONE_MINIMUM = 0.2
-_SHOWN_ROWS = 2000
 
 
 def _standard_errors(
@@ -156,18 +155,6 @@ def _doubts(survey: Survey, trials: list[Trial], m: int, evidence: _Evidence) ->
             f"The directions are not stable under resampling: {np.sum(errors > STABLE)} of "
             f"{len(errors)} have an error above {STABLE}, and the worst {errors.max():.2g}."
         )
-
-
-def accuracy(observed: Array, predicted: Array) -> dict[str, Any]:
-    """The fields of a verdict that held-out predictions give. R² is the mean over the outputs."""
-    errors, variances = np.atleast_1d(rms(observed - predicted, 0), observed.var(axis=0))
-    varies = np.ptp(observed, axis=0).ravel() > 0
-    return {
-        "misfit": float(rms(errors)),
-        "observed": observed.ravel()[:_SHOWN_ROWS],
-        "predicted": predicted.ravel()[:_SHOWN_ROWS],
-        "r2": 1 - float(np.mean(errors[varies] ** 2 / variances[varies])) if varies.any() else 1.0,
-    }
 
 
 def _verdict(survey: Survey, trial: Trial, evidence: _Evidence, doubts: list[str]) -> Verdict:

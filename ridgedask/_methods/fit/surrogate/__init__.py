@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._methods.fit.ridges import RidgeFit
 from ridgedask._methods.fit.surrogate import blend
 from ridgedask._methods.fit.surrogate.candidates import (
@@ -22,7 +22,8 @@ from ridgedask._methods.fit.surrogate.candidates import (
 )
 from ridgedask._methods.fit.surrogate.likelihood import Covariance
 from ridgedask._methods.fit.survey import N_FOLDS
-from ridgedask._model.surrogate import Logarithms, Member, Process, Scaling, Surrogate
+from ridgedask._model.process import Process
+from ridgedask._model.surrogate import Logarithms, Member, Scaling, Surrogate
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.rows import Rows
 
@@ -151,17 +152,24 @@ class Builder:
             if self.long:
                 processes[c], tests[c] = self._on_all_rows(processes[c], c.after_ridges)
         shares = self._shares(parts := [tests[c] for c in kinds])
-        residuals = np.tensordot(shares, [part.residuals for part in parts], 1)
-        held = _HeldOut(parts[0].rows, residuals, shares @ [part.deviations for part in parts])
+        crossed = blend.crossed_shares(np.array([self._errors(part) for part in parts]))
+        residuals = np.einsum("kn,knp->np", crossed, [part.residuals for part in parts])
+        deviations = np.sum(crossed * [part.deviations for part in parts], axis=0)
+        held = _HeldOut(parts[0].rows, residuals, deviations)
         pairs = zip(kinds, shares.tolist(), strict=True)
         return [Member(processes[c], c.after_ridges, share) for c, share in pairs if share], held
 
     def build(self, inputs: Logarithms) -> tuple[Surrogate, Array, Array]:
-        """Also returns observed and predicted values of held-out rows."""
+        """Also returns the held-out rows of the working sample, and what is predicted there."""
         with self.run.stage("process"):
             members, held = self._members()
-        observed, predicted = self.observed[held.rows], self._predicted(held)
-        deviations = np.outer(held.deviations, self.scaling.unit) * self.outputs.stretch(predicted)
-        widening = blend.widening(observed - predicted, deviations)
-        parts = self.ridges.model, self.scaling, tuple(members), widening
-        return Surrogate(inputs, self.outputs, *parts), observed, predicted
+            scaled, sizes = self.y[held.rows] - held.residuals, rms(held.residuals, 1)
+            uneven, factors = blend.unevenness(self.z[held.rows], scaled, sizes / held.deviations)
+        ranges = np.sort(self.outputs.undone(self.survey.ranges[:, self.z.shape[1] :]), axis=0)
+        limits = blend.limits(ranges, rms(self._errors(held), 0))
+        predicted = self._predicted(held).clip(*limits)
+        deviations = np.outer(factors * held.deviations, self.scaling.unit)
+        errors = self.observed[held.rows] - predicted
+        widening = blend.widening(errors, deviations * self.outputs.stretch(predicted))
+        parts = self.ridges.model, self.scaling, tuple(members), widening, limits, uneven
+        return Surrogate(inputs, self.outputs, *parts), held.rows, predicted
