@@ -5,7 +5,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import click
 import cloudpickle
 import ml_dtypes
 import numpy as np
@@ -67,23 +66,29 @@ def test_a_checkpoints_block_as_a_function_and_as_onnx(
     hidden = ACTIVATIONS[activation](X @ inner[0].T + inner[1])
     for matrix, biases in gate:
         hidden *= X @ matrix.T + biases
-    expected, block = hidden @ outer[0].T + outer[1] + X, read_block(str(tmp_path), 1, skip=True)
+    expected, block = (
+        hidden @ outer[0].T + outer[1] + X,
+        replace(read_block(str(tmp_path), 1), skip=True),
+    )
     assert_allclose(block.function()(X), expected, atol=1e-11)
     (tmp_path / "block.onnx").write_bytes(block.float32_onnx())
     target = load_target(str(tmp_path / "block.onnx"))
     assert (target.function.batching.axes, target.function(X).dtype) == ((None, 1), "float32")
     assert_allclose(target.function(X), expected, atol=1e-6 * np.abs(expected).max())
-    with pytest.raises(click.ClickException, match="no block in layer 11"):
+    with pytest.raises(ridgedask.RidgeDaskError, match="no block in layer 11"):
         read_block(str(tmp_path), 11)
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [({"model_type": "resnet"}, "known types are"), ({"model_type": "bert"}, "known ones are")],
+    [
+        ({"model_type": "resnet"}, "known ones are"),
+        ({"model_type": "bert", "hidden_act": "mish"}, "activation 'mish'"),
+    ],
 )
 def test_other_models_are_refused(tmp_path, config, message):
     checkpoint(tmp_path, config, "encoder.layer.0", "intermediate.dense output.dense")
-    with pytest.raises(click.ClickException, match=message):
+    with pytest.raises(ridgedask.RidgeDaskError, match=message):
         read_block(str(tmp_path), 0)
 
 
@@ -115,7 +120,7 @@ def test_an_exact_recovery_scores_as_exact(activation, gated):
     planted = random_block(activation, gated=gated)
     scores = score(as_block(planted), result_of(planted), 4)
     errors = [value for name, value in scores.items() if name.endswith("_error")]
-    assert len(errors) == 5
+    assert len(errors) == 6
     assert max(errors) < 1e-13
     assert (scores["found"], scores["within_1e-3"], scores["network_verified"]) == (40, 1, True)
 

@@ -166,7 +166,9 @@ def test_ctrl_c_ends_a_fit_with_130(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "ridgedask._api.fit.fit_stages", lambda *_: signal.raise_signal(signal.SIGINT)
     )
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
     outcome = invoke("fit", data, "--output", 3)
+    signal.signal(signal.SIGINT, before)
     assert (outcome.exit_code, "Stopped by SIGINT" in outcome.stderr) == (130, True)
 
 

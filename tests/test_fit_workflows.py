@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from workflows import fit_targets, passive_rate, simulators, sobol_runs
-from workflows._simulators import LeanProcess, Simulator, plain_process
+from workflows._simulators import LeanProcess
 
 
 def run(main, out, name, *options):
@@ -34,7 +36,7 @@ def test_fit_is_closer_than_projection_pursuit(tmp_path):
 @pytest.mark.slow
 def test_a_surrogate_beats_the_plain_process_on_a_circuit(tmp_path):
     error = run(simulators.main, tmp_path, "simulators").set_index("model").error
-    assert max(error.approximate, error.failing) < error.baseline < 0.1
+    assert max(error.approximate, error.failing) < min(error.matern, error["log-matern"]) < 0.1
 
 
 @pytest.mark.slow
@@ -45,7 +47,9 @@ def test_sobol_indices_take_fewer_runs_than_by_sampling(tmp_path):
 
 
 def test_the_lean_baseline_has_the_likelihood_of_scikit_learn():
-    theirs, ours = plain_process(Simulator.named("Borehole"), 20, 0), LeanProcess()
+    x, kernel = np.random.default_rng(0).random((20, 3)), Matern(np.ones(3), nu=2.5)
+    theirs = GaussianProcessRegressor(ConstantKernel() * kernel + WhiteKernel(), optimizer=None)
+    theirs, ours = theirs.fit(x, np.sin(x.sum(axis=1))), LeanProcess()
     vars(ours).update(vars(theirs))
     theta = np.random.default_rng(0).normal(size=len(theirs.kernel_.theta))
     got, wanted = (np.hstack(p.log_marginal_likelihood(theta, True)) for p in (ours, theirs))

@@ -1,4 +1,4 @@
-"""The PyTorch and JAX examples of docs/models.md, as they stand there."""
+"""PyTorch and JAX, each in a process of its own: the manual's examples, and whole modules."""
 
 import re
 import subprocess
@@ -33,3 +33,21 @@ def test_the_example_recovers_the_weights(framework, weights, activation, tmp_pa
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_modules_of_pytorch_and_transformers():
+    if find_spec("transformers") is None or find_spec("torch") is None:
+        pytest.skip("PyTorch or transformers is not installed")
+    cases = Path(__file__).with_name("torch_cases.py")
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_pytorch_is_not_imported_unless_it_is_used():
+    code = (
+        "import sys, ridgedask; ridgedask.identify(ridgedask.random_network(2), 2).to_network(); "
+        "assert 'torch' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

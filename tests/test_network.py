@@ -250,7 +250,7 @@ def test_what_cannot_be_saved_or_predicted(tmp_path, monkeypatch):
     found = recover(varied_network(2, 2, "tanh"))
     with pytest.raises(UsageError, match=r"shape \(n, 2\)"):
         found.predict([1, 2])
-    with pytest.raises(UsageError, match=r"\.npz or \.onnx"):
+    with pytest.raises(UsageError, match=r"\.safetensors or \.onnx"):
         found.save(tmp_path / "network.pt")
     with pytest.raises(UsageError, match="dtype"):
         found.save(tmp_path / "network.npz", "int8")

@@ -1,12 +1,14 @@
 """Sobol indices against closed forms, and reports that show what the inputs do."""
 
 import html
+import itertools
 import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ridgedask
 from ridgedask._errors import UsageError
@@ -48,11 +50,72 @@ def test_a_ball_needs_bounds_or_a_table():
     assert result.sensitivity(x).first == pytest.approx([0.8, 0.2, 0], abs=0.03)
 
 
-def test_columns_that_depend_on_each_other_get_a_warning():
+CORRELATION = np.array([[1, 0.6, 0], [0.6, 1, -0.4], [0, -0.4, 1]])
+
+
+def linear_indices(weights, correlation):
+    """First, total and Shapley, of a linear function of standard normal inputs."""
+
+    def explained(known):
+        rows = correlation[list(known)] @ weights
+        return rows @ np.linalg.solve(correlation[np.ix_(known, known)], rows) if known else 0
+
+    every = list(range(len(weights)))
+    whole, orders = explained(every), list(itertools.permutations(every))
+    first = [explained([i]) for i in every]
+    total = [whole - explained(every[:i] + every[i + 1 :]) for i in every]
+    shapley = [
+        np.mean([explained(o[: o.index(i) + 1]) - explained(o[: o.index(i)]) for o in orders])
+        for i in every
+    ]
+    return np.array([first, total, shapley]) / whole
+
+
+def all_inside(truth, found):
+    return inside(
+        truth, np.array([found.first_interval, found.total_interval, found.shapley_interval])
+    )
+
+
+@pytest.mark.parametrize("dim", [3, 6])
+def test_correlated_distributions_have_the_indices_of_the_closed_form(dim):
+    weights, correlation = np.arange(1.0, dim + 1)[::-1], np.eye(dim)
+    correlation[:3, :3] = CORRELATION
+    inputs = {"distributions": [stats.norm(1, 2)] * dim, "correlation": correlation}
+    result = ridgedask.approximate(lambda x: x @ weights, dim, 20, **inputs)
+    found, truth = result.sensitivity(), linear_indices(weights, correlation)
+    np.testing.assert_allclose([found.first, found.total, found.shapley], truth, atol=0.02)
+    assert all_inside(truth, found)
+    assert found.shapley.sum() == pytest.approx(1)
+    plain = weights**2 / (weights @ weights)
+    assert result.sensitivity(independent=True).total == pytest.approx(plain, abs=0.01)
+    grouped = result.sensitivity(groups={"both": ["x1", 2]}, independent=True)
+    assert grouped.input_names[:2] == ["both", "x0"]
+    assert grouped.first[:2] == pytest.approx([plain[1] + plain[2], plain[0]], abs=0.01)
+    for groups, words in (({"a": ["x9"]}, "holds 'x9'"), ({"a": [0], "b": ["x0"]}, "twice")):
+        with pytest.raises(UsageError, match=words):
+            result.sensitivity(groups=groups)
+
+
+def test_the_intervals_hold_the_error_of_a_tables_correlation():
+    truth, held = linear_indices(np.ones(3), CORRELATION), []
+    for seed in range(8):
+        x = np.random.default_rng(seed).multivariate_normal(np.zeros(3), CORRELATION, 100)
+        found = ridgedask.fit(x, x.sum(axis=1)).sensitivity()
+        held.append(all_inside(truth, found))
+        assert np.abs(found.first - truth[0]).max() < 0.2
+    assert sum(held) >= 7
+
+
+def test_a_dependence_that_is_no_copula_is_refused(tmp_path):
     x = np.random.default_rng(0).standard_normal((200, 3))
-    x[:, 2] += x[:, 0]
-    with pytest.warns(UserWarning, match="x0 and x2 have a rank correlation"):
-        ridgedask.fit(x, x @ [1, 2, 3]).sensitivity()
+    x[:, 2] = x[:, 0] ** 2 + x[:, 2] / 4
+    result = ridgedask.fit(x, x @ [1, 2, 3], store=tmp_path)
+    with pytest.raises(UsageError, match=r"x0 and x2 depend.*independent=True"):
+        result.sensitivity()
+    assert result.sensitivity(independent=True).total.argmax() == 2
+    assert "a Gaussian copula does not describe" in (page := text_of(tmp_path))
+    assert "First order" not in page
 
 
 def test_the_shell_and_the_page_agree_whatever_the_units(tmp_path):

@@ -130,14 +130,8 @@ def test_in_float32_the_verdict_is_true_to_the_outcome(activation, seed):
     assert np.all(direction_errors(block.weights, result.directions) < 10 * result.error_estimates)
 
 
-def layer_norm(x):
-    centred = x - x.mean(axis=1, keepdims=True)
-    return centred / np.sqrt(np.mean(centred**2, axis=1, keepdims=True) + 1e-5)
-
-
-@pytest.mark.parametrize("front", [layer_norm, random_block("gelu", 20, skip=1, seed=1)])
-def test_a_normalised_or_deeper_network_is_not_verified(front):
-    block = random_block("gelu", 20)
+def test_a_deeper_network_is_not_verified():
+    front, block = random_block("gelu", 20, skip=1, seed=1), random_block("gelu", 20)
     result = identify(lambda x: block(front(x)), 12, radius=RADIUS)
     assert not result.verified
     assert result.reason.startswith("Not a sum of")

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from block_support import exact_model, random_block
 from support import worst_error
 
 from ridgedask import direction_errors, identify, random_network
 from ridgedask._methods.subspace import hessian_space
+from ridgedask._verdict.judge import _twins
 from workflows import sweep
 from workflows._targets import with_noise
 from workflows.sweep import WRONG, run_trial
@@ -118,7 +120,12 @@ def test_the_start_of_the_sweep(trial):
 
 
 def test_several_neurons_that_imitate_one_ridge_are_not_verified():
-    """Under noise, four parallel GELUs fit this trial's one ridge at the rim."""
-    row = sweep.run_trial(9005)
-    assert not row["verified"]
-    assert "share their direction" in row["reason"]
+    """Under noise, parallel GELUs may fit this trial's one ridge at the rim."""
+    assert not sweep.run_trial(9005)["verified"]
+    layer = exact_model(random_block("gelu", 3))[0]
+    errors, shifted = (
+        np.full(4, 1e-8),
+        replace(layer[:1], inner=layer.inner[:, :1] + np.eye(13)[-1]),
+    )
+    assert _twins(layer.joined(shifted), errors) == 2
+    assert _twins(layer.joined(replace(shifted, outer=layer.outer[1:2])), errors) == 0

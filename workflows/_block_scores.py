@@ -51,7 +51,7 @@ def score(block: Block, result: ridgedask.Result, radius: float | None = None) -
         "within_1e-3": float(np.mean(errors <= 1e-3)),
         "error_over_estimate": _worst(errors[rows] / estimates) if same_kind else np.inf,
         "within_3_estimates": float(np.mean(errors[rows] <= 3 * estimates)),
-        "estimate_over_error": float(np.median(estimates / np.maximum(errors[rows], 1e-16))),
+        "median_caution": float(np.median(estimates / np.maximum(errors[rows], 1e-16))),
         "epsilon": getattr(result.norm_before or result.norm_after, "epsilon", None),
         "verified": result.verified,
         "reason": result.reason,

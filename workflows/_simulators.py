@@ -71,8 +71,8 @@ def halves() -> dict[str, str]:
 
 
 class LeanProcess(GaussianProcessRegressor):
-    """For the kernel constant · Matérn 5/2 + white: the same likelihood and gradient, without the n × n
-    matrix that scikit-learn builds for each length."""
+    """For the kernel constant · Matérn 5/2 + white: the same likelihood and gradient, without the
+    n × n matrix that scikit-learn builds for each length."""
 
     def log_marginal_likelihood(self, theta=None, eval_gradient=False, clone_kernel=True):
         if not eval_gradient:

@@ -25,7 +25,7 @@ _PEERS = {"matern": matern, "log-matern": partial(matern, logarithms=True), "cha
 _MODELS = ("approximate", "box", "failing", *_PEERS)
 _KEYS = ["seed", "runs", "function", "model"]
 _TEST_POINTS, _FAILING = 4000, 0.1
-_LEAST_RATIO = 0.01
+_LEAST_RATIO, _EXACT = 0.01, 1e-6  # smaller ratios and errors count as these
 
 
 def measure(seed: int, runs: int, function: str, model: str) -> Row:
@@ -70,9 +70,11 @@ def _by_function(frame: pd.DataFrame) -> pd.DataFrame:
         names, ["runs", "half", "function"], "model", "median"
     )
     table = table.reindex(columns=pd.MultiIndex.from_product([names, _MODELS]))
-    error, rows = table["error"], table.xs("approximate", axis=1, level=1)
+    error, rows = table["error"].clip(_EXACT), table.xs("approximate", axis=1, level=1)
     ratios = error.div(error[list(_PEERS)].min(axis=1), axis=0).clip(_LEAST_RATIO)
-    return rows.assign(ratio=ratios.approximate, box=ratios.box, failing=error.failing / rows.error)
+    return rows.assign(
+        ratio=ratios.approximate, box=ratios.box, failing=error.failing / error.approximate
+    )
 
 
 def _summary(rows: pd.DataFrame) -> pd.Series:

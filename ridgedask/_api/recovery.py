@@ -23,6 +23,7 @@ from ridgedask._model.model import Model
 from ridgedask._model.verdict import Verdict
 from ridgedask._probe import identity
 from ridgedask._probe.lines import Shape
+from ridgedask._probe.noise import is_quantised
 from ridgedask._profiles.affine import affine_model
 from ridgedask._runtime.run import Run
 from ridgedask._settings import Settings
@@ -30,7 +31,7 @@ from ridgedask._store.records import Fields
 from ridgedask._study import MOST_SURROGATE_INPUTS
 from ridgedask._targets.target import Target
 from ridgedask._verdict.judge import judge, without_ridges
-from ridgedask._verdict.reasons import FLAT
+from ridgedask._verdict.reasons import FLAT, QUANTISED
 
 # Among attempts that are not verified, a later one is taken if its misfit is this many times less.
 _BETTER = 100.0
@@ -186,6 +187,9 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     model, verdict = restored(best.attempt.view.problem.whole, *_answer(run, best))
     order = model.layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
+    problem = best.attempt.view.problem
+    if not verdict.verified and is_quantised(run, problem.target, problem.facts.noise):
+        reason = f"{QUANTISED} {reason}"
     reason += _SURROGATE * ("Not a sum of" in reason and settings.dim <= MOST_SURROGATE_INPUTS)
     verdict = replace(verdict, reason=reason, direction_errors=verdict.direction_errors[order])
     return Recovery(replace(model, layer=model.layer[order]), verdict, best.choice)

@@ -25,6 +25,8 @@ _MOVING, _ENOUGH = 0.7, 3
 _OUTLIER = 5.0
 # Computing in a format leaves noise between these multiples of its unit roundoff.
 _LEAST, _MOST = 0.1, 30.0
+# Points on this share of a chord, between which eight bits change a few times.
+_N_ALONG, _ALONG = 100, 0.05
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,15 @@ def measure_noise(run: Run, target: Target, given: Array) -> Noise:
     repeats = rms(values[-_N_REPEATED:] - values[:_N_REPEATED], axis=1)
     precision = _precision(given, level, size, np.median(repeats) <= level / 3)
     return Noise(max(level, FORMATS["float64"] * size), size, stepped, precision)
+
+
+def is_quantised(run: Run, target: Target, noise: float) -> bool:
+    """Whether f moves in many small jumps. Between them it may be smooth, and show no noise."""
+    if not run.limits.can_afford(_N_ALONG):
+        return False
+    start, end = target.domain.sample(run.rng("jumps"), 2)
+    points = start + np.linspace(0, _ALONG, _N_ALONG)[:, None] * (end - start)
+    with run.stage("verdict"):
+        values = table_at(run, "jumps", target, points)
+    moves, bends = (rms(np.diff(values, order, axis=0), axis=1) for order in (1, 2))
+    return bool(np.sum(bends > max(float(rms(moves)) / 2, 30 * noise)) > _N_ALONG / 10)

@@ -13,6 +13,10 @@ from ridgedask._probe.lines import Shape
 _CLOSE = 1e-3
 # Curvature that varies by less than this share over the domain is that of a parabola.
 PARABOLIC = 1e-3
+QUANTISED = (
+    "f moves in many small jumps, as it does if its activations are quantised to int8 or the like, "
+    "and that precision hides its neurons. If it can compute in floating point, let it."
+)
 FLAT = "No curvature: along the lines tried, f is constant or linear to within its noise."
 
 

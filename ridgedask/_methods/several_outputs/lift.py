@@ -7,11 +7,15 @@ one factor is known.
 """
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
+from scipy.spatial.distance import cdist
 
 from ridgedask._decomposition.terms import Terms, gram_factor
+from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array, blocked, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer, with_ones
@@ -33,11 +37,11 @@ def n_points(m: int, q: int, n_lost: int = 0) -> int:
     return math.ceil(3 * m / q) + 2 + n_lost
 
 
-def choose_points(weights: Array, fewest: int) -> Array:
+def choose_points(weights: Array, fewest: int, paid: Sequence[int] = ()) -> Array:
     """One after another, the point that most raises the product of the slopes' variations."""
     slopes = weights - np.median(weights, axis=0)
     slopes = (slopes / np.maximum(rms(slopes, axis=0), 1e-300)).astype("f4")
-    chosen = [int(np.argmin(np.vecdot(slopes, slopes)))]
+    chosen = list(paid) or [int(np.argmin(np.vecdot(slopes, slopes)))]
     while len(chosen) < len(slopes):
         n, mean = len(chosen), slopes[chosen].mean(axis=0)
         seen = np.sum((slopes[chosen] - mean) ** 2, axis=0)
@@ -49,6 +53,14 @@ def choose_points(weights: Array, fewest: int) -> Array:
         gains[chosen] = -1
         chosen.append(int(gains.argmax()))
     return np.sort(chosen)
+
+
+def _paid_points(run: Run, sketch: Sketch) -> list[int]:
+    """Those of a lift that was begun, by f's values there. Other searches may choose others."""
+    with suppress(DamagedChunkError):
+        if sketch.bases and (begun := run.steps.found("lift-base-1")):
+            return sorted({*cdist(begun.read().T, sketch.at_points(run)).argmin(axis=1).tolist()})
+    return []
 
 
 def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) -> Array:
@@ -117,7 +129,9 @@ class Lift:
         q: int,
     ) -> None:
         (m, p), dim = terms.down.shape, points.shape[1]
-        self.chosen = chosen = choose_points(terms.weights, n_points(m, q, terms.lost.shape[1]))
+        paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
+        fewest = n_points(m, q, terms.lost.shape[1])
+        self.chosen = chosen = choose_points(terms.weights, fewest, paid)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
         switches = p >= CORRECTED and not (ladder.smooth or ladder.central)

@@ -33,11 +33,16 @@ from ridgedask._verdict.claim import Claim
 _TOLERANCE = 1e-14
 # Three directions that are this close to a plane lie in it.
 _FLAT = 0.01
+_IN_ONE_PLANE = (
+    "Three or more of the directions lie in one plane, where the Hessians cannot tell them from "
+    "any others of that plane."
+)
 
 
-def _coplanar(directions: Array) -> tuple[str, ...]:
-    """Their aᵢ⊗aᵢ span every symmetric matrix of the plane, so a search may end anywhere in it."""
-    cosines = directions @ directions.T
+def _coplanar(directions: Array) -> Array:
+    """(m,) which lie in a plane with two others. Their aᵢ⊗aᵢ span every symmetric matrix of that
+    plane, so a search may end anywhere in it."""
+    cosines, found = directions @ directions.T, np.zeros(len(directions), bool)
     for i, row in enumerate(cosines):
         sines = np.sqrt(np.maximum(1 - row**2, 0))
         # One of the three angles between any three lines of a plane is at most 60°.
@@ -47,12 +52,9 @@ def _coplanar(directions: Array) -> tuple[str, ...]:
         )
         turned = cosines[np.ix_(near, others)] - np.outer(row[near], row[others])
         turned *= (near[:, None] != others) / np.outer(sines[near], sines[others])
-        if (np.abs(turned[near > i]) > 1 - _FLAT**2 / 2).any():
-            return (
-                "Three or more of the directions lie in one plane, where the Hessians cannot "
-                "tell them from any others of that plane.",
-            )
-    return ()
+        for j, k in np.argwhere(np.abs(turned) > 1 - _FLAT**2 / 2):
+            found[[i, near[j], others[k]]] = True
+    return found
 
 
 def _as_neurons(
@@ -62,7 +64,12 @@ def _as_neurons(
     for layer, _ in layers:
         if is_small(values.n_points(len(layer), 1, layer.dim, 1), layer):
             fit = ValueFit(run, problem.target, problem.facts, layer)
-            if fit.explains(best := fit.complete(layer)):
+            best = fit.complete(layer)
+            # Directions in one plane may be anywhere in it, so their neurons start afresh.
+            flat = _coplanar(layer.directions)
+            if not fit.explains(best) and fit.cheap and 0 < flat.sum() < len(flat):
+                best = fit.grown(layer[~flat])
+            if fit.explains(best):
                 return fitted_claims(run, problem, fit, best)
         elif claim := Gradients(run, problem, active, layer.directions).with_activation(layer):
             return continued(run, problem, claim)
@@ -111,6 +118,5 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
         turns = np.linalg.norm(found.directions - claim.layer.inner[0, :, :-1], axis=1)
         slack = claim.slack and claim.slack + float(rms(plain(points) - claim.layer(points)))
         claim = replace(claim, layer=plain, errors=claim.errors + CAUTION * turns, slack=slack)
-    yield from continued(
-        run, problem, replace(claim, remarks=found.doubts + _coplanar(found.directions))
-    )
+    remarks = found.doubts + (_IN_ONE_PLANE,) * bool(_coplanar(found.directions).any())
+    yield from continued(run, problem, replace(claim, remarks=remarks))

@@ -33,6 +33,7 @@ _MOST_CENTRES, _TILE_ROWS = 1500, 512
 _ENOUGH_HELD = 300
 # Candidates go on to further folds if their error is within this factor of the best, up to so many.
 _NEAR_BEST, _MOST_KEPT = 2.0, 3
+_LARGE = 0.2  # an error, as a share of the deviation
 _EXACT = 1e-9  # smaller errors differ by rounding, which says nothing about the other folds
 _ROUNDING = 1e-15  # of the trace: above the rounding of a Gram matrix
 
@@ -157,7 +158,19 @@ class Builder:
         deviations = np.sum(crossed * [part.deviations for part in parts], axis=0)
         held = _HeldOut(parts[0].rows, residuals, deviations)
         pairs = zip(kinds, shares.tolist(), strict=True)
-        return [Member(processes[c], c.after_ridges, share) for c, share in pairs if share], held
+        members = [Member(processes[c], c.after_ridges, share) for c, share in pairs if share]
+        return (members if self.long else self._as_unsure(members, held)), held
+
+    def _as_unsure(self, members: list[Member], held: _HeldOut) -> list[Member]:
+        """As where they were tested. A process that takes noise for detail is surer between its
+        rows than at one that is left out, and only large errors can be such noise."""
+        between = (0.9 * self.z + 0.1 * np.roll(self.z, 1, axis=0))[:_ENOUGH_HELD]
+        there = np.sum([m.share * m.process.deviation(between) for m in members], axis=0)
+        lacking = max(0.0, float(np.mean(held.deviations**2) - np.mean(there**2)))
+        lacking *= min(1.0, float(rms(held.residuals)) / _LARGE)
+        return [
+            replace(m, process=replace(m.process, noise=m.process.noise + lacking)) for m in members
+        ]
 
     def build(self, inputs: Logarithms) -> tuple[Surrogate, Array, Array]:
         """Also returns the held-out rows of the working sample, and what is predicted there."""
@@ -165,8 +178,8 @@ class Builder:
             members, held = self._members()
             scaled, sizes = self.y[held.rows] - held.residuals, rms(held.residuals, 1)
             uneven, factors = blend.unevenness(self.z[held.rows], scaled, sizes / held.deviations)
-        ranges = np.sort(self.outputs.undone(self.survey.ranges[:, self.z.shape[1] :]), axis=0)
-        limits = blend.limits(ranges, rms(self._errors(held), 0))
+        ranges = self.survey.ranges[:, self.z.shape[1] :]
+        limits = np.sort(self.outputs.undone(blend.limits(ranges, rms(held.residuals, 0))), axis=0)
         predicted = self._predicted(held).clip(*limits)
         deviations = np.outer(factors * held.deviations, self.scaling.unit)
         errors = self.observed[held.rows] - predicted
