@@ -48,7 +48,10 @@ def checkpoint(folder, block, config=CONFIG, names=SHARDS):
 
 @pytest.mark.parametrize("block", [BARE, LLAMA, BERT], ids=["bare", "llama", "bert"])
 def test_each_fault_is_named_and_a_right_port_passes(tmp_path, block):
-    rng, reference = np.random.default_rng(0), {"reference": block.network()}
+    rng, reference = (
+        np.random.default_rng(0),
+        {"reference": replace(block.network(), outer=block.outer)},
+    )
     if block.front:
         checkpoint(tmp_path, block)
         reference = {"reference": tmp_path, "layer": 1, "with_norm": True}

@@ -41,8 +41,8 @@ def test_a_normed_block_is_opened_and_exported(tmp_path, side, kind, activation,
     assert (norm.kind, norm.epsilon) == (kind, pytest.approx(1e-5, rel=0.01))
     assert result.skip == (side == "front")
     for name in ("block.safetensors", "block.npz", "block.onnx"):
-        assert invoke("export", store, "-o", path := tmp_path / name).exit_code == 0
-        is_onnx = name.endswith("onnx")
+        path, is_onnx = tmp_path / name, name.endswith("onnx")
+        assert invoke("export", store, "-o", path).exit_code == 0
         saved = load_target(str(path)).function if is_onnx else RecoveredNetwork.load(path).predict
         np.testing.assert_allclose(saved(X), f(X), atol=1e-5)
     assert ridgedask.compare(f, tmp_path / "block.npz").detection_floor < 1e-3

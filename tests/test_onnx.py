@@ -38,7 +38,7 @@ def test_free_fixed_or_no_batch_axis(path, shape, dtype, tolerance):
 
 
 def test_dim_is_checked_or_asked_for(path):
-    with pytest.raises(UsageError, match="takes 5 inputs, but dim .--dim. is 4"):
+    with pytest.raises(UsageError, match=r"takes 5 inputs, but dim \(--dim\) is 4"):
         load_target(write_network(path, NETWORK), dim=4)
     free = write_network(path, NETWORK, ["batch", "features"])
     with pytest.raises(UsageError, match="Give --dim"):

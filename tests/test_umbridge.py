@@ -42,7 +42,7 @@ def test_values_arrive_exactly(server):
     assert (target.dim, target.gradient) == (3, None)
     assert target.function(X).tolist() == [NETWORK(x) for x in X]
     assert target.function(X[1]) == NETWORK(X[1])
-    with pytest.raises(UsageError, match="takes 3 inputs, but dim .--dim. is 2"):
+    with pytest.raises(UsageError, match=r"takes 3 inputs, but dim \(--dim\) is 2"):
         load_target(server.url, dim=2)
 
 

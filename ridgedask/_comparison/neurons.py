@@ -263,12 +263,14 @@ def _rescaled(view: View) -> Array:
         return view.lacking
     free = view.evidence.normalised(view.port, view.rows) / view.noise
     lacking = view.lacking + view.mean
-    for _ in range(_ROUNDS // 2):
+    for _ in range(5 * _ROUNDS):
         squares, ways = np.linalg.eigh(lacking.T @ lacking)
         ways = ways[:, squares > squares[-1] / 30]
         rest = free - free @ ways @ ways.T
         shares = np.vecdot(rest, lacking) / (np.vecdot(rest, rest) + 1e-300)
-        lacking = lacking - shares[:, None] * free
+        lacking = lacking - (step := shares[:, None] * free)
+        if rms(step) < max(0.1, rms(lacking - lacking @ ways @ ways.T) / 100):
+            break
     return _centred(lacking)
 
 

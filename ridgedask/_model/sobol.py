@@ -104,7 +104,8 @@ def sobol_indices(
     found = [_replicate(predict, law, players, seed, n_points) for seed in range(REPLICATES)]
     shares, variances = map(np.array, zip(*found, strict=True))
     indices, quantile = shares.mean(axis=0).clip(0, 1), student.ppf(0.975, REPLICATES - 1)
-    error, sides = quantile * shares.std(axis=0, ddof=1) / REPLICATES**0.5, np.array([-1.0, 1.0])
+    for_all = student.ppf(1 - 0.025 / (3 * len(names)), REPLICATES - 1)
+    error, sides = for_all * shares.std(axis=0, ddof=1) / REPLICATES**0.5, np.array([-1.0, 1.0])
     if law.is_independent:
         indices[0] = np.minimum(indices[0], indices[1])
     indices[2] /= indices[2].sum(axis=0) + 1e-300

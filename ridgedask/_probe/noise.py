@@ -19,6 +19,7 @@ _N_POINTS, _N_REPEATED, _STENCIL = 32, 8, np.arange(-2.0, 3)
 N_QUERIES = _N_POINTS * len(_STENCIL) + _N_REPEATED
 # As shares of a point's length. The first already draws the rounding of float32 afresh.
 _STEPS = 10.0 ** np.arange(-6, -1)
+_FOR_HALF = 0.05  # in which an output with a large mean stands still for longer
 # f moves if this share of its outputs change with every step, at so many points.
 _MOVING, _ENOUGH = 0.7, 3
 # A difference this many times the usual one has met a kink or a jump.
@@ -58,7 +59,9 @@ def measure_noise(run: Run, target: Target, given: Array) -> Noise:
     centers, ways = np.vsplit(domain.sample(rng, 2 * _N_POINTS), 2)
     # Rounding grows with the inputs, and a neuron that is off near the centre is on at the rim.
     centers[::2] = (centers[::2] + 3 * domain.extreme(unit_rows(centers[::2]))) / 4
-    for step in _STEPS[min(FORMATS[format_of(given)], _STEPS[-1]) <= _STEPS]:
+    returned = format_of(given)
+    steps = _STEPS[min(FORMATS[returned], _STEPS[-1]) <= _STEPS]
+    for step in [*steps, *[_FOR_HALF] * is_half(returned)]:
         points = (1 - 2 * step) * centers + np.multiply.outer(step * _STENCIL, ways)
         points = np.vstack([*points, points[0, :_N_REPEATED]])
         values = table_at(run, f"noise-{step:g}", target, points)

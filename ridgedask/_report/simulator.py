@@ -58,7 +58,7 @@ def distribution(model: StoredModel, found: Indices) -> Figure:
     for k, axes in zip(outputs, figure.subplots(1, len(outputs), squeeze=False)[0], strict=True):
         low, *marks, high = np.quantile(y[:, k], [0.001, 0.05, 0.5, 0.95, 0.999])
         slack = 1e-9 * max(abs(low), abs(high)) or 1.0
-        axes.hist(y[:, k], 50, (low - slack, high + slack), color=BLUE)
+        axes.hist(y[:, k], 50, range=(low - slack, high + slack), color=BLUE)
         for mark in marks:
             axes.axvline(mark, color=ORANGE, linewidth=1)
         dress(axes, ", ".join(f"{mark:.3g}" for mark in marks))

@@ -11,7 +11,7 @@ from ridgedask._model.surrogate import Scaling
 
 # Neighbours in a family differ by this share of their deviation, or by a factor of two in how well
 # they are predicted. A family has at most so many parts, so each of a few outputs stands alone.
-_NEIGHBOURS, _MOST_PARTS = 0.35, 6
+_NEIGHBOURS, _MOST_PARTS = 0.2, 6
 _RATES, _NUGGETS = (0.1, 0.4, 1.6), 10.0 ** np.arange(-9, 3)
 
 
