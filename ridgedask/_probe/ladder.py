@@ -27,6 +27,8 @@ _SHORTER = 4  # halvings
 # truncation error and leaves their rounding, so the step is doubled so many times, which costs the
 # spectrum's gap as much. No gap depends on the lift's step, which is longer still.
 CORRECTED, _LONGER, _LIFT_FACTOR = 64, 5, 8.0
+# A norm's bias turns some neurons all but off, and they must stand above the truncation.
+_LONGER_BEHIND_A_NORM = 1
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
 # What is left of a bend beyond a parabola falls as the step to the power 4 if f is smooth, 2.5 past
@@ -120,7 +122,7 @@ def read_ladder(
     cornered, longest = (False, LONGEST_STEP) if coarse else (cornered and smooth, longest)
     errors, factor = forward, 1.0
     if smooth and not (central or cornered) and len(units) >= CORRECTED:
-        best, factor = max(best - _LONGER, 0), _LIFT_FACTOR
+        best, factor = max(best - (_LONGER_BEHIND_A_NORM if normed else _LONGER), 0), _LIFT_FACTOR
     if central and smooth:
         longest = min(longest, noise / (_CENTRAL_ENOUGH * signal))
         halves = (ahead - behind) / 2

@@ -24,6 +24,7 @@ from ridgedask._refinement.small_layer import with_best_neuron
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
 from ridgedask._sampling.stencil import base_points, outer_points, points_job, table_at
+from ridgedask._targets.domain import Sphere
 from ridgedask._targets.target import Target
 
 # As shares of f's nonlinear part: a misfit that is not worth more rounds of conjugate gradients, at
@@ -235,13 +236,20 @@ class ValueFit:
         assert isinstance(layer.curves, Activation)
         length, directions, outer = self.facts.step, found.directions, found.outer_directions
         lines = self.domain.lines(points, directions, length, _LINE_POINTS)
-        ends = lines + np.multiply.outer([length, -length], directions)[:, :, None]
-        table = self._residual_at(layer, ends.reshape(-1, layer.dim))
-        changes = np.subtract(*table.reshape(*ends.shape[:3], -1)) @ outer[..., None]
-        t, moves = (
-            z @ directions[..., None] for z in (lines, np.subtract(*self.domain.onto(ends)))
-        )
-        slopes = changes / moves + found.profiles(t[..., 0].T, 1).T[..., None]
+        t = lines @ directions[..., None]
+
+        def slopes_on(lines: Array) -> Array:
+            ends = lines + np.multiply.outer([length, -length], directions)[:, :, None]
+            table = self._residual_at(layer, ends.reshape(-1, layer.dim))
+            changes = np.subtract(*table.reshape(*ends.shape[:3], -1)) @ outer[..., None]
+            return changes / (np.subtract(*self.domain.onto(ends)) @ directions[..., None])
+
+        slopes = slopes_on(lines)
+        if isinstance(
+            self.domain, Sphere
+        ):  # a linear term bends on a circle, and back on its image
+            slopes = (slopes + slopes_on(2 * t * directions[:, None] - lines)) / 2
+        slopes += found.profiles(t[..., 0].T, 1).T[..., None]
         samples = Samples(self._spread * t, slopes / self._spread)
         fit = fit_neurons(layer.curves, samples)
         ridges = Ridges(self._spread * directions[:, None], outer, samples)

@@ -34,6 +34,8 @@ from ridgedask._runtime.steps import digest
 # Each term's conjugate gradients shrink its residual by this factor, in at most so many steps.
 _GAIN, _STEPS = 3e-3, 30
 _ROUNDS = 6
+# A neuron has started too far off if it turns by this, or if its arc would change by the next.
+LOST, _FURTHEST = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def _refitted(x: Array, few: Layer, slopes: Array) -> Layer:
     table = np.moveaxis(table - table.mean(axis=1, keepdims=True), 3, 0).reshape(m, len(table), -1)
     gram, pull = table @ table.mT, table @ (slopes - present).reshape(-1, m).T[..., None]
     gram += np.eye(gram.shape[1]) * (1e-14 * gram + 1e-300)
-    changes = np.linalg.solve(gram, pull)[..., 0].T.clip(-0.5, 0.5)
+    changes = np.linalg.solve(gram, pull)[..., 0].T.clip(-_FURTHEST, _FURTHEST)
     shares, shifts, gain = np.vsplit(changes, [size**2, size**2 + size])
     moves = np.einsum("abm,bmd->amd", shares.reshape(size, size, m), axes)
     inner = few.inner + np.concatenate([moves, shifts[..., None]], axis=2)
@@ -252,12 +254,14 @@ class Correction:
         parts = [crew.do(_refitted, x, turned[c], crew.send(slopes[..., c])) for c in cuts]
         new = reduce(Layer.joined, crew.get(*parts))
         moves = np.linalg.norm(unit_rows(_rows(new)) - unit_rows(rows), axis=1)
-        return _Round(
-            new.inner, new.outer, *(a.reshape(shape).max(axis=0) for a in (moves, errors))
-        )
+        moves, errors = (a.reshape(shape).max(axis=0) for a in (moves, errors))
+        gains = rms(new.outer, axis=1) / rms(layer.outer, axis=1)
+        arcs = np.abs([*(new.inner - layer.inner)[..., -1], gains - 1]).max(axis=0)
+        return _Round(new.inner, new.outer, np.where(arcs < 0.99 * _FURTHEST, moves, 1), errors)
 
     def result(self) -> tuple[Layer, Array]:
-        """Without an affine term, and with the errors (m,) of the directions."""
+        """Without an affine term, and with the errors (m,) of the directions. It ends early if a
+        neuron is so faint in the sketch that it has started too far off."""
         layer, before = self.start, 0.0
         with self.run.stage("refine"), self._open:
             for _ in range(_ROUNDS):
@@ -265,7 +269,8 @@ class Correction:
                 last = self.run.steps.remember(name, _Round, compute, self.found.y.tag)
                 layer, move = Layer.of(last.inner, last.outer, layer.curves), float(rms(last.moves))
                 left = last.moves * min(1, move / before if before else 1)  # the next round's moves
-                if (before and move > before / 2) or rms(left) < rms(last.errors):
+                stalls = left.max() > LOST or (before and move > before / 2)
+                if stalls or rms(left) < rms(last.errors):
                     break
                 before = move
         return layer, np.hypot(last.errors, left)

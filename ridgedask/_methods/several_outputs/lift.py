@@ -37,14 +37,18 @@ def n_points(m: int, q: int, n_lost: int = 0) -> int:
     return math.ceil(3 * m / q) + 2 + n_lost
 
 
-def choose_points(weights: Array, fewest: int, paid: Sequence[int] = ()) -> Array:
-    """One after another, the point that most raises the product of the slopes' variations."""
+def choose_points(
+    weights: Array, fewest: int, paid: Sequence[int] = (), spare: bool = False
+) -> Array:
+    """One after another, the point that most raises the product of the slopes' variations. On a
+    sphere each hides its own direction, so no term may rest on one: it needs a ``spare``."""
     slopes = weights - np.median(weights, axis=0)
     slopes = (slopes / np.maximum(rms(slopes, axis=0), 1e-300)).astype("f4")
     chosen = list(paid) or [int(np.argmin(np.vecdot(slopes, slopes)))]
     while len(chosen) < len(slopes):
         n, mean = len(chosen), slopes[chosen].mean(axis=0)
-        seen = np.sum((slopes[chosen] - mean) ** 2, axis=0)
+        squares = (slopes[chosen] - mean) ** 2
+        seen = (squares.sum(axis=0) - spare * squares.max(axis=0) * n / max(1, n - 1)).clip(0)
         needy = np.flatnonzero(seen < (_COVERED if n >= fewest else np.inf))
         if not needy.size:
             break
@@ -95,18 +99,30 @@ def _radial_part(
     factor: blocked.Factor, down: Array, slopes: Array, nuisance: Array, u: Array, along: Array
 ) -> Array:
     """(m, d) what the terms vₙ⊗uₙ in the Jacobians have added to the aᵢ. The vₙ are those that
-    leave the least misfit, by conjugate gradients."""
+    leave the least misfit, by conjugate gradients; the uₙ are nearly orthogonal."""
     (r, _, p), own = along.shape, np.arange(len(along))
 
     def left(tables: Array) -> Array:
         fitted = _columns(factor, down, slopes, tables).T * slopes
         return (tables - np.tensordot(nuisance @ nuisance.T, tables, 1))[own, own] - fitted @ down
 
-    overlaps = (u @ u.T)[..., None]
-    normal = LinearOperator(
-        (r * p,) * 2, lambda v: left(overlaps * v.reshape(r, 1, p)), dtype=float
+    def own_inverse(n: int) -> Array:
+        rows = slopes[n, :, None] * down
+        block = (1 - nuisance[n] @ nuisance[n]) * np.eye(p) - rows.T @ factor.solve(rows)
+        values, vectors = np.linalg.eigh(block)
+        return vectors / values.clip(1e-9) @ vectors.T
+
+    overlaps, inverses = (u @ u.T)[..., None], np.array([own_inverse(n) for n in own])
+    normal, apart = (
+        LinearOperator((r * p,) * 2, product, dtype=float)
+        for product in (
+            lambda v: left(overlaps * v.reshape(r, 1, p)),
+            lambda v: inverses @ v.reshape(r, p, 1),
+        )
     )
-    v = cg(normal, left(along).ravel(), rtol=1e-11, maxiter=_RADIAL_STEPS)[0].reshape(r, 1, p)
+    v = cg(normal, left(along).ravel(), rtol=1e-11, maxiter=_RADIAL_STEPS, M=apart)[0].reshape(
+        r, 1, p
+    )
     return _columns(factor, down, slopes, np.eye(r)[..., None] * v) @ u
 
 
@@ -130,8 +146,8 @@ class Lift:
     ) -> None:
         (m, p), dim = terms.down.shape, points.shape[1]
         paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
-        fewest = n_points(m, q, terms.lost.shape[1])
-        self.chosen = chosen = choose_points(terms.weights, fewest, paid)
+        fewest, on_sphere = n_points(m, q, terms.lost.shape[1]), isinstance(target.domain, Sphere)
+        self.chosen = chosen = choose_points(terms.weights, fewest, paid, on_sphere)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
         switches = p >= CORRECTED and not (ladder.smooth or ladder.central)
@@ -145,7 +161,7 @@ class Lift:
         self._values = None if target.bias is None else unit_rows(whole.at_points(run))
         constant = [np.ones(len(chosen))] * (target.bias is None)
         self._nuisance = np.linalg.qr(np.column_stack([*constant, terms.lost[chosen]]))[0]
-        self._shrinks = _shrinks(points, length) * isinstance(target.domain, Sphere)
+        self._shrinks = _shrinks(points, length) * on_sphere
         if sketch.central and self._shrinks.any():
             self._shrinks = (self._shrinks - _shrinks(points, -length)) / 2
         self._crew = crew = run.crew(2.0 * jacobians.size * m + m**3)
