@@ -47,6 +47,11 @@ def _positions(argument: str, items: Any, names: list[str]) -> list[int]:
     return sorted(found)
 
 
+def named_as(distributions: list[str] | None, model: Any) -> Any:
+    """The inputs' names: a model's own, in f's order, unless the distributions have others."""
+    return distributions if distributions and set(distributions) != set(model or ()) else model
+
+
 def _numbers(name: str, values: Any) -> Array:
     try:
         return np.array(values, float)
@@ -54,9 +59,11 @@ def _numbers(name: str, values: Any) -> Array:
         raise UsageError(f"{name} must be an array of numbers: {error}") from error
 
 
-def _correlation(given: Any, dim: int) -> list[list[float]] | None:
+def _correlation(given: Any, order: list[Any], names: list[str]) -> list[list[float]] | None:
+    """Its rows are in that ``order``, if those are the inputs' names."""
     if given is None:
         return None
+    dim = len(names)
     if (matrix := _numbers("correlation", given)).shape != (dim, dim):
         raise UsageError(f"correlation must have the shape ({dim}, {dim}), not {matrix.shape}.")
     if not (np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)):
@@ -66,7 +73,8 @@ def _correlation(given: Any, dim: int) -> list[list[float]] | None:
             f"correlation must be positive definite, and has the eigenvalue {least:.2g}. Weaken "
             "its entries, or leave out an input that the others determine."
         )
-    return matrix.tolist()
+    places = [order.index(name) for name in names] if set(order) == set(names) else range(dim)
+    return matrix[np.ix_(places, places)].tolist()
 
 
 def _box(bounds: Any, log: Any, integer: Any, names: list[str]) -> dict[str, Any]:
@@ -91,11 +99,14 @@ def _box(bounds: Any, log: Any, integer: Any, names: list[str]) -> dict[str, Any
     return {"bounds": bounds, "log": log, "integer": integer}
 
 
-def _given_runs(runs: Any, names: list[str]) -> tuple[Array, Array]:
+def _by_name(table: Any, names: list[str] | None) -> Any:
+    return table[names] if names and set(names) <= set(getattr(table, "columns", ())) else table
+
+
+def _given_runs(runs: Any, names: list[str], outputs: list[str] | None) -> tuple[Array, Array]:
     if not isinstance(runs, tuple | list) or len(runs) != 2:
         raise UsageError("runs must be a pair (x, y) of arrays or data frames.")
-    x, y = runs
-    x = x[names] if set(names) <= set(getattr(x, "columns", ())) else x
+    x, y = _by_name(runs[0], names), _by_name(runs[1], outputs)
     x, y = _numbers("The x of runs", x), _numbers("The y of runs", y)
     if x.ndim != 2 or x.shape[1] != len(names) or not np.isfinite(x).all():
         raise UsageError(
@@ -150,6 +161,13 @@ class Study:
             )
         names = [f"x{j}" for j in range(dim)] if names is None else checked_names(names, dim)
         marginals: InputBox | Distributions
+        order = list(
+            getattr(
+                correlation,
+                "columns",
+                distributions if isinstance(distributions, Mapping) else names,
+            )
+        )
         if distributions is None:
             marginals = InputBox.of(box := _box(bounds, log, integer, names))
         elif _positions("log", log, names) or _positions("integer", integer, names):
@@ -164,10 +182,11 @@ class Study:
                 distributions = [distributions[name] for name in names]
             marginals = Distributions.checked(distributions, names)
             box = {"bounds": None, "log": [], "integer": []}
-        design = Design(marginals, _correlation(correlation, dim))
-        runs = None if runs is None else _given_runs(runs, names)
+        design = Design(marginals, _correlation(correlation, order, names))
         if output_names is not None:
             output_names = [output_names] if isinstance(output_names, str) else list(output_names)
+        runs = None if runs is None else _given_runs(runs, names, output_names)
+        if output_names is not None:
             count = len(output_names) if runs is None else runs[1].shape[1]
             output_names = checked_names(output_names, count, "output")
         return cls(dim, budget, whole_number("seed", seed, 0), design, box, runs, output_names)

@@ -1,14 +1,17 @@
 """`approximate` with distributions, runs that exist already, and outputs that stand alone."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import ridgedask
 from ridgedask._errors import StoreError, UsageError
 from ridgedask._methods.fit.surrogate.families import parts_of
+from ridgedask._study import Study
 from ridgedask._targets.design import Design
 from ridgedask._targets.marginals import Distributions, InputBox
 from tests.cli_support import invoke
@@ -148,3 +151,21 @@ def test_intervals_follow_uneven_noise():
     result = ridgedask.fit(x, smooth(x) + 0.2 * x[:, 0] * rng.standard_normal(200), surrogate=True)
     std = result.predict([[0.15, 0.5], [0.85, 0.5]], return_std=True)[1]
     assert std == pytest.approx([0.03, 0.17], rel=0.5)
+
+
+def test_names_decide_and_not_their_order():
+    inputs = {"a": stats.norm(), "b": stats.norm(), "c": stats.uniform()}
+    frame = pd.DataFrame(np.arange(10.0).reshape(2, 5), columns=[*"abc", "p", "T"])
+    options = {"bounds": None, "distributions": inputs, "output_names": ["T", "p"]}
+    options |= {"correlation": [[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]], "runs": (frame, frame)}
+    study = Study.checked(3, 10, 0, ["c", "a", "b"], **options)
+    assert study.design.correlation == [[1, 0, 0], [0, 1, 0.9], [0, 0.9, 1]]
+    assert [table[0].tolist() for table in study.runs] == [[2, 0, 1], [4, 3]]
+
+
+def test_runs_that_are_given_twice_or_in_a_corner_flatter_no_score(tmp_path):
+    first = ridgedask.approximate(smooth, 2, 12, (0, 1), store=tmp_path)
+    again = ridgedask.approximate(smooth, 2, 12, (0, 1), runs=first.runs, store=tmp_path)
+    assert (len(again.runs[0]), again.n_queries) == (12, 12)
+    x = np.vstack([0.2 * np.random.default_rng(0).random((80, 2)), first.runs[0]])
+    assert np.average(x[:, 0], weights=replace(SQUARE, alone=False).weights(x)) > 0.4

@@ -115,3 +115,13 @@ def test_the_workflows_that_need_pytorch(tmp_path):
     assert "Fresh queries agree" in output(
         showcase.main, "planted:24,16,16", "--norm", "--dtype", "float32"
     )
+
+
+def test_small_weights_do_not_hide_the_form_of_gelu():
+    torch.manual_seed(0)
+    reference = nn.Sequential(nn.Linear(DIM, 64), nn.GELU("tanh"), nn.Linear(64, DIM)).double()
+    for weights in reference.parameters():
+        nn.init.normal_(weights, std=0.02)
+    assert ridgedask.compare(reference, reference).same
+    (port := copy.deepcopy(reference))[1] = nn.GELU()
+    assert str(ridgedask.compare(port, reference)).startswith("f uses GELU's erf form")

@@ -26,7 +26,7 @@ from ridgedask._sampling.single_runs import failure_fields
 from ridgedask._settings import Resources, checked_names
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
-from ridgedask._study import Study
+from ridgedask._study import Study, named_as
 from ridgedask._targets.loaders import functions_of
 from ridgedask._targets.target import Function, Target
 
@@ -50,7 +50,8 @@ def _worked(campaign: Campaign, study: Study, retry_failed: bool) -> tuple[Array
     made = {int(key): np.array(record["x"]) for key, record in log.runs().items()}
     known = given[0] if given else np.empty((0, study.dim))
     points = study.design.points(run.rng("design"), study.budget, known, made)
-    x, y = campaign.take(points, N_FOLDS, retry_failed) if len(points) or not given else given
+    fewest = max(1, N_FOLDS - int(np.isfinite(given[1]).all(axis=1).sum())) if given else N_FOLDS
+    x, y = campaign.take(points, fewest, retry_failed) if len(points) or not given else given
     widths = {"output_names has": study.output_names, "the given runs have": given and given[1][0]}
     for what, row in widths.items():
         if row is not None and len(row) != y.shape[1]:
@@ -58,6 +59,9 @@ def _worked(campaign: Campaign, study: Study, retry_failed: bool) -> tuple[Array
             raise UsageError(f"f has {y.shape[1]:,} outputs, and {what} {len(row):,}.")
     if given and len(points):
         x, y = np.vstack([given[0], x]), np.vstack([given[1], y])
+        # The store's own runs may be among them, and would then be tested on their twins.
+        once = np.sort(np.unique(np.nan_to_num(np.hstack([x, y])), axis=0, return_index=True)[1])
+        x, y = x[once], y[once]
     bad, errors = (
         np.any(~np.isfinite(y), axis=1),
         [r["error"] for r in log.runs().values() if r["error"]],
@@ -94,7 +98,7 @@ def execute(
             request = FitRequest(
                 Rows.of(x, y), None, "estimate", True, SEARCH_ROWS, input_names, study.seed, True
             )
-            request = replace(request, design=study.design)
+            request = replace(request, design=replace(study.design, alone=study.runs is None))
             fit_stages(run, request, survey_rows(run, request))
         return Result(Snapshot.read(run.store.path, run.outcome.records))
 
@@ -153,11 +157,11 @@ def approximate(
         thread-safe; for a UM-Bridge server, one for each core.
     progress : show a progress bar for each stage on standard error.
     """
-    if input_names is None and isinstance(distributions, Mapping):
-        input_names = list(distributions)
+    keys = list(distributions) if isinstance(distributions, Mapping) else None
     inputs = {"bounds": bounds, "distributions": distributions, "correlation": correlation}
-    Study.checked(dim, budget, seed, input_names, **inputs)  # a model may take long to load
-    loaded, input_names = functions_of(f, None, dim, output, input_names)
+    Study.checked(dim, budget, seed, keys, **inputs)  # a model may take long to load
+    loaded, input_names = functions_of(f, None, dim, output, own := input_names)
+    input_names = named_as(keys, input_names) if own is None else input_names
     inputs |= {"log": log, "integer": integer, "runs": runs, "output_names": output_names}
     study = Study.checked(dim, budget, seed, input_names, **inputs)
     names = None if input_names is None else checked_names(input_names, study.dim)

@@ -15,7 +15,7 @@ from ridgedask._methods.attempts import check_settings
 from ridgedask._runtime.scheduler import BASE_MEMORY
 from ridgedask._settings import Resources, Settings, checked_names, skips_failures
 from ridgedask._store.store import Store
-from ridgedask._study import Study
+from ridgedask._study import Study, named_as
 from ridgedask._targets.loaders import LoadedTarget, load_target
 from ridgedask._targets.target import Target
 
@@ -147,7 +147,7 @@ def read_request(options: dict[str, Any], is_study: bool = False) -> Request:
         output=options["output"],
         dim=options["dim"] or len(distributions or ()) or None,
     )
-    names = options["input_names"] or list(distributions or ()) or loaded.input_names
+    names = options["input_names"] or named_as(list(distributions or ()), loaded.input_names)
     law = {"distributions": distributions, "correlation": correlation}
     task = _study(options, loaded.dim, names, **law) if is_study else _settings(options, loaded)
     report = options["performance_report"]

@@ -177,6 +177,10 @@ def read_runs(
     rest = [
         j for j in columns if j not in ins + outs and table.names[j].casefold() not in INDEX_NAMES
     ]
+    if outs and not ins and len(rest) != dim:
+        raise UsageError(
+            f"{path} has {len(rest)} further columns for {dim} inputs. Give --input-names."
+        )
     ins, rest = (ins, rest) if ins else (rest[:dim], rest[dim:])
     if not (outs := outs or rest) or len(ins) < dim or not numbers.keys() >= {*ins, *outs}:
         raise UsageError(

@@ -100,10 +100,14 @@ class _Checkpoint:
         if not keys:
             return None
         with safe_open(self.file(self._shards[keys[0]]), "numpy") as tensors:
-            values = tensors.get_tensor(keys[0])
-        if values.dtype.name not in ("float64", "float32", "float16", "bfloat16"):
-            raise UsageError(f"{keys[0]} of {self.name} is quantised, as {values.dtype}.")
-        return values
+            if (kind := tensors.get_slice(keys[0]).get_dtype()) not in (
+                "F64",
+                "F32",
+                "F16",
+                "BF16",
+            ):
+                raise UsageError(f"{keys[0]} of {self.name} is quantised, as {kind}.")
+            return tensors.get_tensor(keys[0])
 
     def count(self, layout: _Layout) -> int:
         """Of layers."""

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from scipy.stats import qmc
 
 from ridgedask._linalg import Array
+from ridgedask._model.accuracy import effective_count
 from ridgedask._model.law import Law, scores_of
 from ridgedask._targets.marginals import Distributions, InputBox
 
@@ -18,7 +19,7 @@ from ridgedask._targets.marginals import Distributions, InputBox
 _OUTWARD = 0.5
 # Whole numbers repeat, so this many times the points are drawn to choose from.
 _SPARE = 16
-_SAME = 1e-9
+_SAME, _CELLS = 1e-9, 8192
 
 
 def _outward(u: Array) -> Array:
@@ -29,6 +30,7 @@ def _outward(u: Array) -> Array:
 class Design:
     marginals: InputBox | Distributions
     correlation: list[list[float]] | None = None
+    alone: bool = True  # or its points are beside runs that the user had
 
     @cached_property
     def law(self) -> Law:
@@ -67,8 +69,13 @@ class Design:
         return np.reshape([point for point in points if point is not None], (-1, x.shape[1]))
 
     def weights(self, x: Array) -> Array:
-        """(n,) with which a mean over the design's points is one over the law."""
+        """(n,) with which a mean over the runs is one over the law."""
+        if not self.alone:  # each stands for the part of the law that is nearest to it
+            nearest = KDTree(self._cube(x)).query(qmc.Sobol(x.shape[1], seed=0).random(_CELLS))[1]
+            return np.bincount(nearest, minlength=len(x)) + _SAME
         u = np.linspace(0, 1, 201)
         slopes = np.interp(self._cube(x), _outward(u), np.gradient(_outward(u), u))
-        inside = np.all(np.abs(self.marginals.levels(x) - 0.5) < 0.5 + _SAME, axis=1)
-        return np.maximum(inside * slopes[:, ~self.marginals.discrete].prod(axis=1), _SAME)
+        weights = slopes[:, ~self.marginals.discrete].prod(axis=1)
+        while effective_count(weights) < len(x) / 3:  # with many inputs, a few runs would have all
+            weights **= 0.8
+        return weights

@@ -118,11 +118,13 @@ def _hidden(
     for ways in product(*(_rows(part, hidden.shape[1], vectors) for part in parts)):
         for sets in permutations(every := [rows for way in ways for rows in way]):
             t, *gates = (z @ matrix + bias for matrix, bias in sets)
-            for g in ACTIVATIONS.values() if len(every) <= 2 else ():
-                if rms(g(t) * np.prod(gates, axis=0) - hidden[_USUAL]) <= _AGREES * rms(
-                    hidden[_USUAL]
-                ):
-                    return np.array([np.column_stack([a.T, b]) for a, b in sets]), g
+            misses = {
+                name: float(rms(g(t) * np.prod(gates, axis=0) - hidden[_USUAL]))
+                for name, g in ACTIVATIONS.items()
+            }
+            best = min(misses, key=misses.__getitem__)  # small weights hardly tell some apart
+            if len(every) <= 2 and misses[best] <= _AGREES * rms(hidden[_USUAL]):
+                return np.array([np.column_stack([a.T, b]) for a, b in sets]), ACTIVATIONS[best]
     return None
 
 

@@ -112,7 +112,7 @@ def _radial_part(
         values, vectors = np.linalg.eigh(block)
         return vectors / values.clip(1e-9) @ vectors.T
 
-    overlaps, inverses = (u @ u.T)[..., None], np.array([own_inverse(n) for n in own])
+    overlaps, inverses = (u @ u.T)[..., None], np.array([own_inverse(n) for n in range(r)])
     normal, apart = (
         LinearOperator((r * p,) * 2, product, dtype=float)
         for product in (
