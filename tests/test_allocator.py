@@ -55,6 +55,7 @@ def test_a_worker_that_is_paused_for_freed_memory_goes_on():
         assert client.submit(len, kept).result(timeout=60) > 10
 
 
+@pytest.mark.slow
 def test_the_users_values_reach_local_workers(monkeypatch):
     monkeypatch.setenv(TRIM, "0")
     configured = {"distributed.nanny.pre-spawn-environ": {TRIM: 1, MMAP: MIB}}

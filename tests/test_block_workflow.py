@@ -145,6 +145,7 @@ def test_the_scores_show_each_kind_of_fault():
     assert (lost["found"], lost["worst_error"], lost["within_1e-3"]) == (39, np.inf, 39 / 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--skip"], ["--mix"], ["--float32-onnx"]])
 def test_the_showcase_recovers_a_checkpoints_block(tmp_path, flags):
     config = {"model_type": "bert", "hidden_act": "gelu"}

@@ -84,6 +84,7 @@ def test_what_no_change_explains_is_not_guessed():
     assert [finding.kind for finding in found.findings] == ["overflow"]
 
 
+@pytest.mark.slow
 def test_the_shell_compares_an_onnx_file_on_workers(tmp_path):
     checkpoint(tmp_path, LLAMA)
     words = ["compare", port := tmp_path / "port.onnx", tmp_path, "--layer", 1, "--with-norm"]

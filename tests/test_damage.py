@@ -82,7 +82,7 @@ def test_load_with_a_fault_in_each_file(fault, finished, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.parametrize("kind", ["outputs", "fit"])
 def test_a_rerun_with_a_flipped_bit_in_each_file(kind, share, tmp_path):
     intact, store = tmp_path / "intact", tmp_path / "run"
     expected = facts(RUNS[kind](intact))

@@ -150,6 +150,7 @@ def one_slow_point(tmp_path_factory):
 
 
 @pytest.mark.parametrize("threads", [1, 8, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_gateways_and_queues_at_random(threads, one_slow_point, tmp_path, monkeypatch):
     """The server makes one run at a time, so eight of them take longer than the time-out."""
     monkeypatch.setattr(umbridge_server, "_FIRST_PAUSE_SECONDS", 0.001)

@@ -195,6 +195,7 @@ def test_a_missing_extra_is_named(folder, monkeypatch, module, spec, extra):
             load_target(spec or server.url)
 
 
+@pytest.mark.slow
 def test_every_kind_of_target_on_a_worker_process(folder):
     network = ridgedask.random_network(2, 3)
     source = MODEL.format(sibling="user_constants")

@@ -55,6 +55,7 @@ def peak(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "pencil", "bounds": (-0.05, 0.05)}])
+@pytest.mark.slow
 def test_an_oracle_run_and_its_network(options, peak):
     result = identify(sloped, DIM, gradient=lambda x: NET.gradient(x) + SLOPES, **options)
     network = result.to_network("tanh")

@@ -137,6 +137,7 @@ def test_tables_beyond_the_memory_or_the_columns(tmp_path):
 @pytest.mark.parametrize(
     "stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_second_signal_ends_a_run_whose_f_hangs(stop, tmp_path):
     project = Project(tmp_path)
     project.hold_after(300)

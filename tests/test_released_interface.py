@@ -289,6 +289,7 @@ def test_help_and_version():
     assert "version" in run("--version").stdout
 
 
+@pytest.mark.slow
 def test_demo_status_and_report(tmp_path):
     summary = report("demo --store run.zarr --seed 1 --workers 1")
     check_summary(summary, ridgedask.load("run.zarr"))
@@ -308,6 +309,7 @@ def test_demo_status_and_report(tmp_path):
     assert "Directions" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_identify_on_workers(tmp_path):
     printed = run(
         "identify model.py:f --dim 4 --gradient model.py:gradient --radius 2 --vectorized --refine "

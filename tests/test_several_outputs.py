@@ -112,6 +112,7 @@ def test_a_neuron_that_seldom_switches_is_found(seed):
     assert worst_error(result, block) < 1e-7
 
 
+@pytest.mark.slow
 def test_a_term_of_another_kind_is_reported_and_spoils_no_neuron():
     block = random_block("gelu")
     f = lambda x: block(x) + np.outer(np.sin(x[:, 0]) * x[:, 1] ** 2, block.offset) / 50  # noqa: E731

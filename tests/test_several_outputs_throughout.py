@@ -31,6 +31,7 @@ def test_a_float32_file_with_a_sequence_axis_from_the_command_line(tmp_path):
     assert ridgedask.direction_errors(result.outer, block.outer).max() < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("m", "dim", "p"), [(160, 40, 40), (40, 16, 2)])
 def test_the_plan_matches_a_real_run(tmp_path, m, dim, p):
     block, store = random_block("gelu", m, dim, p), tmp_path / "run"

@@ -88,6 +88,7 @@ def test_the_shell_takes_distributions_and_old_runs(tmp_path, monkeypatch):
         ridgedask.approximate("beam.py:f", 2, 12, distributions=[load, stats.norm()], store="s")
 
 
+@pytest.mark.slow
 def test_each_output_stands_alone(tmp_path):
     def all_three(x):
         jitter = np.sin(1e9 * x[:, 0])
@@ -163,6 +164,7 @@ def test_names_decide_and_not_their_order():
     assert [table[0].tolist() for table in study.runs] == [[2, 0, 1], [4, 3]]
 
 
+@pytest.mark.slow
 def test_runs_that_are_given_twice_or_in_a_corner_flatter_no_score(tmp_path):
     first = ridgedask.approximate(smooth, 2, 12, (0, 1), store=tmp_path)
     again = ridgedask.approximate(smooth, 2, 12, (0, 1), runs=first.runs, store=tmp_path)

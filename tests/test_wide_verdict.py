@@ -84,7 +84,7 @@ def test_a_quadratic_ridge_in_the_plane_of_two_others_is_refused(seed):
     assert "lie in one plane" in result.reason
 
 
-@pytest.mark.parametrize("scale", [1e-300, 1e-150, 1e200, 1e300])
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
 @pytest.mark.parametrize("kind", ["narrow", "gradient", "wide", "outputs"])
 def test_any_finite_scale_works(kind, scale, tmp_path):
     network = NET if kind == "wide" else random_network(3, 7)

@@ -59,7 +59,8 @@ def _trial(block: Block, port: Block, runtime: str, seed: int) -> Row:
 
 
 def _cases(models: dict[str, int], count: int) -> Iterator[Row]:
-    every = cycle(product((False, True), _RUNTIMES, models))
+    kinds = list(product((False, True), _RUNTIMES, models))
+    every = cycle(kinds[i] for i in np.random.default_rng(0).permutation(len(kinds)))
     for seed, (norm, runtime, model) in enumerate(islice(every, count)):
         layer = int(np.random.default_rng(seed).integers(models[model]))
         yield {"model": model, "layer": layer, "norm": norm, "runtime": runtime, "seed": seed}
