@@ -17,12 +17,14 @@ import numpy as np
 import pytest
 from block_support import random_block
 from click.testing import CliRunner
+from scipy import stats
 from scipy.special import expit, log_softmax, softmax
 from support import Spy, contents, rim_points, worst_error
 
 import ridgedask
 from ridgedask._cli import main
 from ridgedask._sampling.steps import Probe
+from workflows._blocks import planted_block, with_planted_norm
 
 NET = ridgedask.random_network(3, 5)
 FORMAT_2 = {"one-output": NET, "gated": random_block("silu", 4, 10, 6, gated=True)}
@@ -201,3 +203,23 @@ def test_format_5_keeps_its_activation_and_its_link(tmp_path, kind, f):
         np.testing.assert_allclose(model.predict(x), f(x), atol=1e-9)
     assert contents(store) == before
     assert ridgedask.identify(f, 4, radius=2, store=store).verified
+
+
+NORMED = with_planted_norm(planted_block(12, 12, 12), "back", "layer").function()
+LAWS = [stats.lognorm(0.3), stats.uniform(1, 1)]
+
+
+def two_outputs(x):
+    return np.column_stack([x[:, 0] ** 2 / x[:, 1], x[:, 0] - x[:, 1]])
+
+
+def test_format_5_keeps_a_norm_and_each_outputs_surrogate(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stores/format-5.zip", tmp_path)
+    block, study = (ridgedask.load(tmp_path / name) for name in ("normed", "study"))
+    x = np.random.default_rng(0).uniform(1, 1.5, (20, 12))
+    np.testing.assert_allclose(block.predict(x), NORMED(x), atol=1e-7)
+    np.testing.assert_allclose(study.predict(x[:, :2]), two_outputs(x), atol=1e-5)
+    variances = np.array([law.var() for law in LAWS])
+    assert study.sensitivity(independent=True).total[:, 1] == pytest.approx(
+        variances / variances.sum(), abs=0.01
+    )
