@@ -51,10 +51,10 @@ def test_a_physical_law_gets_logarithms_and_intervals(done):
     assert "Directions:" in result.reason
 
 
-def test_it_warns_outside_its_data_and_refuses_what_has_no_logarithm(done):
+def test_it_warns_outside_its_data_even_where_it_took_a_logarithm(done):
     with pytest.warns(UserWarning, match="1 of 1 points lie outside.*length is 3"):
         done[0].predict([[0.1, 200, 3]])
-    with pytest.raises(UsageError, match=r"radius is -1.* logarithm"):
+    with pytest.warns(UserWarning, match="radius is -1"):
         done[0].predict([[-1, 200, 1]])
 
 

@@ -138,7 +138,7 @@ def test_the_pictures_show_the_result(store):
     bars = result.plot("stages").axes[2].patches
     assert sum(bar.get_width() for bar in bars) == result.n_queries
     assert result.plot("searches")._repr_png_().startswith(b"\x89PNG")
-    with pytest.raises(UsageError, match="The plots are overview, spectra"):
+    with pytest.raises(UsageError, match=r"The plots are overview, .*spectra"):
         result.plot("spectrum")
 
 
