@@ -119,6 +119,12 @@ def test_the_start_of_the_sweep(trial):
     assert row["verified"] or row["noise"] > 1e-7 or row["flaw"] != "none"
 
 
+def test_a_saturated_neuron_is_no_ridge():
+    """This trial's fit gains a ninth neuron, which is constant in the whole domain."""
+    row = sweep.run_trial(12000)
+    assert (row["verified"], row["all_found"]) == (True, True)
+
+
 def test_several_neurons_that_imitate_one_ridge_are_not_verified():
     """Under noise, parallel GELUs may fit this trial's one ridge at the rim."""
     assert not sweep.run_trial(9005)["verified"]

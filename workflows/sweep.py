@@ -87,7 +87,7 @@ def audit(frame: pd.DataFrame) -> pd.Series:
 def _plot(frame: pd.DataFrame) -> Figure:
     figure, (estimates, *maps) = new_figure(3)
     good = frame[frame.verified]
-    estimates.hist(np.log10(good.error_over_estimate.clip(1e-3)), bins=30)
+    estimates.hist(np.log10(good.error_over_estimate.clip(1e-3, 1e3)), bins=30)
     estimates.set(xlabel="log₁₀ of true error / estimate", ylabel="verified runs")
     for axes, factor in zip(maps, ["domain", "flaw"], strict=True):
         shares = frame.pivot_table("verified", factor, "noise")

@@ -194,7 +194,8 @@ class ValueFit:
             end = steps.remember(name, _Stored, compute, last)
             steps.forget(f"{name}-so-far")
         layer = Layer(end.inner, end.outer, layer.curves, end.affine).unscaled(0, 1 / self._spread)
-        return Refined(layer, end.misfit, end.errors)
+        idle = values.never_bent(layer, self.domain, max(self.facts.noise, self.goal))
+        return Refined(layer, end.misfit, np.where(idle, 2**0.5, end.errors))
 
     def unrefined(self, rough: Refined) -> Refined:
         """With its affine term and its misfit."""

@@ -53,6 +53,17 @@ def _column_squares(table: Array) -> Array:
     return np.vecdot(table.T, table.T)
 
 
+def never_bent(layer: Layer, domain: Domain, least: float) -> Array:
+    """(m,) Which neurons bend by less than that across the whole domain. Such a one takes no step,
+    so its standard error says nothing."""
+    if layer.gated or layer.curves.name is None:
+        return np.zeros(len(layer), bool)
+    rows, across = layer.inner[0], np.linspace(-1, 1, 33)[:, None]
+    reaches = np.linalg.norm(rows[:, :-1], axis=1) * domain.reach(layer.directions)
+    bends = np.abs(np.diff(layer.curves(rows[:, -1] + across * reaches), 2, axis=0)).sum(axis=0)
+    return len(across) * bends * rms(layer.outer, axis=1) < least
+
+
 def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Array:
     """(m,) Which are not pinned down, and add no more than the misfit or than a stronger twin."""
     spare = (errors > _STRAY * np.median(errors)) & (errors <= _LOOSE)
