@@ -43,12 +43,9 @@ def _fields(result: Result) -> dict[str, Any]:
         fields["sensitivity_refused"] = shown
     if model.is_surrogate:
         fields["transforms"] = result.transforms
-    return (
-        fields
-        if result.r2 is None
-        else fields
-        | {name: getattr(result, name) for name in ("r2", "r2_by_output", "output_names")}
-    )
+    if result.r2 is not None:
+        fields |= {name: getattr(result, name) for name in ("r2", "r2_by_output", "output_names")}
+    return fields
 
 
 def print_summary(result: Result, as_json: bool, **extra: Any) -> None:

@@ -66,8 +66,8 @@ def _as_neurons(
             fit = ValueFit(run, problem.target, problem.facts, layer)
             best = fit.complete(layer)
             # Directions in one plane may be anywhere in it, so their neurons start afresh.
-            flat = _coplanar(layer.directions)
-            if not fit.explains(best) and fit.cheap and 0 < flat.sum() < len(flat):
+            retry = fit.cheap and not fit.explains(best)
+            if retry and 0 < (flat := _coplanar(layer.directions)).sum() < len(flat):
                 best = fit.grown(layer[~flat])
             if fit.explains(best):
                 return fitted_claims(run, problem, fit, best)
