@@ -129,14 +129,14 @@ def test_a_program_that_is_killed_alone_runs_again_unless_that_keeps_happening(t
 class Slow(Served):
     """Takes ``seconds`` where x0 lies in ``where``, and counts the requests in flight."""
 
-    def __init__(self, where, seconds):
+    def __init__(self, where, seconds, usual=0.06):
         super().__init__(self._run, inputs=(2,))
-        self.where, self.seconds, self.seen = where, seconds, Counter()
+        self.where, self.seconds, self.usual, self.seen = where, seconds, usual, Counter()
         self.released = threading.Event()
 
     def _run(self, x):
         self.seen[tuple(x)] += 1
-        self.released.wait(self.seconds if self.where[0] < x[0] < self.where[1] else 0.06)
+        self.released.wait(self.seconds if self.where[0] < x[0] < self.where[1] else self.usual)
         return float(x.sum())
 
 
@@ -167,12 +167,12 @@ def test_gateways_and_queues_at_random(threads, one_slow_point, tmp_path, monkey
             return web.Response(status=status, text="No server is available")
         return await handler(request)
 
-    model, stops = Slow(where, 1.5), 0
+    model, stops = Slow(where, 6, 0.3), 0
     with (
         Server(model, middleware=gateway, slots=1) as server,
         nullcontext() if threads else local_client(2, None) as client,
     ):
-        url = f"{server.url}?timeout=0.4&retries=0"
+        url = f"{server.url}?timeout=2&retries=0"
         while True:
             with suppress(TargetError):
                 runs = only_runs(url, 16, tmp_path, threads=threads, client=client)
@@ -200,7 +200,7 @@ def test_a_run_that_hangs_holds_up_no_other_and_is_not_sent_twice(one_slow_point
     where, expected = one_slow_point
     with Server(model := Slow(where, 60), slots=2) as server:
         for retry in (False, True):
-            runs = only_runs(f"{server.url}?timeout=0.4", 16, tmp_path, retry_failed=retry)
+            runs = only_runs(f"{server.url}?timeout=1.5", 16, tmp_path, retry_failed=retry)
             assert table(runs) == expected
         assert [model.seen[tuple(x)] for x, y in expected if y is None] == [1]
         model.released.set()
@@ -208,8 +208,8 @@ def test_a_run_that_hangs_holds_up_no_other_and_is_not_sent_twice(one_slow_point
 
 def test_the_next_call_waits_for_a_run_that_the_server_goes_on_with(tmp_path):
     last = only_runs(lambda x: x.sum(axis=1), 6, tmp_path / "design")
-    with Server(model := Slow((0, 0), 3), slots=1) as server:
-        url = f"{server.url}?timeout=0.4"
+    with Server(model := Slow((0, 0), 8), slots=1) as server:
+        url = f"{server.url}?timeout=1.5"
         only_runs(url, 5, tmp_path / "run")
         model.where = (last[5]["x"][0] - 1e-9, last[5]["x"][0] + 1e-9)
         for budget in (6, 8):
@@ -225,9 +225,9 @@ def test_a_server_that_is_stuck_is_named_and_its_run_is_not_sent_again(
     where, expected = one_slow_point
     with Server(model := Slow(where, 60), slots=1) as server:
         with pytest.raises(TargetError, match="Restart it"):
-            only_runs(f"{server.url}?timeout=0.4", 16, tmp_path, threads=1)
+            only_runs(f"{server.url}?timeout=1.5", 16, tmp_path, threads=1)
         model.released.set()
-        assert table(only_runs(f"{server.url}?timeout=0.4", 16, tmp_path)) == expected
+        assert table(only_runs(f"{server.url}?timeout=1.5", 16, tmp_path)) == expected
 
 
 @pytest.mark.slow

@@ -45,12 +45,13 @@ class Components:
         return np.vecdot(self.right[:, :rank], self.right[:, :rank])
 
     def of_samples(self, kept: Array) -> "Components":
-        """Of the ``kept`` samples alone, centred anew. The others get no weight."""
+        """Of the ``kept`` noisy samples alone, centred anew. The others get no weight."""
         samples = (self.right * self.values)[kept]
-        vectors, values, _ = np.linalg.svd(samples - samples.mean(axis=0), full_matrices=False)
-        right = np.zeros((len(kept), len(values) - 1))
-        right[kept] = vectors[:, :-1]
-        return Components(values[:-1], right)
+        samples -= samples.mean(axis=0)
+        squares, vectors = np.linalg.eigh(samples @ samples.T)
+        right = np.zeros((len(kept), len(squares) - 1))
+        right[kept] = vectors[:, :0:-1]
+        return Components(np.sqrt(squares[:0:-1].clip(0)), right)
 
     def span(self, rank: int, without: Array) -> Span:
         """Of the leading components, less one for each of the samples ``without``."""

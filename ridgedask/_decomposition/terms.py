@@ -1,6 +1,5 @@
 """The rank-1 terms of a stack of matrices that are not symmetric, and their weights in each."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from ridgedask._decomposition.two_sided import TOLERANCE, TwoSided
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._runtime.crews import LocalCrew
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
 
@@ -60,29 +58,36 @@ def _leading_span(crew: Crew, blocks: Sequence[Promise], starts: list[Array], ra
     return right[:, :rank]
 
 
-def _weigh(
-    run: Run, crew: LocalCrew, y: Matrices, s: Array, w: Array, kept: Array, n_lost: int
+def weighed(
+    run: Run, y: Matrices, s: Array, w: Array, kept: Array | None = None, n_lost: int = 0
 ) -> Terms:
-    (rows, n), m = y.shape, len(s)
-    cuts, sent = blocked.panels(crew, rows, n), crew.send(w)
-    blocks = crew.columns(y.array("search_weights"), cuts)
-    weights = [np.empty((columns.stop - columns.start, 0)) for columns in cuts]
-    if m:
-        factor = gram_factor(crew, sent, s, m, 1e-13)
-        weights = crew.get(*(crew.keep(crew.do(_weights, factor, s, sent, b)) for b in blocks))
-    lost = np.empty((n, 0))
-    if n_lost:
-        shares = zip(blocks, weights, cuts, strict=True)
-        blocks = crew.hold(*(crew.do(_rest, s, sent, b, part, kept[c]) for b, part, c in shares))
-        start = run.rng("lost").standard_normal((n, n_lost + _SPARE_VECTORS))
-        lost = _leading_span(crew, blocks, [start[columns] for columns in cuts], n_lost)
-    return Terms(s, w, np.vstack(weights), lost)
+    """With the span of the weights of ``n_lost`` more terms in the ``kept`` matrices."""
+    (rows, n), m, name = y.shape, len(s), f"{y.parts[0].path.name}-terms"
+
+    def compute() -> Terms:
+        with run.resumable(name, 2.0 * m * rows * n, y.tag, s, w) as crew:
+            cuts, sent = blocked.panels(crew, rows, n), crew.send(w)
+            blocks = crew.columns(y.array("search_weights"), cuts)
+            weights = [np.empty((columns.stop - columns.start, 0)) for columns in cuts]
+            if m:
+                factor = gram_factor(crew, sent, s, m, 1e-13)
+                shares = (crew.keep(crew.do(_weights, factor, s, sent, b)) for b in blocks)
+                weights = crew.get(*shares)
+            lost = np.empty((n, 0))
+            if n_lost and kept is not None:
+                parts = zip(blocks, weights, cuts, strict=True)
+                blocks = crew.hold(*(crew.do(_rest, s, sent, b, a, kept[c]) for b, a, c in parts))
+                start = run.rng("lost").standard_normal((n, n_lost + _SPARE_VECTORS))
+                lost = _leading_span(crew, blocks, [start[columns] for columns in cuts], n_lost)
+        return Terms(s, w, np.vstack(weights), lost)
+
+    return run.steps.remember(name, Terms, compute, y.tag, s, w)
 
 
 def find_terms(run: Run, strategy: TwoSided, y: Matrices, tolerance: float) -> Terms:
     """To the ``tolerance``, but not far beyond the space's own error. If some are lost, the others
     are polished in any case: nothing may refine them later."""
-    space, name = strategy.space, f"{strategy.space.name}-terms"
+    space = strategy.space
     vectors = find_directions(run, strategy, Starts(), max(tolerance, min(space.error / 30, 1e-3)))
     if n_lost := space.rank - len(vectors):
         tolerance = min(tolerance, max(space.error / 100, 1e-9))
@@ -91,9 +96,4 @@ def find_terms(run: Run, strategy: TwoSided, y: Matrices, tolerance: float) -> T
             vectors = polish_directions(run, strategy.in_float64(run), vectors, tolerance)
         s, w = np.hsplit(vectors, [space.k])
         s, w = unit_rows(s @ strategy.sides.across), unit_rows(w @ strategy.sides.down)
-
-        def compute() -> Terms:
-            with run.resumable(name, 2.0 * len(s) * math.prod(y.shape), y.tag, vectors) as crew:
-                return _weigh(run, crew, y, s, w, strategy.kept, n_lost)
-
-        return run.steps.remember(name, Terms, compute, y.tag, vectors)
+        return weighed(run, y, s, w, strategy.kept, n_lost)

@@ -20,7 +20,7 @@ from ridgedask._store.matrices import Matrices
 # has a part along eight random steps that is not much below its usual size.
 ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
 # Matrices for each term. As many as terms would do, but be badly conditioned. A stack that must be
-# completed shows its rank only with more, and in half precision the spectrum sinks into the noise.
+# completed shows its rank only with more, and with few digits the spectrum sinks into the noise.
 EXACT, COMPLETED, NOISY, COARSE = 1.12, 1.5, 2.0, 3.0
 # Matrices: the first, and up to how many they are doubled. From there they grow by the factor.
 _FIRST, _DOUBLED, _GROWTH = 16, 300, 1.4
@@ -31,6 +31,7 @@ _AMPLIFIED = 100.0
 _LONE = 1e-7, 0.01
 _NEARLY = 0.8
 _ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
+_BY_GRAM = 3e-8  # of the largest singular value: what a Gram matrix resolves
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 
 
@@ -47,10 +48,7 @@ class Plan:
     size: int = 0  # of the span of the wᵢ, if it is known to be smaller than the field
     kinked: bool = False  # a difference across a kink adds a dimension to the span
     complete: Callable[[Sketch], Sketch] = lambda sketch: sketch
-
-    @property
-    def is_coarse(self) -> bool:
-        return self.surplus == COARSE
+    coarse: bool = False  # no gap is to be expected
 
 
 @dataclass(frozen=True)
@@ -140,23 +138,28 @@ def _from_first(block: Array) -> Array:
     return block[:, 1:] - block[:, :1]
 
 
+def stacked(run: Run, sketch: Sketch, k: int, count: int, centred: bool) -> Matrices:
+    with run.stage("pca"):
+        array = sketch.array("pca_assemble", k, count, centred).astype(sketch.storage)
+        return Matrices(k, (run.steps.store(f"{sketch.name}-{k}x{count}", array, sketch.tag),))
+
+
 def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int) -> Sketched:
     """``n_new`` is about the rank, or less."""
     name, rows = f"{sketch.name}-{k}x{count}", k * sketch.field.size
-    with run.stage("pca"):
-        array = sketch.array("pca_assemble", k, count, plan.centred).astype(sketch.storage)
-        y = Matrices(k, (run.steps.store(name, array, sketch.tag),))
+    y = stacked(run, sketch, k, count, plan.centred)
     floor, ceiling = plan.error * (rows**0.5 + count**0.5), plan.error * (rows * count) ** 0.5
 
     def read(pca: Components | Tail) -> Sketched:
         values = pca.values[: min(rows, count - plan.centred)]
         values = np.pad(values, (0, SPARE * (rows < count)))
-        own = min(floor, _ABOVE_TAIL * floor_of_tail(values, rows)) if plan.is_coarse else floor
+        own = min(floor, _ABOVE_TAIL * floor_of_tail(values, rows)) if plan.coarse else floor
+        own = max(own, _BY_GRAM * values[0] * (svd == "gram"))
         spectrum = read_rank(values, own, plan.expected, ceiling=ceiling)
         return Sketched(sketch, y, pca, spectrum)
 
     # A run that has its SVD keeps it, since its later steps rest on it.
-    svd = "gram" if plan.is_coarse and plan.svd == "auto" else plan.svd
+    svd = "gram" if plan.coarse and plan.svd == "auto" else plan.svd
     if count > DENSE_COLUMNS and svd == "auto" and not run.steps.has(f"{name}-pca"):
         found = read(tail := trailing_components(run, name, y, n_new))
         if found.spectrum.has_gap and tail.reaches(found.spectrum.rank):
@@ -168,7 +171,7 @@ def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: in
         # Under noise, differences that just cross a kink have all sizes, and fill the gap.
         lacks = 1 - pca.leverages(found.spectrum.rank)
         fewer = read(pca.of_samples(lacks >= _LONELY * np.median(lacks)))
-        return fewer if fewer.spectrum.has_gap else found
+        return fewer if plan.coarse or fewer.spectrum.has_gap else found
     return found
 
 
@@ -183,11 +186,11 @@ def _extended(run: Run, sketch: Sketch, plan: Plan, count: int) -> Sketch:
 
 def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """Where no gap is to be expected. The rank creeps up with the matrices, as they show more."""
-    count, limit = first_count(plan.expected, COARSE), n_matrices(plan.most, COARSE)
+    count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)
     while True:
         sketch = _extended(run, sketch, plan, count)
         found = _analyse(run, sketch, plan, sketch.k, count := sketch.count, 0)
-        wanted = n_matrices(found.spectrum.rank, COARSE)
+        wanted = n_matrices(found.spectrum.rank, plan.surplus)
         if count >= min(limit, _NEARLY * wanted):
             return found if found.spectrum.rank <= plan.most else None
         count = min(limit, wanted, grown(count))
@@ -195,7 +198,7 @@ def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
 
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """None if the matrices span more than ``plan.most`` dimensions."""
-    if plan.is_coarse:
+    if plan.coarse:
         return _into_the_noise(run, sketch, plan)
     q, first_look = plan.size or sketch.field.size, True
     count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)

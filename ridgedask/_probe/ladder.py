@@ -28,7 +28,7 @@ _SHORTER = 4  # halvings
 # spectrum's gap as much. No gap depends on the lift's step, which is longer still.
 CORRECTED, _LONGER, _LIFT_FACTOR = 64, 5, 8.0
 # A norm's bias turns some neurons all but off, and they must stand above the truncation.
-_LONGER_BEHIND_A_NORM = 1
+_LONGER_BEHIND_A_NORM = 2
 # A second difference this far above the noise is a bend.
 _BENT = 10.0
 # What is left of a bend beyond a parabola falls as the step to the power 4 if f is smooth, 2.5 past
@@ -36,6 +36,8 @@ _BENT = 10.0
 _ROUGH_POWER = 3.2
 _CENTRAL_ENOUGH = 1e-5  # a relative error that is not worth a longer step, which may meet a kink
 _BELOW_NOISE = 0.7
+# Kinks are too many to step between if that multiplies the noise's share of a difference by this.
+_CROWDED = 4.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Ladder:
     span: Array  # (q, p) orthonormal rows that span the bends that were seen, if any
     cornered: bool = False  # it has kinks, and is curved in between, as a gated ReLU is
     lift_factor: float = 1.0  # how much longer a step may be if no gap depends on it
+    coarse: bool = False  # a spectrum of these differences may sink into their errors with no gap
 
     @property
     def kinked(self) -> bool:
@@ -77,6 +80,13 @@ def _between_kinks(bends: Array, noise: float, normed: bool) -> tuple[bool, floa
     if saturates or near < _BENT**2 * noise or (power := np.log2(far / near) / 2) > _ROUGH_POWER:
         return False, LONGEST_STEP
     return True, _LENGTHS[4] * (_BENT * noise / near) ** (1 / max(power, 1.5))
+
+
+def _across_kinks(bends: Array, noise: float) -> float:
+    """The step at which kinks spoil a central difference twice as much as noise does. What they
+    add falls as the step to the power 1.5, and is extrapolated from steps that meet many."""
+    rate = np.max(rms(bends[:, 3:8], axis=0) / _LENGTHS[3:8] ** 1.5)
+    return float((8**0.5 * noise / rate) ** (2 / 3))
 
 
 def read_ladder(
@@ -122,7 +132,8 @@ def read_ladder(
     cornered, longest = (False, LONGEST_STEP) if coarse else (cornered and smooth, longest)
     errors, factor = forward, 1.0
     if smooth and not (central or cornered) and len(units) >= CORRECTED:
-        best, factor = max(best - (_LONGER_BEHIND_A_NORM if normed else _LONGER), 0), _LIFT_FACTOR
+        longer = _LONGER_BEHIND_A_NORM if normed else _LONGER
+        best, factor = max(best - longer, 0), _LIFT_FACTOR * 2.0 ** (_LONGER - longer)
     if central and smooth:
         longest = min(longest, noise / (_CENTRAL_ENOUGH * signal))
         halves = (ahead - behind) / 2
@@ -141,7 +152,11 @@ def read_ladder(
         length *= min(
             1, (_BELOW_NOISE * error / np.sqrt(errors[best] ** 2 - error**2 + 1e-30)) ** (1 / 3)
         )
-    return Ladder(units * noisier, noise, smooth, central, length, error, span, cornered, factor)
+    elif central and not smooth and (blurred := _across_kinks(bends, noise)) > _CROWDED * length:
+        length, error, coarse = blurred, noise / 2**0.5, True
+    # Of the many neurons of a wide block, some are always as faint as its noise.
+    units, coarse = units * noisier, coarse or (central and len(units) >= CORRECTED)
+    return Ladder(units, noise, smooth, central, length, error, span, cornered, factor, coarse)
 
 
 def climb_ladder(run: Run, target: Target, known: Noise | None = None) -> Ladder:

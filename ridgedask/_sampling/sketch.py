@@ -131,8 +131,8 @@ class Sketch:
         costs = count * field.values, count * field.gradients
         return Job(f"{self.name}-{name}", inputs, shape, tile, kernel, *costs, dtype=dtype)
 
-    def _with_points(self, run: Run, n: int) -> Self:
-        points, number = self.draw(f"{self.name}-{len(self.points)}", n), len(self.points) + 1
+    def with_points(self, run: Run, points: Array) -> Self:
+        number = len(self.points) + 1
         more, pieces = replace(self, points=(*self.points, points)), []
         if not self.central:
             base = run.steps.fill(self._job(f"base-{number}", points, 0 * self.steps[:1]))
@@ -164,7 +164,7 @@ class Sketch:
                 more = max(k, sketch.k) * count - sketch.k * sketch.count
                 each = (1 + self.central) * (field.values + field.gradients) / field.channels
                 run.limits.require_queries(int(more * each))
-            sketch = sketch._with_points(run, n)
+            sketch = sketch.with_points(run, self.draw(f"{self.name}-{len(sketch.points)}", n))
         return sketch
 
     @property

@@ -139,6 +139,7 @@ class Server:
 
     def evaluate(self, request: Callable[[], Any], where: Callable[[], str], name: str) -> Any:
         """Requests with the same ``name`` ask the same."""
+        import_extra("requests", "umbridge")  # now, or a later request would overtake this one
         caller, key = CALLER.get(), f"{self.url} {self.config} {name}"
         remark = (
             f"Still waiting for a run of the UM-Bridge server at {self}. With ?timeout=SECONDS in "

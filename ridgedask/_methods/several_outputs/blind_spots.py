@@ -37,8 +37,11 @@ def needs_completion(target: Target) -> bool:
     return target.normed and not has_room_beside(target)
 
 
-def beside(steps: Array, central: bool, points: Array) -> Array:
-    """Near these, points from which every one of the orthogonal ``steps`` ends on the sphere."""
+def placed(target: Target, steps: Array, central: bool, points: Array) -> Array:
+    """Near these, the points of a sketch. Where there is room beside the orthogonal ``steps``,
+    every one of those ends on the sphere."""
+    if not has_room_beside(target):
+        return target.domain.onto(points)
     axes, middle = unit_rows(steps), (not central) * steps.sum(axis=0) / 2
     radius = np.sqrt(1 - (steps[0] @ steps[0] if central else middle @ middle))
     return radius * unit_rows(points - points @ axes.T @ axes) - middle

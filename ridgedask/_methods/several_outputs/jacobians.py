@@ -13,6 +13,7 @@ from ridgedask._linalg.formats import is_half
 from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
 from ridgedask._methods.several_outputs import blind_spots
 from ridgedask._methods.several_outputs.correction import Correction
+from ridgedask._methods.several_outputs.faint_terms import with_aimed_points
 from ridgedask._methods.several_outputs.finishing import finish
 from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.several_outputs.switches import switched
@@ -79,7 +80,7 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
     most_steps = dim if settings.sketch in ("auto", False) else min(dim, settings.sketch)
     fixed, surplus = settings.sketch != "auto", NOISY if step.central else EXACT
     surplus = COARSE if is_half(problem.facts.precision) else surplus
-    if aside := blind_spots.has_room_beside(target):
+    if blind_spots.has_room_beside(target):
         most_steps = min(most_steps, blind_spots.RESERVED)
     elif isinstance(target.domain, Sphere):
         most_steps, fixed, surplus = (
@@ -91,16 +92,14 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
 
     def draw(name: str, n: int) -> Array:
         points = base_points(target.domain, problem.facts.smooth_probe, run.rng(name), n)
-        if aside:
-            return blind_spots.beside(steps, step.central, points)
-        return target.domain.onto((1 - step.length) * points)
+        return blind_spots.placed(target, steps, step.central, (1 - step.length) * points)
 
     field = Field.of_outputs(target)
     sketch = Sketch("jacobians", field, steps, step.central, draw, storage=settings.storage)
     widest, q = max(problem.widest * max(dim, p), 2 * given), p
     # Over unknown scales, what all the Jacobians share is one more term.
     plan = Plan("jacobians", step.error, surplus, target.bias is None, 0, kinked=step.kinked)
-    plan = replace(plan, n_steps=fixed * most_steps, svd=settings.svd)
+    plan = replace(plan, n_steps=fixed * most_steps, svd=settings.svd, coarse=step.coarse)
     if blind_spots.needs_completion(target):
         complete = partial(blind_spots.complete, run, target)
         plan = replace(plan, surplus=max(surplus, COMPLETED), complete=complete)
@@ -148,11 +147,15 @@ def claims(run: Run, problem: Problem) -> Claims:
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
             "searches found no matrix of rank 1 among them."
         )
-    if is_half(problem.facts.precision) and not found.spectrum.has_gap:  # the rest is noise
-        terms = replace(terms, lost=terms.lost[:, :0])
     kept = np.flatnonzero(strategy.kept)
+    if ladder.coarse and not found.spectrum.has_gap:  # the rest is noise
+        terms = replace(terms, lost=terms.lost[:, :0])
     if ladder.kinked:
         terms, kept = _without_crossings(terms, kept)
+    elif target.width >= CORRECTED and not (terms.lost.size or found.sketch.added):
+        found, terms = with_aimed_points(run, problem, found, terms)
+        points = np.vstack(found.sketch.points)[: len(terms.weights)]
+        kept = np.append(kept, np.arange(len(strategy.kept), len(points)))
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
     points, (pairs, shared) = points[kept], _paired(terms, error)
     gated = 2 * len(pairs) > 0.8 * len(shared)
