@@ -40,6 +40,7 @@ class TwoSided(Strategy):
     kept: Array = field(kw_only=True)  # (n,) which of the stack's matrices span the space
     precision: str = "float32"
     narrowed: Resident | None = None  # the basis of the unexplored space
+    starts: Array | None = None  # of the first round, if terms are known from a like space
 
     @property
     def error(self) -> float:
@@ -60,9 +61,17 @@ class TwoSided(Strategy):
         resident = Resident.of(run, self.space.y.parts[0], merged=True)
         return replace(self, space=replace(self.space, resident=resident), precision="float64")
 
+    def near(self, s: Array, w: Array) -> Self:
+        halves = (s @ np.linalg.pinv(self.sides.across), w @ np.linalg.pinv(self.sides.down))
+        return replace(self, starts=np.hstack([unit_rows(half) for half in halves]))
+
+    def first_starts(self, run: Run, name: str) -> Array | None:
+        return self.starts
+
     def for_tasks(self, run: Run) -> Self:
         """Tasks need only how many rows the sides have, and how many columns ``narrowed``."""
-        light = replace(self, sides=Sides(self.sides.across[:, :0], self.sides.down[:, :0]))
+        sides = Sides(self.sides.across[:, :0], self.sides.down[:, :0])
+        light = replace(self, sides=sides, starts=None)
         if (resident := self.space.resident).place == "store" or self.unexplored is None:
             return light
         narrowed = resident.times(run, self.unexplored)

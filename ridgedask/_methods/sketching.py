@@ -144,7 +144,7 @@ def stacked(run: Run, sketch: Sketch, k: int, count: int, centred: bool) -> Matr
         return Matrices(k, (run.steps.store(f"{sketch.name}-{k}x{count}", array, sketch.tag),))
 
 
-def _analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int) -> Sketched:
+def analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int = 0) -> Sketched:
     """``n_new`` is about the rank, or less."""
     name, rows = f"{sketch.name}-{k}x{count}", k * sketch.field.size
     y = stacked(run, sketch, k, count, plan.centred)
@@ -189,7 +189,7 @@ def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)
     while True:
         sketch = _extended(run, sketch, plan, count)
-        found = _analyse(run, sketch, plan, sketch.k, count := sketch.count, 0)
+        found = analyse(run, sketch, plan, sketch.k, count := sketch.count)
         wanted = n_matrices(found.spectrum.rank, plan.surplus)
         if count >= min(limit, _NEARLY * wanted):
             return found if found.spectrum.rank <= plan.most else None
@@ -212,9 +212,9 @@ def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
             whole_points = wanted + -wanted % sketch.field.channels
             columns = min(count, whole_points) if first_look else count
             k = plan.n_steps or min(sketch.k, n_steps(rank, q, len(sketch.steps)))
-            found, first_look = _analyse(run, sketch, plan, k, columns, len(new)), False
+            found, first_look = analyse(run, sketch, plan, k, columns, len(new)), False
             if columns < count and not found.spectrum.has_gap:
-                found = _analyse(run, sketch, plan, sketch.k, count, len(new))
+                found = analyse(run, sketch, plan, sketch.k, count, len(new))
             rank = found.spectrum.rank
             if found.spectrum.has_gap or count >= min(limit, 2 * n_matrices(rank, NOISY)):
                 return found if rank <= plan.most else None

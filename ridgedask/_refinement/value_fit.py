@@ -38,6 +38,8 @@ _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 _LAGGING, _WORTH_AIMING = 30.0, 1e-4
 _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
+# Shares of its samples that a neuron misses: if it is sure, if it is stuck, and if it is none.
+_CLEAN, _UNFIT, _NOISE = 0.05, 0.5, 0.8
 _RECENTRINGS = 3
 _STANDS_OUT = 5.0  # times the usual point's misfit
 COARSE_VALUES = 4  # times as many in half precision, where only their number brings errors down
@@ -256,18 +258,21 @@ class ValueFit:
         ridges = Ridges(self._spread * directions[:, None], outer, samples)
         return ridges.layer(layer.curves, fit), fit.misfit
 
-    def _afresh(self, layer: Layer, stuck: Array) -> Layer:
+    def _afresh(self, layer: Layer, stuck: Array) -> tuple[Layer, Array]:
         with self.run.stage("refine"):
-            fresh = self._along_lines(layer, layer[stuck], np.zeros((stuck.sum(), layer.dim)))[0]
-        return layer[~stuck].joined(fresh)
+            return self._along_lines(layer, layer[stuck], np.zeros((stuck.sum(), layer.dim)))
 
-    def mended(self, layer: Layer, misses: Array) -> Layer:
+    def mended(self, layer: Layer, misses: Array) -> tuple[Layer, Array]:
         """With a fresh start for the few neurons that miss far more of their own samples than the
-        others. Those bend at too few of them, and one is enough to stall the joint fit."""
-        stuck = misses > max(_WORTH_AIMING, _LAGGING**2 * np.median(misses))
-        if layer.gated or layer.curves.degree == 1 or not 0 < stuck.mean() < _FEW_STUCK:
-            return layer
-        return self._afresh(layer, stuck)
+        others: one is enough to stall the joint fit. What then still fits nothing was noise."""
+        usual = float(np.median(misses))
+        stuck = misses > max(min(_LAGGING**2 * usual, _UNFIT / 2), 3 * usual, _WORTH_AIMING)
+        stuck &= layer.curves.degree != 1 or misses > _UNFIT
+        if layer.gated or not 0 < stuck.mean() < _FEW_STUCK:
+            return layer, misses
+        fresh, left = self._afresh(layer, stuck)
+        real = (misses[stuck] < _NOISE) | (left < _CLEAN)
+        return layer[~stuck].joined(fresh[real]), np.append(misses[~stuck], left[real])
 
     def _restarted(self, start: Layer, refined: Refined) -> Refined:
         """With a fresh start for the neurons that are likeliest to be stuck in a local minimum:
@@ -275,7 +280,7 @@ class ValueFit:
         remoteness = np.abs(start.inner[0, :, -1]) / rms(start.inner[0, :, :-1], axis=1)
         n, stuck = max(_SUSPECTS, len(start) // 32), np.zeros(len(start), bool)
         stuck[np.argsort([-refined.errors, -remoteness])[:, :n]] = True
-        mended = self._afresh(start, stuck)
+        mended = start[~stuck].joined(self._afresh(start, stuck)[0])
         with self.run.stage("refine"):
             before, after = (self.data.residual(self._on_data(a)).misfit for a in (start, mended))
         if after > before / 2 and not self.cheap:
@@ -293,7 +298,7 @@ class ValueFit:
                 return None
             faint = Layer.of(np.pad(rows, ((0, 0), (0, 1)))[None], 1e-100 * outer, layer.curves)
             new, misfit = self._along_lines(layer, faint, points)
-        return layer.joined(new[misfit < 0.5]) if np.any(misfit < 0.5) else None
+        return layer.joined(new[misfit < _UNFIT]) if np.any(misfit < _UNFIT) else None
 
     def _pruned(self, refined: Refined) -> Refined:
         """Without the neurons that f can do without. They would stall the others."""

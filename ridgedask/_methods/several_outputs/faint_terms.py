@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgedask._decomposition.terms import Terms, weighed
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.formats import is_half
 from ridgedask._methods.method import Problem
@@ -20,7 +20,7 @@ from ridgedask._runtime.run import Run
 
 # A term is faint if its slopes vary this many times less than the usual term's, and so little that
 # f's rounding is the second share of them.
-_FAINTER, _WORTH_AIMING = 4.0, 2e-8
+_FAINTER, _WORTH_AIMING = 3.0, 2e-8
 # In turn, so many terms share a point. Each gets less of its length, as the root of their number.
 _GROUPS = (3, 5, 8, 8, 12, 12)
 _PASSES = 2
@@ -36,6 +36,12 @@ def _aimed(rng: np.random.Generator, points: Array, slopes: Array) -> Array:
     return unit_rows(np.array(sums)) + 0.3 * unit_rows(rng.permutation(points)[: len(sums)])
 
 
+def least_size(weights: Array, noise: float) -> float:
+    """The RMS of the slopes below which a term is faint. ``noise`` is the norm of a matrix's."""
+    usual = float(np.median(rms(weights - np.median(weights, axis=0), axis=0)))
+    return min(usual / _FAINTER, noise / len(weights) ** 0.5 / _WORTH_AIMING)
+
+
 def with_aimed_points(
     run: Run, problem: Problem, found: Sketched, terms: Terms
 ) -> tuple[Sketched, Terms]:
@@ -44,9 +50,9 @@ def with_aimed_points(
     # In half precision a faint term is too inexact to be weighed where it is strong.
     for number in range(0 if is_half(problem.facts.precision) else _PASSES):
         sketch, slopes = found.sketch, terms.weights - np.median(terms.weights, axis=0)
-        points, sizes = np.vstack(sketch.points)[: len(slopes)], np.linalg.norm(slopes, axis=0)
-        rounding = ladder.noise * found.y.shape[0] ** 0.5
-        faint = sizes < min(np.median(sizes) / _FAINTER, rounding / _WORTH_AIMING)
+        points = np.vstack(sketch.points)[: len(slopes)]
+        noise = ladder.noise * found.y.shape[0] ** 0.5
+        faint = rms(slopes, axis=0) < least_size(terms.weights, noise)
         if not faint.any():
             break
         ways = _aimed(run.rng("faint", number), points, slopes[:, faint])

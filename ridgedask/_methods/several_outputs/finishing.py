@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, tee
+from itertools import starmap, tee
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.formats import is_half
 from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
-from ridgedask._methods.several_outputs.correction import LOST
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.model import Model
@@ -80,15 +79,10 @@ def finish(
     if is_half(problem.facts.precision):
         ridges = replace(ridges, samples=ridges.samples.averaged())
     layers: Iterable[tuple[Layer, Array]]
-    first, layers = tee((fit.mended(*rough), rough[1]) for rough in rough_layers(run, ridges))
+    first, layers = tee(starmap(fit.mended, rough_layers(run, ridges)))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
-        for layer, misses in first:
-            if (corrected := correct(layer)) and corrected[1].max() > LOST:
-                near, errors = corrected  # of a lost neuron, only the directions are of use
-                near = replace(near, outer=near.outer * np.where(errors > LOST, 1e-30, 1)[:, None])
-                near = fit.mended(near, errors)
-                layers, corrected = chain([(near, misses)], layers), correct(near)
-            if corrected:
+        for layer, _ in first:
+            if corrected := correct(layer):
                 yield _claim(run, problem, *corrected)
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)

@@ -25,6 +25,7 @@ from ridgedask._methods.sketching import (
     ROOM,
     Plan,
     Sketched,
+    analyse,
     has_room,
     sketch_to_gap,
 )
@@ -73,7 +74,7 @@ def _parabolas(terms: Terms, points: Array) -> int:
     return int(np.sum(cosines > 1 - PARABOLIC)) - by_chance
 
 
-def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
+def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided, Plan]:
     target, settings, step = problem.target, problem.settings, problem.facts.ladder
     assert step is not None
     dim, p, given = target.domain.dim, target.n_outputs, settings.n_ridges or 0
@@ -120,7 +121,7 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         strategy = found.strategy(run, plan)
         sketch, across, down = found.sketch, len(strategy.sides.across), len(strategy.sides.down)
         if has_room(strategy.space.rank, across, down):
-            return found, strategy
+            return found, strategy, plan
         if down >= q or fixed or across < found.y.k or found.y.k == dim:
             if most_steps < dim:
                 found.require_room(plan, down)
@@ -128,12 +129,28 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided]:
         q = down  # the wᵢ span fewer dimensions than there are outputs, so take more steps
 
 
+def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, TwoSided]:
+    """With the strategy that has found them."""
+    found, strategy, plan = _sketch_jacobians(run, problem)
+    wide = problem.target.width >= CORRECTED
+    terms = find_terms(run, strategy, found.y, ROUGH if wide else TOLERANCE)
+    lacking = terms.lost.size and (found.spectrum.has_gap or not plan.coarse)
+    if plan.kinked or lacking or found.sketch.added or not (wide and len(terms.down)):
+        return found, terms, strategy
+    before, (found, terms) = found, with_aimed_points(run, problem, found, terms)
+    if plan.coarse and found is not before:  # the new matrices may show what noise had hidden
+        found = analyse(run, found.sketch, plan, found.y.k, found.sketch.count)
+        strategy = found.strategy(run, plan).near(terms.across, terms.down)
+        terms = find_terms(run, strategy, found.y, ROUGH)
+    return found, terms, replace(strategy, kept=np.ones(len(terms.weights), bool))
+
+
 def claims(run: Run, problem: Problem) -> Claims:
-    found, strategy = _sketch_jacobians(run, problem)
+    found, terms, strategy = _find_terms(run, problem)
     error, ladder, target, remarks = found.spectrum.error, problem.facts.ladder, problem.target, []
     assert ladder is not None
-    terms = find_terms(run, strategy, found.y, ROUGH if target.width >= CORRECTED else TOLERANCE)
     points = np.vstack(found.sketch.points)[: len(terms.weights)]
+    kept = np.flatnonzero(strategy.kept)
     if (count := _parabolas(terms, points)) > 1:
         seen = (
             f"Directions not unique: where it was sampled, f is quadratic in {count} directions, "
@@ -147,15 +164,10 @@ def claims(run: Run, problem: Problem) -> Claims:
             f"Not a sum of ridges: the Jacobians span {found.spectrum.rank} dimensions, and the "
             "searches found no matrix of rank 1 among them."
         )
-    kept = np.flatnonzero(strategy.kept)
     if ladder.coarse and not found.spectrum.has_gap:  # the rest is noise
         terms = replace(terms, lost=terms.lost[:, :0])
     if ladder.kinked:
         terms, kept = _without_crossings(terms, kept)
-    elif target.width >= CORRECTED and not (terms.lost.size or found.sketch.added):
-        found, terms = with_aimed_points(run, problem, found, terms)
-        points = np.vstack(found.sketch.points)[: len(terms.weights)]
-        kept = np.append(kept, np.arange(len(strategy.kept), len(points)))
     terms = replace(terms, weights=terms.weights[kept], lost=terms.lost[kept])
     points, (pairs, shared) = points[kept], _paired(terms, error)
     gated = 2 * len(pairs) > 0.8 * len(shared)

@@ -18,6 +18,7 @@ from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array, blocked, rms
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.several_outputs.faint_terms import least_size
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._probe.ladder import CORRECTED, Ladder
 from ridgedask._runtime.run import Run
@@ -27,6 +28,8 @@ from ridgedask._targets.target import Target
 
 # Each term's slope must vary among the chosen points by this share of its variance, summed.
 _COVERED = 0.5
+_ON = 0.2  # of a term's largest slope
+_LIFTED = 3.0
 _CROSSING = 0.002  # the chance that any difference of an exact f meets a kink
 _RADIAL_STEPS = 200
 _NEEDIEST = 200  # terms that have a say in the next point
@@ -38,12 +41,14 @@ def n_points(m: int, q: int, n_lost: int = 0) -> int:
 
 
 def choose_points(
-    weights: Array, fewest: int, paid: Sequence[int] = (), spare: bool = False
+    weights: Array, fewest: int, paid: Sequence[int] = (), spare: bool = False, least: float = 0
 ) -> Array:
     """One after another, the point that most raises the product of the slopes' variations. On a
-    sphere each hides its own direction, so no term may rest on one: it needs a ``spare``."""
+    sphere each hides its own direction, so no term may rest on one: it needs a ``spare``. A term
+    whose slopes vary by less than ``least`` needs one of the few points where it is on."""
     slopes = weights - np.median(weights, axis=0)
-    slopes = (slopes / np.maximum(rms(slopes, axis=0), 1e-300)).astype("f4")
+    sizes = np.maximum(rms(slopes, axis=0), np.minimum(least, _ON * np.abs(slopes).max(axis=0)))
+    slopes = (slopes / np.maximum(sizes, 1e-300)).astype("f4")
     chosen = list(paid) or [int(np.argmin(np.vecdot(slopes, slopes)))]
     while len(chosen) < len(slopes):
         n, mean = len(chosen), slopes[chosen].mean(axis=0)
@@ -147,7 +152,9 @@ class Lift:
         (m, p), dim = terms.down.shape, points.shape[1]
         paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
         fewest, on_sphere = n_points(m, q, terms.lost.shape[1]), isinstance(target.domain, Sphere)
-        self.chosen = chosen = choose_points(terms.weights, fewest, paid, on_sphere)
+        noise = ladder.noise * (terms.across.shape[1] * p) ** 0.5
+        least = _LIFTED * least_size(terms.weights, noise)
+        self.chosen = chosen = choose_points(terms.weights, fewest, paid, on_sphere, least)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
         switches = p >= CORRECTED and not (ladder.smooth or ladder.central)
