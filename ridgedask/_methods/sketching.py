@@ -29,7 +29,7 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
-_NEARLY = 0.8
+_NEARLY, _WIDE_GAP = 0.8, 100.0
 _ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
 _BY_GRAM = 3e-8  # of the largest singular value: what a Gram matrix resolves
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
@@ -190,7 +190,8 @@ def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     while True:
         sketch = _extended(run, sketch, plan, count)
         found = analyse(run, sketch, plan, sketch.k, count := sketch.count)
-        wanted = n_matrices(found.spectrum.rank, plan.surplus)
+        surplus = COMPLETED if found.spectrum.gap > _WIDE_GAP else plan.surplus
+        wanted = n_matrices(found.spectrum.rank, surplus)
         if count >= min(limit, _NEARLY * wanted):
             return found if found.spectrum.rank <= plan.most else None
         count = min(limit, wanted, grown(count))

@@ -13,10 +13,11 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
 from ridgedask._refinement.data import Data, Refined, step_flops, turns
-from ridgedask._refinement.linearisation import Linearisation
+from ridgedask._refinement.linearisation import WINDOW, Linearisation
 from ridgedask._refinement.small_layer import is_small, refine_small
 
-# Conjugate gradients take no more than so many steps in a round, or else this many flops.
+# In a round, conjugate gradients may take this many flops before they must show progress. A step
+# is dear if those pay for no more than the first number.
 _FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
 # Up to so many inner weights, the whole normal matrix takes no longer than the first steps.
 _MANY_OUTPUTS, _TINY = 8, 1000
@@ -81,10 +82,10 @@ def _by_conjugate_gradients(
     (size, m, length), p = layer.inner.shape, layer.outer.shape[1]
     flops = step_flops(len(data), m, size, length, p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.
-    max_steps, max_rounds = int(np.clip(_ROUND_FLOPS / flops, _FEW_STEPS, _MANY_STEPS)), 30
+    sure, max_rounds = int(np.clip(_ROUND_FLOPS / flops, WINDOW, _MANY_STEPS)), 30
     # Large ones save a third of the steps by whitened outputs. Those amplify noise, so if the
     # misfit stalls above the goal, the last rounds take the outputs as they are.
-    whitened = max_steps == _FEW_STEPS
+    whitened = sure <= _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
     size_of_y = data.deviation()
 
@@ -101,7 +102,7 @@ def _by_conjugate_gradients(
         if misfit <= goal:
             break
         gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
-        step = _trusted(layer, here.solve(residual, gain, max_steps, so_far))
+        step = _trusted(layer, here.solve(residual, gain, (sure, _MANY_STEPS), so_far))
         for share in (1, 0.3, 0.1):
             del residual
             trial = moved(layer, step, share)
@@ -114,7 +115,7 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
-        if max_steps < _MANY_STEPS:
+        if sure < _MANY_STEPS:
             keep(layer)
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
         fresh, drift = not drift, drift + share * float(moves.max())
@@ -126,6 +127,8 @@ def _by_conjugate_gradients(
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
     signs = data.cut(rng.choice([-1.0, 1.0], (len(data), 1)))
     flipped = [data.crew.do(np.multiply, *pair) for pair in zip(residual.parts, signs, strict=True)]
-    step = here.solve(replace(residual, parts=flipped), 0.01, max_steps // 12)
+    step = here.solve(
+        replace(residual, parts=flipped), 0.01, (_MANY_STEPS, max(sure, _FEW_STEPS) // 12)
+    )
     layer = replace(layer, affine=layer.affine + residual.affine)
     return Refined(layer, residual.misfit, turns(layer, *step))

@@ -22,6 +22,8 @@ from ridgedask._refinement.data import Data, Residual, centred
 from ridgedask._refinement.preconditioner import Preconditioner, Tables
 
 _UNSAVED_SECONDS = 4.0
+# The descent has stalled if so many steps leave this share of the squared residual.
+WINDOW, _STALL = 5, 0.96
 
 
 def _tables(x: Array, layer: Layer) -> Tables:
@@ -123,10 +125,16 @@ class _State(NamedTuple):
     left: Array  # the gradient
     direction: Array
     energy: float  # what is left to explain; 0 if rounding has ended the descent
+    squares: float  # the sum of those of the residual that the step would leave
 
 
-def _start(gradient: Array, fitted: Array) -> _State:
-    return _State(np.zeros_like(gradient), fitted, gradient, np.zeros_like(gradient), np.inf)
+def _unfitted(tables: Tables, table: Array, fitted: Array) -> float:
+    return float(np.sum((table - tables.linear @ fitted) ** 2, dtype=float))
+
+
+def _start(gradient: Array, fitted: Array, squares: float) -> _State:
+    still = np.zeros_like(gradient)
+    return _State(still, fitted, gradient, still, np.inf, squares)
 
 
 def _advanced(state: _State, image: Array, fitted: Array) -> _State:
@@ -137,6 +145,7 @@ def _advanced(state: _State, image: Array, fitted: Array) -> _State:
         step=state.step + length * state.direction,
         fitted=state.fitted - length * fitted,
         left=state.left - length * image,
+        squares=state.squares - length * state.energy,
     )
 
 
@@ -199,7 +208,7 @@ class Linearisation:
         shares = [do(_gradient, part, self.outer, rows, fitted, y) for part, rows, y in parts]
         return self.crew.total(shares), fitted
 
-    def _turn(self, state: Promise) -> tuple[Promise, float]:
+    def _turn(self, state: Promise) -> tuple[Promise, float, float]:
         crew, left = self.crew, self.crew.do(_field, state, "left")
         if self.squares is None:
             preconditioned = self.preconditioner(left)
@@ -207,7 +216,8 @@ class Linearisation:
             inner = self.preconditioner(crew.do(getitem, left, slice(math.prod(self.shape[:2]))))
             preconditioned = crew.do(_with_scales, inner, left, self.squares)
         (state,) = crew.hold(crew.do(_turned, state, preconditioned))
-        return state, crew.get(crew.do(_field, state, "energy"))[0]
+        energy, squares = crew.get(*(crew.do(_field, state, n) for n in ("energy", "squares")))
+        return state, energy, squares
 
     def _steps(self, state: Promise, unit: float) -> tuple[Array, Array]:
         crew = self.crew
@@ -221,19 +231,25 @@ class Linearisation:
         self,
         residual: Residual,
         gain: float,
-        max_steps: int,
+        steps: tuple[int, int],
         so_far: Callable[[tuple[Array, Array]], None] | None = None,
     ) -> tuple[Array, Array]:
         """The steps of the inner and of the outer weights that explain most of ``residual``.
-        Ends when what is left to explain has fallen by the factor ``gain``. Every few seconds,
+        Ends when what is left to explain has fallen by the factor ``gain``. Between the two
+        numbers of ``steps`` it also ends once the residual hardly falls. Every few seconds,
         ``so_far`` gets the steps as they stand."""
         crew, do, unit = self.crew, self.crew.do, residual.misfit or 1.0
         metric = None if self.metric is None else crew.send(self.metric.astype("f4"))
-        start = self._gradient([do(_target, part, metric, unit) for part in residual.parts])
-        state, energy = self._turn(do(_start, *start))
+        table = crew.hold(*(do(_target, part, metric, unit) for part in residual.parts))
+        gradient, fitted = self._gradient(table)
+        pairs = zip(self.tables, table, strict=True)
+        squares = crew.total([do(_unfitted, *pair, fitted) for pair in pairs])
+        state, energy, *history = self._turn(do(_start, gradient, fitted, squares))
+        del table, gradient, fitted, pairs, squares
         enough, told = gain**2 * energy, time.monotonic()
-        for _ in range(max_steps):
-            if not energy > enough:
+        for number in range(steps[1]):
+            stalls = number >= steps[0] and history[-1] > _STALL * history[-1 - WINDOW] > 0
+            if stalls or not energy > enough:
                 break
             if so_far is not None and time.monotonic() > told + _UNSAVED_SECONDS:
                 so_far(self._steps(state, unit))
@@ -241,5 +257,6 @@ class Linearisation:
             direction = do(_field, state, "direction")
             parts = zip(self.tables, self.loose, strict=True)
             image = self._gradient([do(_change, t, self.outer, direction, y) for t, y in parts])
-            state, energy = self._turn(do(_advanced, state, *image))
+            state, energy, squares = self._turn(do(_advanced, state, *image))
+            history.append(squares)
         return self._steps(state, unit)

@@ -138,7 +138,8 @@ def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, TwoSided]:
     if plan.kinked or lacking or found.sketch.added or not (wide and len(terms.down)):
         return found, terms, strategy
     before, (found, terms) = found, with_aimed_points(run, problem, found, terms)
-    if plan.coarse and found is not before:  # the new matrices may show what noise had hidden
+    # The new matrices may show terms that noise had hidden.
+    if plan.coarse and found is not before and not found.spectrum.is_certain:
         found = analyse(run, found.sketch, plan, found.y.k, found.sketch.count)
         strategy = found.strategy(run, plan).near(terms.across, terms.down)
         terms = find_terms(run, strategy, found.y, ROUGH)
