@@ -18,10 +18,10 @@ from ridgedask._store.matrices import Matrices
 
 # Entries of a matrix for each term: searches need three, and are quickest with four. Any term
 # has a part along eight random steps that is not much below its usual size.
-ROOM, _AMPLE, FEWEST_STEPS = 3, 4, 8
+ROOM, _TIGHT, _AMPLE, FEWEST_STEPS = 3, 3.1, 4, 8
 # Matrices for each term. As many as terms would do, but be badly conditioned. A stack that must be
 # completed shows its rank only with more, and with few digits the spectrum sinks into the noise.
-EXACT, COMPLETED, NOISY, COARSE = 1.12, 1.5, 2.0, 3.0
+EXACT, COMPLETED, NOISY, COARSE = 1.12, 1.25, 2.0, 3.0
 # Matrices: the first, and up to how many they are doubled. From there they grow by the factor.
 _FIRST, _DOUBLED, _GROWTH = 16, 300, 1.4
 # The errors of the samples put a new one at most this many times as far from the others' span.
@@ -29,7 +29,7 @@ _AMPLIFIED = 100.0
 # What a matrix's leverage lacks of 1, if no other has a part along its own dimension: the square
 # of the space's error, within these bounds.
 _LONE = 1e-7, 0.01
-_NEARLY, _WIDE_GAP = 0.8, 100.0
+_NEARLY, _WIDE_GAP = 0.8, 30.0
 _ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
 _BY_GRAM = 3e-8  # of the largest singular value: what a Gram matrix resolves
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
@@ -187,14 +187,20 @@ def _extended(run: Run, sketch: Sketch, plan: Plan, count: int) -> Sketch:
 def _into_the_noise(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:
     """Where no gap is to be expected. The rank creeps up with the matrices, as they show more."""
     count, limit = first_count(plan.expected, plan.surplus), n_matrices(plan.most, plan.surplus)
+    q = plan.size or sketch.field.size
     while True:
         sketch = _extended(run, sketch, plan, count)
         found = analyse(run, sketch, plan, sketch.k, count := sketch.count)
-        surplus = COMPLETED if found.spectrum.gap > _WIDE_GAP else plan.surplus
-        wanted = n_matrices(found.spectrum.rank, surplus)
-        if count >= min(limit, _NEARLY * wanted):
-            return found if found.spectrum.rank <= plan.most else None
-        count = min(limit, wanted, grown(count))
+        if (rank := found.spectrum.rank) > plan.most:
+            return None
+        wanted = n_matrices(rank, plan.surplus)
+        enough = n_matrices(rank, COMPLETED) if found.spectrum.gap > _WIDE_GAP else _NEARLY * wanted
+        if count < min(limit, enough):
+            count = min(limit, wanted, grown(count))
+        elif sketch.k >= n_steps(rank, q, len(sketch.steps), _TIGHT) or plan.n_steps:
+            return found
+        else:
+            plan = replace(plan, n_steps=n_steps(rank, q, len(sketch.steps)))
 
 
 def sketch_to_gap(run: Run, sketch: Sketch, plan: Plan) -> Sketched | None:

@@ -15,6 +15,7 @@ from ridgedask._model.layer import Layer
 # Each part returns sums as large as the weights, which cost as much as a few dozen of its rows.
 _FEWEST_ROWS = 512
 _SCALE_STEPS = 40
+_TWINS = 0.985
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ def turns(layer: Layer, inner: Array, outer: Array) -> Array:
         across = moves - (np.vecdot(moves, rows) / squares)[:, None] * rows
         angles.append(np.sqrt(np.vecdot(across, across) / squares))
     return np.max(angles, axis=0)
+
+
+def twins(layer: Layer) -> Array:
+    """(m, m) above the diagonal: whether two neurons are nearly the same."""
+    a, w = (rows.astype("f4") for rows in (layer.directions, layer.outer_directions))
+    return np.triu(np.abs((a @ a.T) * (w @ w.T)) > _TWINS, 1)
 
 
 def step_flops(n: int, m: int, size: int, dim: int, p: int) -> float:

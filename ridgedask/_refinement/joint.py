@@ -12,7 +12,7 @@ import numpy as np
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
-from ridgedask._refinement.data import Data, Refined, step_flops, turns
+from ridgedask._refinement.data import Data, Refined, Residual, step_flops, turns, twins
 from ridgedask._refinement.linearisation import WINDOW, Linearisation
 from ridgedask._refinement.small_layer import is_small, refine_small
 
@@ -23,6 +23,7 @@ _FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
 _MANY_OUTPUTS, _TINY = 8, 1000
 # A misfit within this factor of the noise leaves nothing to look for.
 EXPLAINED = 2.0
+_FEW_TWINS = 0.02  # of the neurons
 _SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
 _LONGEST_MOVE = 0.3  # as a share of a neuron's weights
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
@@ -76,6 +77,33 @@ def refine_layer(
     return refine_small(*data.whole(), layer, rng, data.loose)
 
 
+def _own_values(x: Array, residual: Array, few: Layer, basis: Array) -> Array:
+    return residual @ basis + few.hidden(x) @ few.outer
+
+
+def _with_twins_apart(
+    data: Data, layer: Layer, residual: Residual, rng: np.random.Generator
+) -> Layer:
+    """They lie in a curved valley, which takes many rounds. Those cost little if they are fitted
+    alone, in the span of their outer weights."""
+    which = np.unique(np.nonzero(twins(layer)))
+    if not 0 < len(which) < _FEW_TWINS * len(layer):
+        return layer
+    crew, basis = data.crew, np.linalg.qr(layer.outer[which].T)[0]
+    few = Layer.of(layer.inner[:, which], layer.outer[which] @ basis, layer.curves[which])
+    pairs = zip(data.x, residual.parts, strict=True)
+    own = Data(
+        crew,
+        data.x,
+        crew.hold(*(crew.do(_own_values, *p, few, basis) for p in pairs)),
+        data.heights,
+    )
+    few = _by_conjugate_gradients(own, few, 0, rng, lambda layer: None).layer
+    inner, outer = layer.inner.copy(), layer.outer.copy()
+    inner[:, which], outer[which] = few.inner, few.outer @ basis.T
+    return replace(layer, inner=inner, outer=outer)
+
+
 def _by_conjugate_gradients(
     data: Data, layer: Layer, goal: float, rng: np.random.Generator, keep: Callable[[Layer], None]
 ) -> Refined:
@@ -115,6 +143,11 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
+        if (
+            sure <= _FEW_STEPS
+            and (apart := _with_twins_apart(data, layer, residual, rng)) is not layer
+        ):
+            layer, residual, drift = apart, data.residual(apart), np.inf
         if sure < _MANY_STEPS:
             keep(layer)
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
@@ -131,4 +164,5 @@ def _by_conjugate_gradients(
         replace(residual, parts=flipped), 0.01, (_MANY_STEPS, max(sure, _FEW_STEPS) // 12)
     )
     layer = replace(layer, affine=layer.affine + residual.affine)
-    return Refined(layer, residual.misfit, turns(layer, *step))
+    errors = np.maximum(turns(layer, *step), here.least_turns(layer, residual.misfit))
+    return Refined(layer, residual.misfit, np.minimum(errors, 2**0.5))

@@ -22,6 +22,7 @@ from ridgedask._refinement.data import Data, Residual, centred
 from ridgedask._refinement.preconditioner import Preconditioner, Tables
 
 _UNSAVED_SECONDS = 4.0
+_ABOVE, _BELOW = 24, 64  # powers of two that squared slopes are counted at
 # The descent has stalled if so many steps leave this share of the squared residual.
 WINDOW, _STALL = 5, 0.96
 
@@ -157,6 +158,14 @@ def _turned(state: _State, preconditioned: Array) -> _State:
     return state._replace(direction=direction, energy=energy)
 
 
+def _levels(tables: Tables) -> Array:
+    """(K·m, levels) at how many points each squared slope is nearest to each power of 1/2."""
+    columns = tables.slopes.shape[1]
+    levels = np.rint(-np.log2(tables.slopes**2 + 1e-30)).astype("i4").clip(-_ABOVE, _BELOW - 1)
+    levels += _ABOVE + (_ABOVE + _BELOW) * np.arange(columns, dtype="i4")
+    return np.bincount(levels.ravel(), minlength=columns * (_ABOVE + _BELOW)).reshape(columns, -1)
+
+
 def _field(state: _State, name: str) -> Array:
     return getattr(state, name)
 
@@ -218,6 +227,16 @@ class Linearisation:
         (state,) = crew.hold(crew.do(_turned, state, preconditioned))
         energy, squares = crew.get(*(crew.do(_field, state, n) for n in ("energy", "squares")))
         return state, energy, squares
+
+    def least_turns(self, layer: Layer, misfit: float) -> Array:
+        """(m,) Standard errors if all other neurons were known. A slope may lie in a few points,
+        which fix only as many entries of a row. Conjugate gradients are slow to notice that."""
+        crew, (_, m, length) = self.crew, self.shape
+        (counts,) = crew.get(crew.total([crew.do(_levels, part) for part in self.tables]))
+        lighter = (counts.cumsum(axis=1) - length // 2).clip(0, counts)
+        squares = (lighter @ 0.5 ** np.arange(-_ABOVE, _BELOW)).reshape(-1, m)
+        sizes = np.linalg.norm(layer.inner[..., :-1], axis=2) * np.linalg.norm(layer.outer, axis=1)
+        return misfit * np.sqrt(length / (squares * sizes**2 + 1e-200)).max(axis=0)
 
     def _steps(self, state: Promise, unit: float) -> tuple[Array, Array]:
         crew = self.crew

@@ -357,6 +357,8 @@ class ValueFit:
     def complete(self, layer: Layer) -> Refined:
         """Refined, with the neurons that it lacks and without those that it does not need."""
         self._aim(layer)
+        if layer.curves.degree == 1 and not self.cheap:
+            self.add("twins", values.between_twins(self.domain, self.run.rng("twins"), layer))
         best = self.refine(layer)
         if np.median(best.errors) > _HOPELESS and len(layer) > 2 * _SUSPECTS:
             return best

@@ -8,7 +8,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
-from ridgedask._refinement.data import Data, Residual
+from ridgedask._refinement.data import Data, Residual, twins
 from ridgedask._targets.domain import Domain
 
 # Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
@@ -16,6 +16,7 @@ _OVERSAMPLING = 3
 # A value tells a neuron one number about its d inner weights, and only where the neuron bends.
 _POINTS_AN_INPUT = 8
 _INFORMED = 2
+_BETWEEN = 0.17  # the angle up to which neurons are twins
 # A neuron with a larger error estimate may be fitting what the others leave. So may one whose
 # error is that many times the usual one.
 _LOOSE, _STRAY = 0.03, 1e6
@@ -80,8 +81,19 @@ def spare_neurons(layer: Layer, data: Data, errors: Array, misfit: float) -> Arr
     return spare
 
 
-def aimed_points(domain: Domain, rng: np.random.Generator, rows: Array, shifts: Array) -> Array:
-    """Points of the domain about the hyperplanes rows·z + shifts = 0, several of them at once."""
+def between_twins(domain: Domain, rng: np.random.Generator, layer: Layer) -> Array:
+    """Points near the kinks that nearly coincide. Only those between them tell the kinks apart."""
+    alike = twins(layer)
+    rows = layer.inner[0, alike.any(axis=1) & ~alike.any(axis=0)]
+    draws = (aimed_points(domain, rng, rows[:, :-1], rows[:, -1], _BETWEEN) for _ in range(3))
+    return np.vstack(list(draws))
+
+
+def aimed_points(
+    domain: Domain, rng: np.random.Generator, rows: Array, shifts: Array, width: float = 0.5
+) -> Array:
+    """Points of the domain about the hyperplanes rows·z + shifts = 0, several of them at once. They
+    are up to ``width`` times as far from them as uniform points are from one through the centre."""
     lengths = np.linalg.norm(rows, axis=1)
     directions = rows / lengths[:, None]
     reaches = domain.reach(directions)
@@ -99,7 +111,7 @@ def aimed_points(domain: Domain, rng: np.random.Generator, rows: Array, shifts: 
             groups.append([i])
     points = []
     for group in groups:
-        spread = min(0.09, 0.5 / math.sqrt(domain.dim)) * rng.uniform(-1, 1, (n, len(group)))
+        spread = min(0.09, width / math.sqrt(domain.dim)) * rng.uniform(-1, 1, (n, len(group)))
         centers = _through(domain, directions[group], (shares[group] + spread) * reaches[group])
         centers /= np.maximum(1, domain.norm(centers) / 0.99)[:, None]
         steps, basis = domain.sample(rng, n), np.linalg.qr(directions[group].T)[0]
