@@ -1,14 +1,20 @@
 """Exact blocks with many outputs are corrected from their sketch, with no joint fit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from block_support import random_block
 from support import Spy
 
 from ridgedask import direction_errors, identify
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.correction import Correction
+from ridgedask._methods.several_outputs.lift import choose_points
 from ridgedask._refinement.linearisation import Linearisation
 from ridgedask._store.pieces import Piece
+from workflows._block_scores import score
+from workflows._blocks import planted_block, with_planted_norm
 
 DIM = 64
 
@@ -118,3 +124,46 @@ def test_long_steps_go_on_from_their_pieces_with_other_threads(tmp_path, monkeyp
     assert result.verified
     assert direction_errors(result.directions, block.weights).max() < 1e-7
     assert not list(tmp_path.glob("work/*-piece*"))
+
+
+def with_neurons_turned_off(m, dim):
+    """A tenth of them, by up to five deviations, and along a direction that they share."""
+    block, rng = planted_block(m, dim, dim), np.random.default_rng(1)
+    off = np.linspace(2, 5, m // 10)
+    block.weights[: len(off)] += 0.5 * unit_rows(rng.standard_normal(dim))
+    block.biases[: len(off)] = -off * np.linalg.norm(block.weights[: len(off)], axis=1)
+    return block
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"), [("f8", 1e-6), pytest.param("f4", 1e-3, marks=pytest.mark.slow)]
+)
+def test_neurons_that_are_all_but_off_get_points_of_their_own(dtype, error):
+    block = with_neurons_turned_off(256, 128)
+    f = with_planted_norm(block, "front", "rms")
+    f = replace(f, front=replace(f.front, gain=np.ones(128)))
+    exact = f.function()
+    result = identify(
+        lambda x: exact(x.astype(dtype).astype(float)).astype(dtype), 128, radius=128**0.5
+    )
+    assert result.verified, result.reason
+    assert score(f, result)["worst_error"] < error
+    assert dtype == "f4" or result.stages["refine"]["queries"] == 0
+
+
+@pytest.mark.slow
+def test_kinks_that_nearly_coincide_are_told_apart_in_float32():
+    block, rng = planted_block(320, 96, 96, "relu"), np.random.default_rng(0)
+    for rows, angle in ((block.weights, 0.06), (block.outer, 0.03)):
+        rows[:3] = 5 * (rows[0] + angle * rows[0].std() * rng.standard_normal((3, 96)))
+    block.biases[:3] = 0
+    arrays = {name: a.astype("f4") for name, a in vars(block).items() if isinstance(a, np.ndarray)}
+    result = identify(replace(block, **arrays).function(), 96, radius=96**0.5)
+    assert result.verified, result.reason
+    assert score(block, result)["worst_error"] < 1e-4
+
+
+def test_a_term_that_shows_at_one_point_does_not_take_all_the_points():
+    weights = np.random.default_rng(0).standard_normal((500, 40))
+    weights[:, 0] = 1e-9 * weights[:, 0] + (np.arange(500) == 7)
+    assert len(choose_points(weights, 8, spare=True, least=1)) < 30

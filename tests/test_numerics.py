@@ -26,7 +26,7 @@ from ridgedask._linalg.directions import (
 )
 from ridgedask._linalg.joint_diagonalisation import diagonalise, pencil_start, reweighted
 from ridgedask._linalg.pairs import clear_part
-from ridgedask._linalg.rank import read_rank
+from ridgedask._linalg.rank import at_knee, read_rank
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._probe.line_fits import HALF_LENGTHS, NODES, LineFits
 from ridgedask._profiles.increments import crowd_ends, fit_increments
@@ -303,3 +303,10 @@ def test_the_clear_part_of_a_noisy_correction_leaves_most_of_the_noise_out(rng):
     assert direction_errors(corrected, a).max() < whole / 3
     weakest = np.linalg.svd(a)[2][-1]
     assert np.linalg.norm((corrected - a) @ weakest) < np.linalg.norm((start - a) @ weakest) / 5
+
+
+def test_terms_end_at_the_knee_above_a_plateau_of_errors():
+    values = np.r_[np.geomspace(100, 6, 594), np.geomspace(5, 2, 6), np.geomspace(1.8, 0.5, 600)]
+    spectrum = read_rank(values, 1.2)
+    assert (spectrum.has_gap, spectrum.rank > 750) == (False, True)
+    assert 600 <= at_knee(spectrum).rank <= 605

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import ridgedask
-from workflows import baseline
+from workflows import baseline, overview
 from workflows._common import Table
 from workflows._trials import sampled_space, settled_search
 from workflows.bootstrap_whitening import perturbed_space
@@ -139,6 +139,23 @@ def test_scaling_workers_on_real_workers(tmp_path):
     assert total.dgemm_gflops > 0
     assert (stages[["bytes_sent", "tasks", "path_driver", "path_tasks"]] > 0).all(axis=None)
     assert stages.path_tasks.sum() <= total.path_tasks + 1e-9 <= total.task_seconds
+
+
+@pytest.mark.slow
+def test_a_killed_run_gets_the_same_answer(tmp_path):
+    assert invoke("kills", tmp_path).exit_code == 0
+    (row,) = pd.read_csv(tmp_path / "kills-quick.csv").itertuples()
+    assert row.apart < 1e-7
+    assert row.more_queries < row.queries / 2
+
+
+def test_the_overview_is_drawn_from_both_studies(tmp_path):
+    rows = [("outputs", "strong", "total", n, 64, 8 / n, 40 * n) for n in (1, 2)]
+    columns = ["case", "study", "stage", "workers", "m", "seconds", "dgemm_gflops"]
+    pd.DataFrame(rows, columns=columns).to_csv(table := tmp_path / "table.csv")
+    paths = [str(table), str(table), str(picture := tmp_path / "scaling.png")]
+    assert CliRunner().invoke(overview.main, paths, catch_exceptions=False).exit_code == 0
+    assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 def test_efficiency_counts_work_as_each_cases_power_of_m():

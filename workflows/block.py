@@ -52,14 +52,15 @@ def _function(block: Block, dtype: str | None, folder: Path | None = None) -> An
     return TorchBlock(block, dtype)
 
 
-def _peer_rows(block: Block, dtype: str | None, total: Row) -> Iterator[Row]:
+def _peer_rows(block: Block, dtype: str | None, total: Row, factor: float) -> Iterator[Row]:
     from workflows._block_peers import by_adam, by_tensorly
 
     f = _function(block, dtype)
-    f, budget = partial(run_module, f) if dtype else f, (int(total["queries"]), total["seconds"])
-    yield {"stage": "peer: Adam"} | by_adam(block, f, *budget)
+    f = partial(run_module, f) if dtype else f
+    budget = int(total["queries"]), factor * total["seconds"]
+    yield {"stage": f"peer: Adam, time × {factor:g}"} | by_adam(block, f, *budget)
     if dtype is None and block.multipliers is None:
-        yield {"stage": "peer: TensorLy"} | by_tensorly(block, f, *budget)
+        yield {"stage": f"peer: TensorLy, time × {factor:g}"} | by_tensorly(block, f, *budget)
 
 
 def from_python(
@@ -122,13 +123,22 @@ def measure(
     return [*rows, total | score(block, result, block.radius)]
 
 
-def _block(model: str, layer: int, skip: bool, norm: bool, dtype: str | None, quick: bool) -> Block:
+def _block(
+    model: str,
+    layer: int,
+    skip: bool,
+    norm: bool,
+    dtype: str | None,
+    neurons: int | None,
+    quick: bool,
+) -> Block:
     if model.startswith(_PLANTED):
         block = _planted(model, skip or norm)
         block = with_planted_norm(block, "front", "layer") if norm else block
     else:
         block = replace(read_block(model, layer, norm), skip=skip or norm)
         block = block.corner(_QUICK_NEURONS, _QUICK_INPUTS) if quick else block
+    block = block.corner(neurons, block.dim) if neurons else block
     return block.rounded(dtype) if dtype else block
 
 
@@ -145,7 +155,14 @@ def _planted(model: str, skip: bool) -> Block:
 @click.option("--skip", is_flag=True, help="Add the skip connection.")
 @click.option("--norm", is_flag=True, help="Add the model's norm, and the skip connection.")
 @click.option("--dtype", type=click.Choice(list(FORMATS)), help="Serve it by PyTorch, in this.")
-@click.option("--peers", is_flag=True, help="Give Adam and TensorLy the same queries and time.")
+@click.option("--neurons", type=click.IntRange(min=1), help="Take only the first so many.")
+@click.option(
+    "--peers",
+    type=click.FloatRange(min=0, min_open=True),
+    is_flag=False,
+    flag_value=1,
+    help="Give Adam and TensorLy the same queries, and the same time or this multiple of it.",
+)
 @click.option("--float32-onnx", is_flag=True, help="Run the command line on a float32 ONNX file.")
 @click.option("--mix", is_flag=True, help="One fixed random mix of the outputs, with its gradient.")
 @click.option("--cut-for", type=click.IntRange(min=1), help="Cut the work as for N workers.")
@@ -158,7 +175,8 @@ def main(
     skip: bool,
     norm: bool,
     dtype: str | None,
-    peers: bool,
+    neurons: int | None,
+    peers: float | None,
     float32_onnx: bool,
     mix: bool,
     cut_for: int | None,
@@ -175,17 +193,15 @@ def main(
         raise click.UsageError("--peers takes a bare block.")
     oracle = "mix" if mix else "float32 onnx" if float32_onnx else dtype or "values"
     key = {"model": model, "layer": layer, "skip": skip, "norm": norm, "oracle": oracle}
+    key["model"] = f"{model}, {neurons} neurons" if neurons else model
     if cut_for and (mix or float32_onnx):
         raise click.UsageError("--cut-for goes with neither --mix nor --float32-onnx.")
     cut = [f"--cut-for={cut_for}"] if cut_for else []
     key |= {"resources": " ".join(place.flags + cut) or "threads"}
     table = Table(out, "block", quick, [*key, "stage"])
+    load = partial(_block, model, layer, skip, norm, dtype, neurons, quick)
     if not table.has(**key):
-        load, scratch, workers = (
-            partial(_block, model, layer, skip, norm, dtype, quick),
-            place.scratch,
-            place.client,
-        )
+        scratch, workers = place.scratch, place.client
         if mix:
             block = load()
             network, options = block.mixed(), {"radius": block.radius, "progress": not quick}
@@ -199,9 +215,9 @@ def main(
         table.add(*(key | row for row in rows))
     frame = table.frame(**key)
     report(table, frame[~frame.stage.str.startswith("peer")])
-    if peers and not table.has(**key, stage="peer: Adam"):
-        block = _block(model, layer, skip, norm, dtype, quick)
-        table.add(*(key | row for row in _peer_rows(block, dtype, frame.iloc[-1].to_dict())))
+    if peers and not table.has(**key, stage=f"peer: Adam, time × {peers:g}"):
+        total = frame[frame.stage == "total"].iloc[0].to_dict()
+        table.add(*(key | row for row in _peer_rows(load(), dtype, total, peers)))
     if peers:
         frame = table.frame(**key).dropna(subset="median")
         click.echo(

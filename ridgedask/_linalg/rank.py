@@ -1,7 +1,7 @@
 """The rank of a sampled matrix, from the gap in its spectrum (FVD Remark 3)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ SPARE = 3
 # A gap this wide may stand above errors that have gathered in a few components.
 _CHASM = 1e3
 _NO_TAIL = 1e16
+_KNEE = 150  # terms for each value that a knee may take
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,15 @@ def floor_of_tail(values: Array, rows: int) -> float:
     rank = len(values) // 3
     aspect = min(1, (len(values) - rank) / max(rows - rank, 1))
     return float(np.median(values[rank:]) * (1 + aspect**0.5) / (1 - aspect / 3) ** 0.5)
+
+
+def at_knee(spectrum: Spectrum) -> Spectrum:
+    """Errors that are not even can make a plateau above the floor. The terms then end where the
+    spectrum last halves within a few values."""
+    ranks = np.arange(spectrum.rank * 3 // 4, min(spectrum.rank + 1, len(spectrum.values)))
+    steep = spectrum.values[ranks - spectrum.rank // _KNEE] >= 2 * spectrum.values[ranks]
+    return (
+        spectrum
+        if spectrum.has_gap or not steep.any()
+        else replace(spectrum, rank=int(ranks[steep][-1]))
+    )

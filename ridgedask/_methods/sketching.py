@@ -11,7 +11,7 @@ from ridgedask._decomposition.tail import DENSE_COLUMNS, Tail, trailing_componen
 from ridgedask._decomposition.two_sided import TwoSided, two_sided
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, blocked
-from ridgedask._linalg.rank import SPARE, Spectrum, floor_of_tail, read_rank
+from ridgedask._linalg.rank import SPARE, Spectrum, at_knee, floor_of_tail, read_rank
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.sketch import Sketch
 from ridgedask._store.matrices import Matrices
@@ -156,7 +156,7 @@ def analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int
         own = min(floor, _ABOVE_TAIL * floor_of_tail(values, rows)) if plan.coarse else floor
         own = max(own, _BY_GRAM * values[0] * (svd == "gram"))
         spectrum = read_rank(values, own, plan.expected, ceiling=ceiling)
-        return Sketched(sketch, y, pca, spectrum)
+        return Sketched(sketch, y, pca, at_knee(spectrum) if plan.coarse else spectrum)
 
     # A run that has its SVD keeps it, since its later steps rest on it.
     svd = "gram" if plan.coarse and plan.svd == "auto" else plan.svd

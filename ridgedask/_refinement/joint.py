@@ -82,22 +82,15 @@ def _own_values(x: Array, residual: Array, few: Layer, basis: Array) -> Array:
 
 
 def _with_twins_apart(
-    data: Data, layer: Layer, residual: Residual, rng: np.random.Generator
+    data: Data, layer: Layer, residual: Residual, which: Array, rng: np.random.Generator
 ) -> Layer:
     """They lie in a curved valley, which takes many rounds. Those cost little if they are fitted
     alone, in the span of their outer weights."""
-    which = np.unique(np.nonzero(twins(layer)))
-    if not 0 < len(which) < _FEW_TWINS * len(layer):
-        return layer
     crew, basis = data.crew, np.linalg.qr(layer.outer[which].T)[0]
     few = Layer.of(layer.inner[:, which], layer.outer[which] @ basis, layer.curves[which])
     pairs = zip(data.x, residual.parts, strict=True)
-    own = Data(
-        crew,
-        data.x,
-        crew.hold(*(crew.do(_own_values, *p, few, basis) for p in pairs)),
-        data.heights,
-    )
+    y = crew.hold(*(crew.do(_own_values, *pair, few, basis) for pair in pairs))
+    own = Data(crew, data.x, y, data.heights)
     few = _by_conjugate_gradients(own, few, 0, rng, lambda layer: None).layer
     inner, outer = layer.inner.copy(), layer.outer.copy()
     inner[:, which], outer[which] = few.inner, few.outer @ basis.T
@@ -143,11 +136,12 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
-        if (
-            sure <= _FEW_STEPS
-            and (apart := _with_twins_apart(data, layer, residual, rng)) is not layer
-        ):
-            layer, residual, drift = apart, data.residual(apart), np.inf
+        which = np.unique(np.nonzero(twins(layer) if sure <= _FEW_STEPS else []))
+        if 0 < len(which) < _FEW_TWINS * m:
+            apart = _with_twins_apart(data, layer, residual, which, rng)
+            if (left := data.residual(apart)).misfit < 0.9 * residual.misfit:
+                layer, residual, drift = apart, left, np.inf
+            del left
         if sure < _MANY_STEPS:
             keep(layer)
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
@@ -160,9 +154,8 @@ def _by_conjugate_gradients(
     # A wild bootstrap: the step that the residual would ask for if its signs were random.
     signs = data.cut(rng.choice([-1.0, 1.0], (len(data), 1)))
     flipped = [data.crew.do(np.multiply, *pair) for pair in zip(residual.parts, signs, strict=True)]
-    step = here.solve(
-        replace(residual, parts=flipped), 0.01, (_MANY_STEPS, max(sure, _FEW_STEPS) // 12)
-    )
+    n_steps = max(sure, _FEW_STEPS) // 12
+    step = here.solve(replace(residual, parts=flipped), 0.01, (n_steps, n_steps))
     layer = replace(layer, affine=layer.affine + residual.affine)
     errors = np.maximum(turns(layer, *step), here.least_turns(layer, residual.misfit))
     return Refined(layer, residual.misfit, np.minimum(errors, 2**0.5))

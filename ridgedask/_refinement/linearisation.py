@@ -233,7 +233,7 @@ class Linearisation:
         which fix only as many entries of a row. Conjugate gradients are slow to notice that."""
         crew, (_, m, length) = self.crew, self.shape
         (counts,) = crew.get(crew.total([crew.do(_levels, part) for part in self.tables]))
-        lighter = (counts.cumsum(axis=1) - length // 2).clip(0, counts)
+        lighter = (counts.cumsum(axis=1) - length).clip(0, counts)
         squares = (lighter @ 0.5 ** np.arange(-_ABOVE, _BELOW)).reshape(-1, m)
         sizes = np.linalg.norm(layer.inner[..., :-1], axis=2) * np.linalg.norm(layer.outer, axis=1)
         return misfit * np.sqrt(length / (squares * sizes**2 + 1e-200)).max(axis=0)

@@ -35,11 +35,13 @@ _REPAIRS, _SUSPECTS, _LINE_POINTS = 6, 8, 97
 _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 # A smooth neuron that seldom bends gets points at its bend if its error is this many times the
 # usual one, and above the second figure.
-_LAGGING, _WORTH_AIMING = 30.0, 1e-4
+_LAGGING, _WORTH_AIMING = 30.0, 1e-6
+_STUCK = 1e-4  # a share of its samples that no neuron need miss
 _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 # Shares of its samples that a neuron misses: if it is sure, if it is stuck, and if it is none.
 _CLEAN, _UNFIT, _NOISE = 0.05, 0.5, 0.8
+_NEARLY = 5.0  # times the misfit that is noise: rare neurons can keep a fit that far above it
 _RECENTRINGS = 3
 _STANDS_OUT = 5.0  # times the usual point's misfit
 COARSE_VALUES = 4  # times as many in half precision, where only their number brings errors down
@@ -266,7 +268,7 @@ class ValueFit:
         """With a fresh start for the few neurons that miss far more of their own samples than the
         others: one is enough to stall the joint fit. What then still fits nothing was noise."""
         usual = float(np.median(misses))
-        stuck = misses > max(min(_LAGGING**2 * usual, _UNFIT / 2), 3 * usual, _WORTH_AIMING)
+        stuck = misses > max(min(_LAGGING**2 * usual, _UNFIT / 2), 3 * usual, _STUCK)
         stuck &= layer.curves.degree != 1 or misses > _UNFIT
         if layer.gated or not 0 < stuck.mean() < _FEW_STUCK:
             return layer, misses
@@ -374,7 +376,8 @@ class ValueFit:
             if (attempt := self._pruned(self.refine(wider))).misfit > share * best.misfit:
                 break
             best = attempt
-        if self.explains(best) and self._aim(best.layer, best.errors):
+        near = replace(best, misfit=best.misfit / _NEARLY)
+        if self.explains(near) and self._aim(best.layer, best.errors):
             best = self.refine(best.layer)
         return best
 

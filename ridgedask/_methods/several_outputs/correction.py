@@ -35,7 +35,7 @@ from ridgedask._runtime.steps import digest
 _GAIN, _STEPS = 3e-3, 30
 _ROUNDS = 6
 # A neuron has started too far off if it turns by this, or if its arc would change by the next.
-_LOST, _FURTHEST = 0.1, 0.5
+LOST, _FURTHEST = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ class Correction:
                 last = self.run.steps.remember(name, _Round, compute, self.found.y.tag)
                 layer, move = Layer.of(last.inner, last.outer, layer.curves), float(rms(last.moves))
                 left = last.moves * min(1, move / before if before else 1)  # the next round's moves
-                stalls = left.max() > _LOST or (before and move > before / 2)
+                stalls = left.max() > LOST or (before and move > before / 2)
                 if stalls or rms(left) < rms(last.errors):
                     break
                 before = move

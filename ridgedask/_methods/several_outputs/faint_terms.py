@@ -20,7 +20,7 @@ from ridgedask._runtime.run import Run
 
 # A term is faint if its slopes vary this many times less than the usual term's, and so little that
 # f's rounding is the second share of them.
-_FAINTER, _WORTH_AIMING = 3.0, 2e-8
+FAINTER, _WORTH_AIMING = 3.0, 2e-8
 # In turn, so many terms share a point. Each gets less of its length, as the root of their number.
 _GROUPS = (3, 5, 8, 8, 12, 12)
 _PASSES = 2
@@ -39,7 +39,7 @@ def _aimed(rng: np.random.Generator, points: Array, slopes: Array) -> Array:
 def least_size(weights: Array, noise: float) -> float:
     """The RMS of the slopes below which a term is faint. ``noise`` is the norm of a matrix's."""
     usual = float(np.median(rms(weights - np.median(weights, axis=0), axis=0)))
-    return min(usual / _FAINTER, noise / len(weights) ** 0.5 / _WORTH_AIMING)
+    return min(usual / FAINTER, noise / len(weights) ** 0.5 / _WORTH_AIMING)
 
 
 def with_aimed_points(

@@ -12,6 +12,7 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.formats import is_half
 from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
 from ridgedask._methods.method import Claims, Problem
+from ridgedask._methods.several_outputs.correction import LOST
 from ridgedask._model.activations import ACTIVATIONS
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._model.model import Model
@@ -82,7 +83,13 @@ def finish(
     first, layers = tee(starmap(fit.mended, rough_layers(run, ridges)))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
         for layer, _ in first:
-            if corrected := correct(layer):
+            if (corrected := correct(layer)) and (lost := corrected[1] > LOST).any():
+                # Of such a neuron, only the directions are of use.
+                near = replace(
+                    corrected[0], outer=corrected[0].outer * np.where(lost, 1e-30, 1)[:, None]
+                )
+                corrected = correct(fit.mended(near, np.minimum(corrected[1], 0.5))[0])
+            if corrected:
                 yield _claim(run, problem, *corrected)
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)

@@ -134,13 +134,13 @@ def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, TwoSided]:
     found, strategy, plan = _sketch_jacobians(run, problem)
     wide = problem.target.width >= CORRECTED
     terms = find_terms(run, strategy, found.y, ROUGH if wide else TOLERANCE)
-    lacking = terms.lost.size and (found.spectrum.has_gap or not plan.coarse)
+    lacking = terms.lost.size and found.spectrum.is_certain
     if plan.kinked or lacking or found.sketch.added or not (wide and len(terms.down)):
         return found, terms, strategy
     before, (found, terms) = found, with_aimed_points(run, problem, found, terms)
-    # The new matrices may show terms that noise had hidden.
-    if plan.coarse and found is not before and not found.spectrum.is_certain:
-        found = analyse(run, found.sketch, plan, found.y.k, found.sketch.count)
+    # The new matrices may show terms that the errors had hidden.
+    if found is not before and not found.spectrum.is_certain:
+        found = analyse(run, found.sketch, plan, found.y.k, found.sketch.count, len(terms.down))
         strategy = found.strategy(run, plan).near(terms.across, terms.down)
         terms = find_terms(run, strategy, found.y, ROUGH)
     return found, terms, replace(strategy, kept=np.ones(len(terms.weights), bool))

@@ -18,7 +18,7 @@ from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array, blocked, rms
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.several_outputs.faint_terms import least_size
+from ridgedask._methods.several_outputs.faint_terms import FAINTER, least_size
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._probe.ladder import CORRECTED, Ladder
 from ridgedask._runtime.run import Run
@@ -28,8 +28,9 @@ from ridgedask._targets.target import Target
 
 # Each term's slope must vary among the chosen points by this share of its variance, summed.
 _COVERED = 0.5
-_ON = 0.2  # of a term's largest slope
-_LIFTED = 3.0
+# Or else by this share of what all the points would give. They stop at a multiple of the fewest.
+_ATTAINED, _MOST_POINTS = 0.1, 8
+_ON = 0.2  # of a faint term's largest slope
 _CROSSING = 0.002  # the chance that any difference of an exact f meets a kink
 _RADIAL_STEPS = 200
 _NEEDIEST = 200  # terms that have a say in the next point
@@ -50,11 +51,13 @@ def choose_points(
     sizes = np.maximum(rms(slopes, axis=0), np.minimum(least, _ON * np.abs(slopes).max(axis=0)))
     slopes = (slopes / np.maximum(sizes, 1e-300)).astype("f4")
     chosen = list(paid) or [int(np.argmin(np.vecdot(slopes, slopes)))]
-    while len(chosen) < len(slopes):
+    every = slopes**2
+    wanted = np.minimum(_COVERED, _ATTAINED * (every.sum(axis=0) - spare * every.max(axis=0)))
+    while len(chosen) < min(len(slopes), _MOST_POINTS * fewest):
         n, mean = len(chosen), slopes[chosen].mean(axis=0)
         squares = (slopes[chosen] - mean) ** 2
         seen = (squares.sum(axis=0) - spare * squares.max(axis=0) * n / max(1, n - 1)).clip(0)
-        needy = np.flatnonzero(seen < (_COVERED if n >= fewest else np.inf))
+        needy = np.flatnonzero(seen < (wanted if n >= fewest else np.inf))
         if not needy.size:
             break
         needy = needy[np.argsort(seen[needy])[:_NEEDIEST]]
@@ -153,7 +156,7 @@ class Lift:
         paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
         fewest, on_sphere = n_points(m, q, terms.lost.shape[1]), isinstance(target.domain, Sphere)
         noise = ladder.noise * (terms.across.shape[1] * p) ** 0.5
-        least = _LIFTED * least_size(terms.weights, noise)
+        least = FAINTER * least_size(terms.weights, noise)
         self.chosen = chosen = choose_points(terms.weights, fewest, paid, on_sphere, least)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
