@@ -240,21 +240,28 @@ class ValueFit:
         neuron; and how well that fits. The lines run through the points and the whole domain."""
         assert isinstance(layer.curves, Activation)
         length, directions, outer = self.facts.step, found.directions, found.outer_directions
-        lines = self.domain.lines(points, directions, length, _LINE_POINTS)
-        t = lines @ directions[..., None]
 
-        def slopes_on(lines: Array) -> Array:
+        def differences(lines: Array) -> Array:
             ends = lines + np.multiply.outer([length, -length], directions)[:, :, None]
             table = self._residual_at(layer, ends.reshape(-1, layer.dim))
             changes = np.subtract(*table.reshape(*ends.shape[:3], -1)) @ outer[..., None]
             return changes / (np.subtract(*self.domain.onto(ends)) @ directions[..., None])
 
-        slopes = slopes_on(lines)
-        if isinstance(
-            self.domain, Sphere
-        ):  # a linear term bends on a circle, and back on its image
-            slopes = (slopes + slopes_on(2 * t * directions[:, None] - lines)) / 2
-        slopes += found.profiles(t[..., 0].T, 1).T[..., None]
+        def slopes_on(lines: Array) -> tuple[Array, Array]:
+            t, slopes = lines @ directions[..., None], differences(lines)
+            # A linear term bends on a circle, and back on its image.
+            if isinstance(self.domain, Sphere):
+                slopes = (slopes + differences(2 * t * directions[:, None] - lines)) / 2
+            return t, slopes + found.profiles(t[..., 0].T, 1).T[..., None]
+
+        coarse = slopes_on(lines := self.domain.lines(points, directions, length, _LINE_POINTS))
+        # A sharp neuron bends between two of those points.
+        steepest, own = np.abs(np.diff(coarse[1][..., 0])).argmax(axis=1), np.arange(len(lines))
+        first, last = (
+            lines[own, (steepest + shift).clip(0, _LINE_POINTS - 1)] for shift in (-1, 2)
+        )
+        close = slopes_on(self.domain.onto(np.linspace(first, last, _LINE_POINTS // 3, axis=1)))
+        t, slopes = map(np.hstack, zip(coarse, close, strict=True))
         samples = Samples(self._spread * t, slopes / self._spread)
         fit = fit_neurons(layer.curves, samples)
         ridges = Ridges(self._spread * directions[:, None], outer, samples)
