@@ -28,7 +28,7 @@ from ridgedask._store.matrices import Matrices
 # Searches run in float32, at twice the speed. That resolves a term to the first figure, and the
 # sine of its angle to the space to the second.
 TOLERANCE, _RESOLVED = 2e-6, 6e-4
-ROUGH = 3e-5  # from which two rounds of a correction reach f's rounding
+ROUGH = 1e-4  # from which two rounds of a correction reach f's rounding
 # A term is new if its coefficients are this far from the span of the others'. One that is far
 # less new than another is left to a later round, which may offer a better one in its plane.
 _INDEPENDENT, _NEARLY_NEWEST = 0.02, 0.2

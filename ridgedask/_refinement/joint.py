@@ -114,7 +114,7 @@ def _by_conjugate_gradients(
         if turns(layer, *step).max() < _SAFE_TURN:
             keep(moved(layer, _trusted(layer, step), 1))
 
-    for _ in range(max_rounds):
+    for number in range(max_rounds):
         if here is None or drift > 0.003:
             del here
             metric = whitening(layer.outer) if whitened else None
@@ -123,7 +123,9 @@ def _by_conjugate_gradients(
         if misfit <= goal:
             break
         gain = np.clip(max(0.5 * goal / misfit, 3 * misfit / size_of_y), 1e-4, 0.1)
-        step = _trusted(layer, here.solve(residual, gain, (sure, _MANY_STEPS), so_far))
+        # The first rounds are limited by the linearisation, and later ones by a fresh start.
+        steps = sure, int(np.clip(_FEW_STEPS << number, sure, _MANY_STEPS))
+        step = _trusted(layer, here.solve(residual, gain, steps, so_far))
         for share in (1, 0.3, 0.1):
             del residual
             trial = moved(layer, step, share)

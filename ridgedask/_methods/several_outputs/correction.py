@@ -112,30 +112,34 @@ def _turn(
     (s, w), k = (terms.s[rows], terms.w[rows]), terms.s.shape[1]
     same_s, same_w = s @ terms.s.T, w @ terms.w.T
 
-    def across(ds: Array, dw: Array) -> Array:
-        return np.hstack([d - np.vecdot(d, v)[:, None] * v for d, v in ((ds, s), (dw, w))])
+    def across(ds: Array, dw: Array, live: Array | slice) -> Array:
+        pairs = ((ds, s[live]), (dw, w[live]))
+        return np.hstack([d - np.vecdot(d, v)[:, None] * v for d, v in pairs])
 
-    def products(turn: Array) -> Array:
-        return turn[:, :k] @ terms.s.T * same_w + turn[:, k:] @ terms.w.T * same_s
+    def products(turn: Array, live: Array | slice) -> Array:
+        return turn[:, :k] @ terms.s.T * same_w[live] + turn[:, k:] @ terms.w.T * same_s[live]
 
-    def within_span(table: Array) -> Array:
+    def within_span(table: Array, live: Array | slice) -> Array:
         shares = table @ inverse
-        return across((shares * same_w) @ terms.s, (shares * same_s) @ terms.w)
+        return across((shares * same_w[live]) @ terms.s, (shares * same_s[live]) @ terms.w, live)
 
-    left = across(pull[rows, :k], pull[rows, k:] @ metric) - within_span(overlaps[rows])
+    every, live = slice(None), np.arange(len(s))
+    left = across(pull[rows, :k], pull[rows, k:] @ metric, every)
+    left -= within_span(overlaps[rows], every)
     sizes = np.linalg.norm(left.astype(float), axis=1, keepdims=True).astype("f4") + 1e-30
     left /= sizes
     turn, direction, energy = np.zeros_like(left), left.copy(), np.vecdot(left, left)[:, None]
     for _ in range(_STEPS):
-        image = direction - within_span(products(direction))
+        image = direction - within_span(products(direction, live), live)
         length = energy / (np.abs(np.vecdot(direction, image))[:, None] + 1e-30)
-        turn += length * direction
+        turn[live] += length * direction
         left -= length * image
         before, energy = energy, np.vecdot(left, left)[:, None]
-        if np.quantile(energy, 0.9) < _GAIN**2:
-            break
         direction = left + energy / (before + 1e-30) * direction
-    return sizes * turn, products(sizes * turn)
+        if not (going := energy[:, 0] > _GAIN**2).any():
+            break
+        live, left, direction, energy = (a[going] for a in (live, left, direction, energy))
+    return sizes * turn, products(sizes * turn, every)
 
 
 def _stacked(*pairs: tuple[Array, Array]) -> Array:
