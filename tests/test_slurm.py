@@ -1,5 +1,6 @@
 """Against a real one-node SLURM, which this module starts on loopback."""
 
+import os
 import signal
 import socket
 import stat
@@ -11,6 +12,7 @@ import pytest
 import ridgedask
 from ridgedask._cluster.connect import connect
 from ridgedask._cluster.examples import example_configs
+from ridgedask._cluster.slurm import queue, requeue
 from ridgedask._errors import ClusterError
 from tests.cli_support import (
     Project,
@@ -30,8 +32,8 @@ ONE_WORKER = {"workers": 1}
 
 @pytest.fixture(scope="module")
 def slurm():
-    with local_slurm():
-        yield
+    with local_slurm() as folder:
+        yield folder
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +112,30 @@ def test_a_driver_at_its_time_limit_queues_itself_again(project):
     # Not at once: SLURM kills a job that starts within the second in which it was requeued.
     run("scontrol", "update", f"JobId={driver['job_id']}", "TimeLimit=30", "StartTime=now+2")
     assert_same_answer(project)
+
+
+def test_a_signalled_job_is_running_and_a_cancelled_one_stays_cancelled(slurm, tmp_path):
+    script = "trap '' TERM; touch begun; until [ -e end ]; do sleep 0.1; done"
+    number = run("sbatch", "--parsable", f"--chdir={tmp_path}", "--wrap", script).strip()
+    wait_for((tmp_path / "begun").exists)
+
+    def entry():
+        return next(e for e in queue([""], os.getuid()) if e.job.number == number)
+
+    node = int((slurm / "slurmd.pid").read_text())
+    os.kill(node, signal.SIGSTOP)  # so that the signal stays on its way
+    try:
+        run("scancel", "--full", "--signal=CONT", number)  # as before the warning of a time limit
+        signalled = entry()
+    finally:
+        os.kill(node, signal.SIGCONT)
+    assert (signalled.state, signalled.waiting) == ("SIGNALING", False)
+
+    wait_for(lambda: entry().state == "RUNNING")
+    run("scancel", number)
+    assert not requeue(signalled.job)
+    (tmp_path / "end").touch()
+    assert wait_for(lambda: entry().ended and entry()).state == "CANCELLED"
 
 
 def test_a_wait_is_no_error_and_no_stop_leaves_jobs(project):

@@ -137,8 +137,9 @@ def test_scaling_workers_on_real_workers(tmp_path):
     stages, total = table.iloc[:-1], table.iloc[-1]
     assert total[["workers", "m", "verified"]].tolist() == [2, 14, True]
     assert total.dgemm_gflops > 0
-    assert (stages[["bytes_sent", "tasks", "path_driver", "path_tasks"]] > 0).all(axis=None)
-    assert stages.path_tasks.sum() <= total.path_tasks + 1e-9 <= total.task_seconds
+    assert (stages[["bytes_sent", "tasks", "path_driver", "task_seconds"]] > 0).all(axis=None)
+    # A short task may end before the driver waits for it, so a stage may have none on the path.
+    assert 0 < stages.path_tasks.sum() <= total.path_tasks + 1e-9 <= total.task_seconds
 
 
 @pytest.mark.slow

@@ -25,7 +25,6 @@ def stopping_cleanly(advice: str = "", requeues: Callable[[], int] = lambda: 0) 
             cause = "before the time limit" if out_of_time else f"by {stop.signal.name}"
             click.echo(f"\nStopped {cause}. {advice}".rstrip(), err=True)
             job, restarts = slurm.this_job(), int(os.environ.get("SLURM_RESTART_COUNT", 0))
-            if out_of_time and job is not None and restarts < requeues():
+            if out_of_time and job and restarts < requeues() and slurm.requeue(job):
                 click.echo("Going back into the queue.", err=True)
-                slurm.requeue(job)
             raise SystemExit(_SIGNAL_BASE + stop.signal) from None

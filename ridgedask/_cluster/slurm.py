@@ -24,6 +24,8 @@ _USER_FILTERS = ("SQUEUE_*", "SCANCEL_*", "SCONTROL_*", "SLURM_CLUSTERS")
 
 _STOPPED_FROM_OUTSIDE = {"CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
 _ENDED = _STOPPED_FROM_OUTSIDE | {"COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
+# A running job shows as SIGNALING while it is warned of its time limit.
+_UNDER_WAY = {"RUNNING", "SIGNALING", "RESIZING", "STAGE_OUT", "COMPLETING"}
 
 
 class JobId(NamedTuple):
@@ -51,7 +53,7 @@ class QueueEntry:
 
     @property
     def waiting(self) -> bool:
-        return not self.ended and self.state not in ("RUNNING", "COMPLETING")
+        return not self.ended and self.state not in _UNDER_WAY
 
 
 def script_name(name: str) -> str:
@@ -135,8 +137,14 @@ def this_job() -> JobId | None:
     return JobId(number, os.environ.get("SLURM_CLUSTER_NAME", "")) if number else None
 
 
-def requeue(job: JobId) -> None:
+def requeue(job: JobId) -> bool:
+    """Unless it has been cancelled meanwhile, which SLURM would undo."""
+    options = "--noheader", "--states=all", f"--jobs={job.number}", "--format=%T %r"
+    listed = _run("squeue", *on(job.cluster), *options)
+    if re.search("^(CANCELLED|COMPLETING) (?!TimeLimit)", listed, re.MULTILINE):
+        return False
     _run("scontrol", *on(job.cluster), "requeue", job.number)
+    return True
 
 
 def describe(entries: Iterable[QueueEntry]) -> str:
