@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import numpy as np
@@ -194,6 +194,24 @@ def test_of_requests_that_are_sent_together_only_the_slow_one_times_out(tmp_path
         first, second = (pool.submit(sent.result, 0.3, 60, "") for sent in (slow, quick))
     assert isinstance(first.exception(), TimeoutError)
     assert second.result() == "quick"
+
+
+@pytest.mark.parametrize("overtaken", ["slow", "quick"])
+def test_a_request_that_overtakes_another_makes_no_healthy_one_time_out(
+    overtaken, tmp_path, monkeypatch
+):
+    def served(seconds, after=None):
+        return lambda: (after and after.result(), time.sleep(seconds), "done")[-1]
+
+    monkeypatch.setattr(umbridge_request, "_DOUBT_SECONDS", 60)
+    turn, slow = Future(), overtaken == "slow"
+    first = umbridge_request.Request(served(slow, turn), tmp_path)
+    second = umbridge_request.Request(served(not slow), tmp_path)
+    second.answer.add_done_callback(turn.set_result)
+    if slow:
+        second.answer.result()
+    healthy = umbridge_request.Request(served(0, first.answer), tmp_path) if slow else first
+    assert healthy.result(0.4, 60, "") == "done"
 
 
 def test_a_run_that_hangs_holds_up_no_other_and_is_not_sent_twice(one_slow_point, tmp_path):

@@ -3,16 +3,18 @@
 A server may run one request at a time, and goes on with one that its client has given up. It says
 nothing of its queue, but it takes requests in order. So a request has surely begun once all earlier
 ones are answered, or a later one is. Each request of a run, from whichever process, keeps a file
-named by the time of its sending, until it or a later one is answered.
+named by the time of its sending, until it or a clearly later one is answered.
 
 Of requests that were sent together and arrived out of order, nobody can say which was the slow one.
-Then all answers are kept: a late value does no harm, and a healthy run must not fail.
+Then all answers are kept: a late value does no harm, and a healthy run must not fail. The one that
+was overtaken may still hold up the queue, so its file stays, and is marked by a length of 1.
 """
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -55,12 +57,22 @@ class Request:
             self._strike_off([self._sent])  # a gateway may have answered, out of turn
             self.answer.set_exception(error)
         else:
-            begun = [sent for sent in self._waiting() if sent <= self._sent]
-            self._was_first = begun == [self._sent]
-            self._strike_off(begun)
+            self._book_answer()
             self.answer.set_result(value)
 
-    def _strike_off(self, requests: list[int]) -> None:
+    def _book_answer(self) -> None:
+        if self._folder is None:
+            return
+        earlier = [sent for sent in self._waiting() if sent < self._sent]
+        with suppress(OSError):
+            self._was_first = not (earlier or (self._folder / str(self._sent)).stat().st_size)
+        together = [sent for sent in earlier if self._sent - sent < 1e9 * _DOUBT_SECONDS]
+        for sent in together:
+            with suppress(OSError):
+                os.truncate(self._folder / str(sent), 1)
+        self._strike_off({self._sent, *earlier}.difference(together))
+
+    def _strike_off(self, requests: Iterable[int]) -> None:
         if self._folder is not None:
             for sent in requests:
                 with suppress(OSError):
