@@ -13,6 +13,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.activations import ACTIVATIONS, Activation
 
 _SAMPLES = 96  # of each neuron, spread evenly over its range
@@ -165,14 +166,21 @@ def _nearest_arcs(g: Activation, t: Array, observed: Array, order: int, free: in
     return np.take_along_axis(np.array(found), np.argsort(-np.array(scores), axis=0)[..., None], 0)
 
 
+def _arcs_along(g: Activation, few: Samples, axes: Array) -> Array:
+    """(bands, m, 3) gated starts with α along the unit ``axes`` (m, 2), best first. Across α, the
+    gradient is a multiple of σ(α·y + β), and so a function of α·y alone."""
+    t, across = (
+        np.vecdot(few.y, axes[:, None]),
+        np.vecdot(few.observed, axes[:, None, ::-1] * [-1, 1]),
+    )
+    arcs = _nearest_arcs(g, t, across, 0, 1)
+    return np.concatenate([arcs[..., :1] * axes, arcs[..., 1:]], axis=2)
+
+
 def _gated_starts(g: Activation, few: Samples) -> Array:
-    """Across α, the gradient is a multiple of σ(α·y + β), and so a function of α·y alone. That
-    says little of a blunt neuron, so every other start is a plain one."""
+    """An arc says little of a blunt neuron, so every other start is a plain one."""
     axes = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), 0 * _ANGLES])
-    fitted = [
-        _nearest_arcs(g, few.y @ [c, s], few.observed @ [-s, c], 0, 1)[0] @ [[c, s, 0], [0, 0, 1]]
-        for c, s, _ in axes
-    ]
+    fitted = [_arcs_along(g, few, axis[None, :2])[0] for axis in axes]
     plain, ranked = np.repeat(np.vstack([axes, -axes])[:, None], len(few), axis=1), []
     for starts in (np.array(fitted), plain):
         misfits = [rms(_project(g, few, start)[1], axis=1) for start in starts]
@@ -252,9 +260,14 @@ def _best_of(g: Activation, few: Samples, starts: Array, sizes: Array, steps: in
         inner[stuck], misfit[stuck] = _descend(g, few[stuck], np.concatenate(others), steps)
 
     restart(first := np.arange(min(len(few), _FEW)))
-    lagging = misfit / sizes > _STUCK * np.quantile((misfit / sizes)[first], 0.25)
-    if (stuck := _FEW + np.flatnonzero(lagging[_FEW:])).size:
+    bar = _STUCK * np.quantile((misfit / sizes)[first], 0.25) * sizes
+    if (stuck := _FEW + np.flatnonzero((misfit > bar)[_FEW:])).size:
         restart(stuck)
+    # A wrong arc still finds the line of α, and along that the right one stands out.
+    if few.y.shape[2] > 1 and (stuck := np.flatnonzero(misfit > _STUCK * bar)).size:
+        arcs = _arcs_along(g, few[stuck], unit_rows(inner[stuck, :2] + 1e-100))
+        others = np.concatenate([inner[None, stuck], arcs[:_STARTS]])
+        inner[stuck] = _descend(g, few[stuck], others, steps)[0]
     # Under noise, a blunt neuron's arc fits an activation's tail as well, and would stall the joint
     # fit from there. So a tie goes to the arc that is like the other neurons'.
     usual, spread = np.median(np.abs(inner), axis=0), np.median(np.abs(inner[:, -1]))

@@ -23,6 +23,7 @@ _FEW_STEPS, _MANY_STEPS, _ROUND_FLOPS = 24, 400, 2e10
 _MANY_OUTPUTS, _TINY = 8, 1000
 # A misfit within this factor of the noise leaves nothing to look for.
 EXPLAINED = 2.0
+_ROUNDS, _DRIFT = 30, 0.003  # a linearisation serves until a neuron has moved by this share
 _FEW_TWINS = 0.02  # of the neurons
 _SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
 _LONGEST_MOVE = 0.3  # as a share of a neuron's weights
@@ -97,25 +98,41 @@ def _with_twins_apart(
     return replace(layer, inner=inner, outer=outer)
 
 
+def _errors(
+    data: Data,
+    here: Linearisation,
+    layer: Layer,
+    residual: Residual,
+    steps: int,
+    rng: np.random.Generator,
+) -> Array:
+    """A wild bootstrap: the step that the residual would ask for if its signs were random."""
+    signs = data.cut(rng.choice([-1.0, 1.0], (len(data), 1)))
+    flipped = [data.crew.do(np.multiply, *pair) for pair in zip(residual.parts, signs, strict=True)]
+    step = here.solve(replace(residual, parts=flipped), 0.01, (steps, steps))
+    errors = np.maximum(turns(layer, *step), here.least_turns(layer, residual.misfit))
+    return np.minimum(errors, 2**0.5)
+
+
 def _by_conjugate_gradients(
     data: Data, layer: Layer, goal: float, rng: np.random.Generator, keep: Callable[[Layer], None]
 ) -> Refined:
     (size, m, length), p = layer.inner.shape, layer.outer.shape[1]
     flops = step_flops(len(data), m, size, length, p)
     # Small problems are often badly conditioned, and can afford the steps that this takes.
-    sure, max_rounds = int(np.clip(_ROUND_FLOPS / flops, WINDOW, _MANY_STEPS)), 30
+    sure = int(np.clip(_ROUND_FLOPS / flops, WINDOW, _MANY_STEPS))
     # Large ones save a third of the steps by whitened outputs. Those amplify noise, so if the
     # misfit stalls above the goal, the last rounds take the outputs as they are.
-    whitened = sure <= _FEW_STEPS
+    whitened = dear = sure <= _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
-    size_of_y = data.deviation()
+    size_of_y, alike = data.deviation(), np.unique(np.nonzero(twins(layer) if dear else []))
 
     def so_far(step: tuple[Array, Array]) -> None:
         if turns(layer, *step).max() < _SAFE_TURN:
             keep(moved(layer, _trusted(layer, step), 1))
 
-    for number in range(max_rounds):
-        if here is None or drift > 0.003:
+    for number in range(_ROUNDS):
+        if here is None or drift > _DRIFT:
             del here
             metric = whitening(layer.outer) if whitened else None
             here, drift = Linearisation(data, layer, metric), 0.0
@@ -128,8 +145,7 @@ def _by_conjugate_gradients(
         step = _trusted(layer, here.solve(residual, gain, steps, so_far))
         for share in (1, 0.3, 0.1):
             del residual
-            trial = moved(layer, step, share)
-            if (residual := data.residual(trial)).misfit < misfit:
+            if (residual := data.residual(trial := moved(layer, step, share))).misfit < misfit:
                 break
         else:
             residual = data.residual(layer)
@@ -138,9 +154,8 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
-        which = np.unique(np.nonzero(twins(layer) if sure <= _FEW_STEPS else []))
-        if 0 < len(which) < _FEW_TWINS * m:
-            apart = _with_twins_apart(data, layer, residual, which, rng)
+        if 0 < len(alike) < _FEW_TWINS * m:
+            apart = _with_twins_apart(data, layer, residual, alike, rng)
             if (left := data.residual(apart)).misfit < 0.9 * residual.misfit:
                 layer, residual, drift = apart, left, np.inf
             del left
@@ -153,11 +168,5 @@ def _by_conjugate_gradients(
                 break
             drift, whitened = np.inf, False
     assert here is not None
-    # A wild bootstrap: the step that the residual would ask for if its signs were random.
-    signs = data.cut(rng.choice([-1.0, 1.0], (len(data), 1)))
-    flipped = [data.crew.do(np.multiply, *pair) for pair in zip(residual.parts, signs, strict=True)]
-    n_steps = max(sure, _FEW_STEPS) // 12
-    step = here.solve(replace(residual, parts=flipped), 0.01, (n_steps, n_steps))
-    layer = replace(layer, affine=layer.affine + residual.affine)
-    errors = np.maximum(turns(layer, *step), here.least_turns(layer, residual.misfit))
-    return Refined(layer, residual.misfit, np.minimum(errors, 2**0.5))
+    errors = _errors(data, here, layer, residual, max(sure, _FEW_STEPS) // 12, rng)
+    return Refined(replace(layer, affine=layer.affine + residual.affine), residual.misfit, errors)

@@ -13,7 +13,10 @@ from ridgedask._sampling.sketch import random_steps
 def claims(run: Run, problem: Problem) -> Claims:
     assert problem.facts.ladder is not None
     active = find_active_subspace(run, mixed(run, problem.target), problem.probe)
-    span = problem.facts.ladder.span
+    if not len(span := problem.facts.ladder.span):
+        raise Unidentifiable(
+            "Too much noise: f bends too little above it for any Hessian to be measured."
+        )
     mixes = random_steps(run.rng("channels"), span, len(span), len(span))
     spectrum, ridges = sketch_hessians(run, problem, active, mixes)
     check_rank(problem, spectrum, active.rank)
