@@ -24,10 +24,10 @@ def with_spectrum(rng, rows, values):
 
 
 def factored(crew, y):
-    return blocked.orthogonalise(crew, [y[:, c] for c in blocked.panels(crew, *y.shape)])
+    return blocked.triangle(crew, [y[rows] for rows in cut(len(y), crew.pieces)], y.shape[1])
 
 
-@pytest.mark.parametrize("pieces", [1, 2, 7])
+@pytest.mark.parametrize("pieces", [1, 2, 7, 13])
 def test_cholesky_in_blocks_solves_badly_scaled_equations(pieces):
     rng, crew = np.random.default_rng(0), InPieces(pieces)
     table = rng.normal(size=(80, 30)) * np.geomspace(1e-6, 1e6, 30)
@@ -37,7 +37,7 @@ def test_cholesky_in_blocks_solves_badly_scaled_equations(pieces):
     assert_allclose(blocked.solve(crew, factor, gram @ truth, truth.shape), truth, rtol=1e-8)
 
 
-@pytest.mark.parametrize("pieces", [1, 4])
+@pytest.mark.parametrize("pieces", [1, 12])
 def test_cholesky_of_a_singular_matrix_in_float32_still_solves_what_can_be_solved(pieces):
     rng, crew = np.random.default_rng(1), InPieces(pieces)
     table = rng.normal(size=(10, 24)).astype("f4")
@@ -47,14 +47,27 @@ def test_cholesky_of_a_singular_matrix_in_float32_still_solves_what_can_be_solve
     assert_allclose(gram @ factor.solve(gram), gram, atol=1e-3 * gram.max())
 
 
-@pytest.mark.parametrize(("rows", "pieces"), [(90, 1), (90, 6), (25, 1), (25, 3)])
+@pytest.mark.parametrize(("rows", "pieces"), [(90, 1), (90, 10), (25, 1), (25, 3)])
 def test_qr_in_blocks_keeps_singular_values_over_twelve_decades(rows, pieces):
     rng, crew = np.random.default_rng(2), InPieces(pieces)
     values = np.geomspace(1, 1e-12, min(rows, 40))
     y = with_spectrum(rng, 90, values) if rows > 40 else with_spectrum(rng, 40, values).T
-    r = blocked.triangle(crew, panels := factored(crew, y))
-    assert_allclose(np.hstack([panel.q for panel in panels]) @ r, y, atol=1e-14)
+    found = factored(crew, y)
+    r = (found.second.upper * found.second.scale) @ (found.first.upper * found.first.scale)
     assert_allclose(np.linalg.svd(r, compute_uv=False)[: len(values)], values, rtol=1e-3)
+    exact = np.abs(np.diagonal(np.linalg.qr(y, "r")))
+    distances = blocked.distances(crew, np.array_split(y, pieces), 40)
+    assert_allclose(distances[: len(values) - 5], exact[:-5], rtol=1e-2)
+
+
+def test_a_badly_conditioned_basis_keeps_its_span_and_is_orthonormal_in_three_rounds():
+    y = with_spectrum(np.random.default_rng(4), 90, np.geomspace(1, 1e-10, 40))
+    parts = np.vsplit(y, 3)
+    for _ in range(3):
+        parts, _ = blocked.orthonormalised(InPieces(10), parts, 40)
+    q = np.vstack(parts)
+    assert_allclose(q.T @ q, np.eye(40), atol=1e-12)
+    assert_allclose(q @ (q.T @ y), y, atol=1e-13)
 
 
 @pytest.mark.parametrize("pieces", [1, 3])
@@ -67,7 +80,7 @@ def test_the_tail_shows_the_gap_and_the_space_of_the_dense_svd(pieces, noise):
     y -= y.mean(axis=1, keepdims=True)
     _, values, right = np.linalg.svd(y, full_matrices=False)
     dense = Components(values, right.T)
-    tail = smallest(crew, blocked.triangle(crew, factored(crew, y)), rng.normal(size=(120, 30)))
+    tail = smallest(crew, factored(crew, y), rng.normal(size=(120, 30)))
 
     assert tail.reaches(rank + 1)
     assert not tail.reaches(90)

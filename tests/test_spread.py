@@ -139,9 +139,7 @@ def as_from_a_message(value):
     return pickle.loads(header, buffers=messages)
 
 
-@pytest.mark.parametrize(
-    "kind", [blocked.Factor, blocked.Panel, partial(Layer, curves=max, affine=None)]
-)
+@pytest.mark.parametrize("kind", [blocked.Factor, partial(Layer, curves=max, affine=None)])
 def test_arrays_within_an_argument_from_another_worker_are_aligned(kind):
     array = np.asfortranarray(np.arange(12.0).reshape(4, 3))
     given = crews._apply(lambda value: value, {}, as_from_a_message(kind(array, array + 1)))

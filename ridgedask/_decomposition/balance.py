@@ -1,10 +1,11 @@
 """Spread the sᵢ and the wᵢ of a space evenly, or most searches would end at the same few terms.
 
 Each side is scaled by the inverse root of its Gram matrix over the basis (k·q, m), and cut down to
-its range; then the basis is made orthonormal again. The basis is in blocks of columns, which the
-scaling does not mix.
+its range; then the basis is made orthonormal again. The basis is a table (a, b, m), in parts along
+its first axis. They can scale the second side by themselves, and for the other the axes swap.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -12,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ridgedask._linalg import Array, blocked
-from ridgedask._linalg.crew import Crew, Promise
+from ridgedask._linalg.crew import Crew, Promise, cut
 
 # An eigenvalue of a side's Gram matrix below this share of the largest is rounding.
 _EMPTY = 1e-13
@@ -41,45 +42,58 @@ class _Whitening(NamedTuple):
         return cls(vectors.T[kept] / roots, vectors.T[kept] * roots)
 
 
-def _side_gram(block: Array, k: int, axis: int) -> Array:
-    stack = np.moveaxis(block.reshape(k, -1, block.shape[1]), axis, 0)
-    flat = stack.reshape(len(stack), -1)
-    return flat @ flat.T
+def _side_gram(part: Array, size: int, weights: Array | None = None) -> Array:
+    """(b, b), where the slabs along the first axis have these weights."""
+    stack = part.reshape(-1, size, part.shape[1])
+    weights = np.ones(len(stack)) if weights is None else weights
+    return np.asarray(sum(w * (slab @ slab.T) for w, slab in zip(weights, stack, strict=True)))
 
 
-def _scaled(block: Array, across: Array, down: Array) -> Array:
-    stack = across @ block.reshape(across.shape[1], -1)
-    return (down @ stack.reshape(len(across), -1, block.shape[1])).reshape(-1, block.shape[1])
+def _scaled(part: Array, forth: Array) -> Array:
+    return (forth @ part.reshape(-1, forth.shape[1], part.shape[1])).reshape(-1, part.shape[1])
 
 
-def _orthonormalise(crew: Crew, columns: list[Promise]) -> None:
-    panels = blocked.orthogonalise(crew, columns)
-    columns[:] = crew.hold(*(crew.do(blocked.q_of, panel) for panel in panels))
+def _scaled_piece(part: Array, forth: Array, rows: slice) -> Array:
+    return (forth[rows] @ part.reshape(-1, forth.shape[1], part.shape[1])).swapaxes(0, 1)
+
+
+def _joined(*pieces: Array) -> Array:
+    return np.concatenate(pieces, axis=1).reshape(-1, pieces[0].shape[2])
+
+
+def even_cuts(crew: Crew, a: int, b: int, m: int) -> list[slice]:
+    """Of the first axis. All but the last are equally long, as a store's chunks are."""
+    height = math.ceil(a / len(crew.split(a, 0.5 * a * b * m * m)))
+    return [slice(top, min(top + height, a)) for top in range(0, a, height)]
 
 
 def balance(
-    crew: Crew, columns: list[Promise], k: int, m: int, orthonormal: bool, error: float
-) -> Sides:
-    """Replaces the blocks of ``columns``, so that the old ones are freed."""
+    crew: Crew, parts: list[Promise], k: int, size: int, m: int, orthonormal: bool, error: float
+) -> tuple[Sides, list[slice]]:
+    """Replaces the ``parts`` of a table (k, size, m), so that the old ones are freed. Returns the
+    new ones' cuts too."""
+
+    def whitening(grams: Sequence[Promise]) -> _Whitening:
+        found = crew.do(_Whitening.of, crew.total(grams), error, m)
+        return crew.get(crew.keep(found, _Whitening))[0]
+
     if not orthonormal:
-        _orthonormalise(crew, columns)
-    back: list[Array] = []
+        parts[:] = blocked.orthonormalised(crew, parts, m)[0]
+    backs, other = [], k
     for _ in range(2):  # making the basis orthonormal undoes part of the first pass
-        grams = [crew.total([crew.do(_side_gram, c, k, axis) for c in columns]) for axis in (0, 1)]
-        both = (crew.keep(crew.do(_Whitening.of, gram, error, m), _Whitening) for gram in grams)
-        (across, first), (down, second) = crew.get(*both)
-        back = [first @ back[0], second @ back[1]] if back else [first, second]
-        k, error, sent = len(across), 0.0, crew.send(down)
-        columns[:] = [crew.do(_scaled, block, across, sent) for block in columns]
-        _orthonormalise(crew, columns)
-    return Sides(*back)
-
-
-def _rows(block: Array, rows: slice) -> Array:
-    return block[rows].copy()
-
-
-def bands_of(crew: Crew, columns: Sequence[Promise], bands: Sequence[slice]) -> list[Promise]:
-    """The same matrix, in these bands of rows."""
-    pieces = ([crew.do(_rows, block, rows) for block in columns] for rows in bands)
-    return [crew.do(blocked.side_by_side, *row) for row in pieces]
+        first = whitening([crew.do(_side_gram, part, size) for part in parts])
+        cuts, sent = even_cuts(crew, len(first.forth), other, m), crew.send(first.forth)
+        pieces = crew.hold(*(crew.do(_scaled_piece, p, sent, c) for c in cuts for p in parts))
+        rows = [pieces[some] for some in cut(len(pieces), len(cuts))]
+        parts[:] = crew.deal(*(crew.do(_joined, *row) for row in rows))
+        del pieces, rows
+        # These weights undo the first side's scaling, which has raised the errors too.
+        weights = [np.vecdot(first.back[c], first.back[c]) for c in cuts]
+        second = whitening(
+            [crew.do(_side_gram, p, other, w) for p, w in zip(parts, weights, strict=True)]
+        )
+        parts[:] = crew.hold(*(crew.do(_scaled, part, second.forth) for part in parts))
+        parts[:] = blocked.orthonormalised(crew, parts, m)[0]
+        backs += [first.back, second.back]
+        size, other, error = len(second.forth), len(first.forth), 0.0
+    return Sides(backs[2] @ backs[1], backs[3] @ backs[0]), cuts

@@ -17,7 +17,7 @@ from ridgedask._decomposition.strategy import Ends, Starts, Strategy
 from ridgedask._linalg import Array
 from ridgedask._runtime.job import Job
 from ridgedask._runtime.resident import Place
-from ridgedask._runtime.run import Run, random_stream
+from ridgedask._runtime.run import Run, blas_threads_for, random_stream
 from ridgedask._store.blocks import Blocks
 
 # A step passes over all of Y for however few searches, so the slowest are left to later rounds.
@@ -141,7 +141,7 @@ def _rounds(run: Run, name: str, fresh: Strategy, starts: Starts, tolerance: flo
 def find_directions(run: Run, strategy: Strategy, starts: Starts, tolerance: float = 1e-4) -> Array:
     """(≤ m, length): as many as the space has dimensions, unless no new ones turn up."""
     name, inputs = strategy.space.label, (strategy.space.tag, strategy.error, tolerance, starts)
-    with run.stage("search"):
+    with run.stage("search"), blas_threads_for(2.0 * strategy.space.rank**3):
         compute = partial(_rounds, run, name, strategy, starts, tolerance)
         record = vars(run.steps.remember(f"{name}-found", _Found, compute, *inputs)).copy()
         vectors = record.pop("vectors")

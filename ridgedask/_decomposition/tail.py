@@ -1,17 +1,18 @@
 """PCA of a stack that is not tall and skinny, without a dense SVD of its R factor.
 
 Such a stack has only a few more matrices than its rank. So the gap lies among the smallest singular
-values, and the principal space is what their vectors leave. A blocked QR gives R, and inverse
+values, and the principal space is what their vectors leave. Cholesky QR gives R, and inverse
 iteration on a block of vectors gives those values.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack, qr
 
 from ridgedask._decomposition.pca import Span
 from ridgedask._linalg import Array, blocked
+from ridgedask._linalg.blocked import Triangle
 from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._runtime.run import Run
 from ridgedask._store.matrices import Matrices
@@ -21,8 +22,6 @@ DENSE_COLUMNS = 700
 # The block goes this share of the matrices beyond the expected gap, and must pass it by a quarter
 # of that. Each solve then shrinks the error of the values below the gap by the gap's own factor.
 _MARGIN, _SOLVES = 0.04, 3
-# Centred samples are singular. A pivot below this share of the largest is rounding.
-_SMALLEST_PIVOT = 1e-14
 
 
 @dataclass(frozen=True)
@@ -52,33 +51,26 @@ class Tail:
         return Span(len(removed) - count, combine, False, removed)
 
 
-def _invertible(r: Array) -> Array:
-    r = r.copy(order="F")
-    np.fill_diagonal(r, np.maximum(np.diagonal(r), _SMALLEST_PIVOT * np.diagonal(r).max()))
-    return r
+def _solved(r: Triangle, block: tuple[Array, Array], columns: slice, transposed: bool) -> Array:
+    return r.solve(block[0][:, columns], transposed)
 
 
-def _solved(r: Array, block: Array, transposed: int) -> Array:
-    return solve_triangular(r, block, transposed, check_finite=False)
-
-
-def _row_lengths(r: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->i", r, r))
+def _factorised(*pieces: Array) -> tuple[Array, Array]:
+    return qr(np.hstack(pieces), overwrite_a=True, mode="economic", check_finite=False)
 
 
 def smallest(crew: Crew, r: Promise, start: Array) -> Tail:
-    """Of the triangle R, for as many values as the random ``start`` (n, b) has columns."""
-    (r,), (n, width) = crew.hold(crew.do(_invertible, r)), start.shape
-    block = [start[:, columns] for columns in crew.split(width, 6.0 * n * n * width, blocked.PANEL)]
+    """Of the `Triangle` R, for as many values as the random ``start`` (n, b) has columns."""
+    (n, width), block = start.shape, crew.send((start, start[:0]))
+    cuts = crew.split(width, 2.0 * n * n * width, blocked.PANEL)
     for step in range(_SOLVES):  # the last is with R itself
-        panels = blocked.orthogonalise(crew, [crew.do(_solved, r, b, step % 2) for b in block])
-        block = [crew.do(blocked.q_of, panel) for panel in panels]
-    lengths, t, *blocks = crew.get(crew.do(_row_lengths, r), blocked.triangle(crew, panels), *block)
+        block = crew.do(_factorised, *(crew.do(_solved, r, block, c, bool(step % 2)) for c in cuts))
+    lengths, (x, t) = crew.get(crew.do(Triangle.row_lengths, r), block)
     # R⁻¹U = XT with orthonormal U and X, so RX has the singular values of T⁻¹.
     turn, inverses, _ = np.linalg.svd(t)
     values = np.append(np.sort(lengths)[::-1][: n - width], 1 / inverses[::-1])
     # The block's largest values converge last, and from above.
-    return Tail(np.minimum.accumulate(values), np.hstack(blocks) @ turn[:, ::-1])
+    return Tail(np.minimum.accumulate(values), x @ turn[:, ::-1])
 
 
 def trailing_components(run: Run, name: str, y: Matrices, rank: int) -> Tail:
@@ -88,10 +80,9 @@ def trailing_components(run: Run, name: str, y: Matrices, rank: int) -> Tail:
 
     def compute() -> Tail:
         start = run.rng("tail").standard_normal((n, width))
-        with run.resumable(f"{name}-tail", 2.0 * rows * n * n, y.tag, width) as crew:
-            columns = crew.columns(y.array("pca"), blocked.panels(crew, rows, n))
-            (r,) = crew.hold(blocked.triangle(crew, blocked.orthogonalise(crew, columns)))
-            del columns
+        with run.resumable(f"{name}-tail", flops := 3.0 * rows * n * n, y.tag, width) as crew:
+            cuts = crew.split(rows, flops / 4, n // 4)
+            r = blocked.triangle(crew, crew.deal(*(crew.do(y.read, some) for some in cuts)), n)
             return smallest(crew, r, start)
 
     with run.stage("pca"):

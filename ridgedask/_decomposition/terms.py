@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ridgedask._store.matrices import Matrices
 
 # Of the subspace iteration for the lost terms: its further vectors, and its steps.
 _SPARE_VECTORS, _POWER_STEPS = 16, 3
+_FOR_MEDIAN = 255  # matrices
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Terms:
     down: Array  # (m, q) unit rows wᵢ
     weights: Array  # (n, m)
     lost: Array  # (n, r) the span of the weights of the r terms that were not found
+
+    @cached_property
+    def slopes(self) -> Array:
+        """The weights less their usual value, which a rare neuron has where it is off."""
+        return self.weights - np.median(self.weights[:_FOR_MEDIAN], axis=0)
 
 
 def _gram_strip(w: Array, s: Array, rows: slice) -> Array:

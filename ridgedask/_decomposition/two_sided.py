@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 from dask.delayed import Delayed
 
-from ridgedask._decomposition.balance import Sides, balance, bands_of
+from ridgedask._decomposition.balance import Sides, balance, even_cuts
 from ridgedask._decomposition.pair_space import PairSpace
 from ridgedask._decomposition.pca import Span
 from ridgedask._decomposition.space import Space
@@ -19,7 +19,7 @@ from ridgedask._decomposition.strategy import (
     Strategy,
     complement,
 )
-from ridgedask._linalg import Array, blocked
+from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.resident import Resident
 from ridgedask._runtime.run import Run
@@ -134,6 +134,10 @@ class TwoSided(Strategy):
         return labels[good]
 
 
+def _combined(y: Matrices, rows: slice, span: Span) -> Array:
+    return span.combine(y.read(rows))
+
+
 def two_sided(run: Run, name: str, y: Matrices, span: Span, kept: Array, error: float) -> TwoSided:
     """For that span of the ``kept`` matrices."""
     rows, m, inputs = y.shape[0], span.rank, (y.tag, span.inputs)
@@ -141,15 +145,14 @@ def two_sided(run: Run, name: str, y: Matrices, span: Span, kept: Array, error: 
 
     def compute() -> Sides:
         nonlocal basis
-        product = y.mapped("whitening", lambda block: span.combine(next(block)[1]), (0, m))
         with run.resumable(f"{name}-sides", 8.0 * rows * m * m, *inputs) as crew:
-            columns = crew.columns(product, blocked.panels(crew, rows, m))
-            sides = balance(crew, columns, y.k, m, span.orthonormal, error)
+            q, sent = rows // y.k, crew.send(span)
+            bands = (slice(c.start * q, c.stop * q) for c in even_cuts(crew, y.k, q, m))
+            parts = crew.deal(*(crew.do(_combined, y, band, sent) for band in bands))
+            sides, cuts = balance(crew, parts, y.k, q, m, span.orthonormal, error)
             k, q = len(sides.across), len(sides.down)
-            chunks = (q * max(1, min(k, 2**20 // (q * m))), m)
-            basis = run.steps.create(f"{name}-balanced", (k * q, m), chunks, inputs)
-            bands = enumerate(bands_of(crew, columns, basis.bands()))
-            crew.get(*(crew.do(basis.write, (i, 0), band) for i, band in bands))
+            basis = run.steps.create(f"{name}-balanced", (k * q, m), (cuts[0].stop * q, m), inputs)
+            crew.get(*(crew.do(basis.write, (i, 0), part) for i, part in enumerate(parts)))
         return sides
 
     with run.stage("whitening"):

@@ -1,4 +1,7 @@
-"""Cholesky and QR factorisations in blocks, for a crew. With one block they are LAPACK's."""
+"""Cholesky's factorisation in blocks, for a crew, and the QR factorisation that it gives.
+
+A tall matrix is in parts of whole rows, which never move. Only sums of their Gram matrices do.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,10 +10,14 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from ridgedask._linalg import Array
-from ridgedask._linalg.crew import Crew, Promise
+from ridgedask._linalg.crew import Crew, Promise, cut
 
 # Narrower blocks make matrix products wait for memory.
 PANEL, TILE = 128, 384
+# One task factorises up to so many strips sooner than several would. Beyond, a tile has three.
+_ALONE, _JOINED = 8, 3
+# Of the diagonal of a Gram matrix: about its rounding, and a pivot that owes nothing to it.
+_SHIFT, _CLEAR = 1e-13, 1e-3
 
 
 class Factor(NamedTuple):
@@ -35,28 +42,34 @@ def _scale(*diagonals: Array) -> Array:
     return np.sqrt(np.maximum(squares, 1e-30 * squares.max() + 1e-300))
 
 
-def _scaled(strip: Array, scale: Array, jitter: float) -> Array:
-    height, width = strip.shape
-    strip = strip / scale[width - height : width, None] / scale[:width]
-    np.fill_diagonal(strip[:, -height:], 1 + jitter)
-    return strip
+def _scaled(scale: Array, jitter: float, *strips: Array) -> Array:
+    """Neighbouring strips as one, with nothing above the diagonal blocks."""
+    height, width = sum(map(len, strips)), strips[-1].shape[1]
+    joined = np.zeros((height, width))
+    for strip in strips:
+        rows, columns = strip.shape
+        place = joined[columns - rows - (width - height) :][:rows, :columns]
+        np.multiply(strip, 1 / scale[:columns], out=place)
+        place /= scale[columns - rows : columns, None]
+    np.fill_diagonal(joined[:, -height:], 1 + jitter)
+    return joined
 
 
 def _tile(strip: Array, columns: slice) -> Array:
-    return strip[:, columns].copy()
+    return np.ascontiguousarray(strip[:, columns])
 
 
 def _root(tile: Array, jitter: float) -> Array:
     """Where rounding has left the tile indefinite, its diagonal is raised until it is not."""
-    factor, failed = lapack.dpotrf(tile, lower=True)
+    factor, failed = lapack.dpotrf(tile.T)
     while failed and jitter < 1e30:
         jitter *= 100
-        factor, failed = lapack.dpotrf(tile + jitter * np.eye(len(tile)), lower=True)
-    return factor
+        factor, failed = lapack.dpotrf(tile.T + jitter * np.eye(len(tile)))
+    return factor.T
 
 
 def _below(root: Array, tile: Array) -> Array:
-    return blas.dtrsm(1, root, tile.T, lower=True).T
+    return blas.dtrsm(1, root.T, tile.T, trans_a=True).T
 
 
 def _updated(tile: Array, left: Array, right: Array) -> Array:
@@ -90,9 +103,11 @@ def gram(
 
 def cholesky(crew: Crew, gram: Sequence[Promise], n: int, jitter: float, dtype: str) -> Promise:
     """The `Factor` of a Gram matrix that may be singular, from its `strips`."""
-    cuts = strips(crew, n)
+    narrow = strips(crew, n)
+    groups = cut(len(narrow), 1 if len(narrow) <= _ALONE else len(narrow) // _JOINED)
+    cuts = [slice(narrow[some][0].start, narrow[some][-1].stop) for some in groups]
     scale = crew.do(_scale, *(crew.do(_diagonal, strip) for strip in gram))
-    scaled = [crew.do(_scaled, strip, scale, jitter) for strip in gram]
+    scaled = [crew.do(_scaled, scale, jitter, *gram[some]) for some in groups]
     tiles = [[crew.do(_tile, strip, c) for c in cuts[: i + 1]] for i, strip in enumerate(scaled)]
     for j, row in enumerate(tiles):
         row[j] = crew.do(_root, row[j], jitter)
@@ -117,70 +132,64 @@ def solve(crew: Crew, factor: Promise, right: Promise, shape: tuple[int, int]) -
     return crew.do(side_by_side, *(crew.do(_solve_columns, factor, right, c) for c in cuts))
 
 
-class Panel(NamedTuple):
-    """Some columns of Q, and those of R down to its diagonal."""
-
-    q: Array
-    r: Array
-
-
-def _begun(columns: Array) -> Panel:
-    return Panel(columns, np.empty((0, columns.shape[1])))
-
-
-def _finished(panel: Panel) -> Panel:
-    height, width = panel.q.shape
-    tall = np.zeros((max(height, width), width), order="F")
-    tall[:height] = panel.q
-    reflectors, blocks, _ = lapack.dgeqrt(min(64, width), tall, overwrite_a=True)
-    signs = np.where(np.diagonal(reflectors) < 0, -1.0, 1.0)
-    q = np.zeros_like(tall)
-    np.fill_diagonal(q, signs)
-    q = lapack.dgemqrt(reflectors, blocks, q, overwrite_c=True)[0]
-    return Panel(q[:height], np.vstack([panel.r, signs[:, None] * np.triu(reflectors[:width])]))
-
-
-def _eliminated(done: Panel, panel: Panel) -> Panel:
-    shares = done.q.T @ panel.q
-    rest = done.q @ shares
-    return Panel(np.subtract(panel.q, rest, out=rest), np.vstack([panel.r, shares]))
-
-
 def panels(crew: Crew, rows: int, n: int) -> list[slice]:
     """The columns of each panel of a (rows, n) matrix."""
     return crew.split(n, 2.0 * rows * n * n, PANEL)
 
 
-def orthogonalise(crew: Crew, columns: Sequence[Promise]) -> list[Promise]:
-    """A `Panel` for each block of columns, by modified Gram–Schmidt between the blocks and
-    Householder's reflections within them. R is backward stable, and Q is orthonormal to within
-    rounding times the condition number. No task sees more than two blocks."""
-    work = [crew.do(_begun, block) for block in columns]
-    for j in range(len(work)):
-        work[j] = crew.keep(crew.do(_finished, work[j]), Panel)
-        work[j + 1 :] = [crew.do(_eliminated, work[j], panel) for panel in work[j + 1 :]]
-    return work
+def _divided(part: Array, factor: Factor) -> Array:
+    return blas.dtrsm(1, factor.upper, (part / factor.scale).T, trans_a=True, overwrite_b=True).T
 
 
-def q_of(panel: Panel) -> Array:
-    return panel.q
+def _shifted_factor(crew: Crew, parts: Sequence[Promise], n: int) -> Promise:
+    return crew.hold(cholesky(crew, gram(crew, parts, n), n, _SHIFT, "float64"))[0]
 
 
-def _r_of(panel: Panel) -> Array:
-    return panel.r
+def orthonormalised(crew: Crew, parts: Sequence[Promise], n: int) -> tuple[list[Promise], Promise]:
+    """The parts of Q = Y R⁻¹, and R as a `Factor`. Q spans what Y does, to within rounding. It is
+    orthonormal if Y is well conditioned, and else better conditioned by six digits."""
+    factor = _shifted_factor(crew, parts, n)
+    return crew.hold(*(crew.keep(crew.do(_divided, part, factor)) for part in parts)), factor
 
 
-def _triangle(*columns: Array) -> Array:
-    r = np.zeros((len(columns[-1]),) * 2, order="F")
-    for block in columns:
-        r[: len(block), len(block) - block.shape[1] : len(block)] = block
-    return r
+class Triangle(NamedTuple):
+    """R = second·first of a QR factorisation, with singular values that are right over twelve
+    decades (Fukaya and others, shifted Cholesky QR). It is never singular."""
+
+    first: Factor
+    second: Factor
+
+    def row_lengths(self) -> Array:
+        """Roughly."""
+        (upper, scale), (second, more) = self
+        return np.sqrt(np.einsum("ij,ij,j->i", upper, upper, scale**2)) * np.diagonal(second) * more
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        """R⁻¹ right, or R⁻ᵀ right."""
+        for upper, scale in self if transposed else self[::-1]:
+            right = right / scale[:, None] if transposed else right
+            right = blas.dtrsm(1, upper, right, trans_a=transposed)
+            right = right if transposed else right / scale[:, None]
+        return right
 
 
-def triangle(crew: Crew, factored: Sequence[Promise]) -> Promise:
-    """R, from the panels of `orthogonalise`."""
-    return crew.do(_triangle, *(crew.do(_r_of, panel) for panel in factored))
+def triangle(crew: Crew, parts: Sequence[Promise], n: int) -> Promise:
+    """The `Triangle` of n columns, whose rows are in these parts."""
+    parts, first = orthonormalised(crew, parts, n)
+    return crew.do(Triangle, first, _shifted_factor(crew, parts, n))
 
 
-def r_diagonal(panel: Panel) -> Array:
-    return np.diagonal(panel.r[-panel.r.shape[1] :]).copy()
+def _pivots(factor: Factor) -> tuple[Array, Array]:
+    return np.diagonal(factor.upper).copy(), factor.scale
+
+
+def distances(crew: Crew, parts: Sequence[Promise], n: int) -> Array:
+    """(n,) of each column from the span of those before it: the diagonal of R."""
+    found = np.ones(n)
+    for last in (False, True):
+        pivots, scale = crew.get(crew.do(_pivots, factor := _shifted_factor(crew, parts, n)))[0]
+        found *= pivots * scale
+        if last or pivots.min() > _CLEAR:
+            break
+        parts = crew.hold(*(crew.do(_divided, part, factor) for part in parts))
+    return found

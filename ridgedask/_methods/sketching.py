@@ -119,10 +119,9 @@ def _independent(run: Run, sketch: Sketch, plan: Plan) -> Array:
         y = sketch.array("pca_growth", k, n, False)
         if plan.centred:
             y = y.map_blocks(_from_first, chunks=(y.chunks[0], (n - 1,)), token="pca_growth")
-        with run.resumable(name, 2.0 * y.size * n, sketch.tag) as crew:
-            panels = blocked.orthogonalise(crew, crew.columns(y, blocked.panels(crew, *y.shape)))
-            diagonals = crew.get(*(crew.do(blocked.r_diagonal, panel) for panel in panels))
-        return _Distances(np.concatenate(diagonals))
+        with run.resumable(name, flops := 3.0 * y.size * n, sketch.tag) as crew:
+            parts = crew.rows(y, crew.split(y.shape[0], flops / 4, n // 4))
+            return _Distances(blocked.distances(crew, parts, y.shape[1]))
 
     with run.stage("pca"):
         name = f"{sketch.name}-{n}-{k}"

@@ -13,6 +13,7 @@ from ridgedask._model.layer import Layer
 from ridgedask._model.neuron_fit import Fit, Samples, fit_neurons
 from ridgedask._model.neurons import Neurons, leverage
 from ridgedask._runtime.run import Run
+from ridgedask._runtime.steps import digest
 
 # So many of the strongest neurons choose the activation. Its rivals are those within the factor.
 _JUDGES, _RIVAL = 5, 2.0
@@ -99,16 +100,24 @@ def _shares(m: int) -> list[slice]:
     return [slice(i[0], i[-1] + 1) for i in np.array_split(np.arange(m), -(-m // _SHARE))]
 
 
+def _fitted(run: Run, g: Activation, samples: Samples) -> Fit:
+    few = samples if g.degree == 1 else samples.thinned()
+    fits = run.map(partial(fit_neurons, g), [few[share] for share in _shares(len(few))])
+    return Fit(*map(np.concatenate, zip(*(vars(fit).values() for fit in fits), strict=True)))
+
+
 def rough_layers(run: Run, ridges: Ridges) -> Iterator[tuple[Layer, Array]]:
     """Without their affine terms, the likeliest first. With the share (m,) of its samples that each
     neuron misses, which a wrong direction raises to its own error."""
     with run.stage("profiles"):
-        likely = likely_activations(ridges.samples)
+        likely = likely_activations(samples := ridges.samples)
     for g in likely:
         with run.stage("profiles"):
-            few = ridges.samples if g.degree == 1 else ridges.samples.thinned()
-            fits = run.map(partial(fit_neurons, g), [few[share] for share in _shares(len(few))])
-        fit = Fit(*map(np.concatenate, zip(*(vars(fit).values() for fit in fits), strict=True)))
+            name, compute = (
+                f"arcs-{g.name}-{digest(ridges.planes)}",
+                partial(_fitted, run, g, samples),
+            )
+            fit = run.steps.remember(name, Fit, compute, samples.observed[:, 0])
         yield ridges.layer(g, fit), fit.misfit
 
 

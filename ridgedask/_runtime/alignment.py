@@ -11,11 +11,11 @@ import numpy as np
 
 
 def aligned(value: Any) -> Any:
-    """An array, or a named tuple or dataclass of them. What is aligned already is not copied."""
+    """An array, or a tuple or dataclass of them. What is aligned already is not copied."""
     if isinstance(value, np.ndarray):
         return np.require(value, requirements="A")
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(aligned, value))
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(aligned, value))
     if is_dataclass(value) and not isinstance(value, type):
         old = {field.name: getattr(value, field.name) for field in fields(value)}
         moved = {name: new for name, part in old.items() if (new := aligned(part)) is not part}

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
+from dask.core import flatten
 from dask.delayed import Delayed
 
 from ridgedask._linalg.crew import Crew, Promise, cut
@@ -21,7 +23,7 @@ WORTH_SHARING = 1e10
 # And less than this is done again in a few seconds.
 WORTH_KEEPING = 2e11
 # Work is cut into tasks of this size, and up to so many of them however few the workers are.
-_TASK_FLOPS, _PIECES = 6e9, 32
+_TASK_FLOPS, _PIECES = 1.5e10, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +76,25 @@ def _graph(label: str, promises: Sequence[Promise]) -> tuple[dict[Any, Any], lis
     return graph, roots
 
 
+def _lengths(cuts: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(some.stop - some.start for some in cuts)
+
+
 class LocalCrew(Crew):
-    """This process. Dask's arrays are computed for it."""
+    """This process, which also reads Dask's arrays from the store."""
 
     def __init__(self, scheduler: Scheduler, label: str) -> None:
         self._scheduler, self.label = scheduler, label
 
     def columns(self, array: da.Array, cuts: Sequence[slice]) -> list[Promise]:
         """The array in blocks of whole columns."""
-        (whole,) = self._scheduler.compute([array])
-        return [whole[:, columns] for columns in cuts]
+        return self._blocks(array.rechunk((-1, _lengths(cuts)), method="tasks"))
+
+    def rows(self, array: da.Array, cuts: Sequence[slice]) -> list[Promise]:
+        return self._blocks(array.rechunk((_lengths(cuts), -1), method="tasks"))
+
+    def _blocks(self, array: da.Array) -> list[Promise]:
+        return list(dask.get(dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))))
 
 
 class DaskCrew(LocalCrew):
@@ -127,13 +138,12 @@ class DaskCrew(LocalCrew):
         shares = zip(cut(len(promises), len(workers)), workers, strict=False)
         return [held for some, name in shares for held in self.hold(*promises[some], worker=name)]
 
-    def columns(self, array: da.Array, cuts: Sequence[slice]) -> list[Promise]:
-        widths = tuple(columns.stop - columns.start for columns in cuts)
-        array = array.rechunk((-1, widths), method="tasks")
+    def _blocks(self, array: da.Array) -> list[Promise]:
         if self._scheduler.client is None:
-            return self._scheduler.compute(list(array.to_delayed()[0]))
-        graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-        return list(map(Held, self._scheduler.persist(graph, array.__dask_keys__()[0])))
+            return self._scheduler.compute(list(array.to_delayed().flat))
+        keys = list(flatten(array.__dask_keys__()))
+        graph = dict(array.__dask_optimize__(array.__dask_graph__(), keys))
+        return list(map(Held, self._scheduler.persist(graph, keys)))
 
 
 class TaskCrew(Crew):

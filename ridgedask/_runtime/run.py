@@ -4,7 +4,7 @@ import math
 import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -32,6 +32,11 @@ def random_stream(seed: int, *key: str | int) -> np.random.Generator:
     """Randomness from the seed and from what it is for, never from a worker or an order."""
     numbers = (zlib.crc32(part.encode()) if isinstance(part, str) else int(part) for part in key)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(numbers)))
+
+
+def blas_threads_for(flops: float) -> AbstractContextManager[None]:
+    """On small matrices, the threads of NumPy's and SciPy's BLAS only wait for each other."""
+    return nullcontext() if flops > WORTH_SHARING else task_with_one_blas_thread()
 
 
 class Run:
@@ -101,8 +106,7 @@ class Run:
     def resumable(self, name: str, flops: float, *inputs: Any) -> Iterator[LocalCrew]:
         """A `crew` for the step ``name``. If that is long, what it keeps outlives a kill."""
         if flops < WORTH_KEEPING:
-            # On small matrices, the threads of NumPy's and SciPy's BLAS only wait for each other.
-            with nullcontext() if flops > WORTH_SHARING else task_with_one_blas_thread():
+            with blas_threads_for(flops):
                 yield self.crew(flops)
             return
         pieces = self.steps.pieces(name, *inputs)

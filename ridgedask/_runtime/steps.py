@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ Comparison = Callable[[Array, Array, Callable[[], Array]], None]
 # Jobs whose names start like this are never resumed: a verdict is about the f of this very run.
 _ALWAYS_ASKED, _AGAIN = "verdict", "asked-again"
 _HASHED_AT_ONCE = 2**16  # entries, which stay in the cache
+_CHECKED_HERE = 2**23  # bytes, which the driver reads sooner than it could ask the workers to
 
 
 def digest(*arrays: Array) -> str:
@@ -74,9 +76,7 @@ class Steps:
         self.pace = Pace()
         self.trusts_untagged = True  # whether format 1's steps, which have no tag, still serve
         self.compare: Comparison | None = None
-        self._asked: dict[
-            Path, int
-        ] = {}  # the verdict's jobs that this run has filled: their costs
+        self._asked: dict[Path, int] = {}  # the costs of the verdict's jobs that this run filled
 
     def _array(self, name: str) -> Path:
         return self._samples / (self._journal.scope + name)
@@ -247,9 +247,7 @@ class Steps:
         """The array that `create` began, if it is current and intact."""
         with suppress(DamagedChunkError):
             stored = Blocks.open(self._array(name))
-            if self._is_current(stored, tag(*inputs)) and all(
-                map(stored.is_intact, stored.indices())
-            ):
+            if self._is_current(stored, tag(*inputs)) and not self._missing(stored):
                 return stored
         return None
 
@@ -267,15 +265,19 @@ class Steps:
             blocks.write(index, values[blocks.region(index)])
         return blocks
 
+    def _missing(self, blocks: Blocks) -> list[Index]:
+        every, label = blocks.indices(), f"{self._journal.label}_check"
+        if blocks.nbytes < _CHECKED_HERE:
+            return list(filterfalse(blocks.is_intact, every))
+        intact = self._scheduler.map(blocks.is_intact, every, label)
+        return [index for index, good in zip(every, intact, strict=True) if not good]
+
     def _complete(
         self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, list[Index]], da.Array]
     ) -> float:
         """Store the blocks that are not intact. Returns the seconds that all would take."""
-        label, missing = self._journal.label, blocks.indices()
-        n_blocks = len(missing)
-        if not fresh:
-            intact = self._scheduler.map(blocks.is_intact, missing, f"{label}_check")
-            missing = [index for index, good in zip(missing, intact, strict=True) if not good]
+        label, n_blocks = self._journal.label, len(blocks.indices())
+        missing = blocks.indices() if fresh else self._missing(blocks)
         self._journal.advance(done=n_blocks - len(missing), total=n_blocks)
         if not missing:
             return 0.0

@@ -22,7 +22,7 @@ from ridgedask._decomposition.terms import gram_factor
 from ridgedask._linalg import Array, blocked, rms
 from ridgedask._linalg.crew import Crew
 from ridgedask._linalg.directions import unit_rows
-from ridgedask._methods.several_outputs.lift import Lift, truncation
+from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.sketching import Sketched
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._refinement.data import column_sums
@@ -92,12 +92,14 @@ def _read(
     products, pull = np.zeros(dual.T.shape, "f4"), np.zeros((len(dual), k + layer.n_outputs), "f4")
     for j, (slab, step) in enumerate(zip(np.vsplit(y, k), steps, strict=True)):
         move = layer.inner[..., :-1] @ step
-        changes = np.einsum("nkm,km->nm", slopes, move) + truncation(bends, move)
-        rest = ((slab.T - changes @ layer.outer) / unit).astype("f4")
-        along = rest @ terms.readers.T
-        products += along * terms.s[:, j]
-        pull[:, j] = np.einsum("mn,nm->m", dual, along)
-        pull[:, k:] += terms.s[:, j, None] * (dual @ rest)
+        secants = np.einsum("nabm,bm->nam", bends, move / 2)
+        secants += slopes
+        rest = np.einsum("nam,am->nm", secants, move) @ layer.outer
+        rest = (np.subtract(slab.T, rest, out=rest) / unit).astype("f4")
+        products += rest @ (terms.s[:, j, None] * terms.readers).T
+        own = dual @ rest
+        pull[:, j] = np.vecdot(own, terms.readers)
+        pull[:, k:] += terms.s[:, j, None] * own
     return products, pull
 
 

@@ -36,10 +36,10 @@ def _aimed(rng: np.random.Generator, points: Array, slopes: Array) -> Array:
     return unit_rows(np.array(sums)) + 0.3 * unit_rows(rng.permutation(points)[: len(sums)])
 
 
-def least_size(weights: Array, noise: float) -> float:
+def least_size(slopes: Array, noise: float) -> float:
     """The RMS of the slopes below which a term is faint. ``noise`` is the norm of a matrix's."""
-    usual = float(np.median(rms(weights - np.median(weights, axis=0), axis=0)))
-    return min(usual / FAINTER, noise / len(weights) ** 0.5 / _WORTH_AIMING)
+    usual = float(np.median(rms(slopes, axis=0)))
+    return min(usual / FAINTER, noise / len(slopes) ** 0.5 / _WORTH_AIMING)
 
 
 def with_aimed_points(
@@ -49,10 +49,10 @@ def with_aimed_points(
     assert ladder is not None
     # In half precision a faint term is too inexact to be weighed where it is strong.
     for number in range(0 if is_half(problem.facts.precision) else _PASSES):
-        sketch, slopes = found.sketch, terms.weights - np.median(terms.weights, axis=0)
+        sketch, slopes = found.sketch, terms.slopes
         points = np.vstack(sketch.points)[: len(slopes)]
         noise = ladder.noise * found.y.shape[0] ** 0.5
-        faint = rms(slopes, axis=0) < least_size(terms.weights, noise)
+        faint = rms(slopes, axis=0) < least_size(slopes, noise)
         if not faint.any():
             break
         ways = _aimed(run.rng("faint", number), points, slopes[:, faint])

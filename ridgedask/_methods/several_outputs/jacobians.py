@@ -58,7 +58,7 @@ def _paired(terms: Terms, error: float) -> tuple[Array, Array]:
 
 def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
     """A difference across a kink looks like a term that only its own Jacobian has."""
-    squares = (terms.weights[kept] - np.median(terms.weights[kept], axis=0)) ** 2
+    squares = terms.slopes[kept] ** 2
     real = squares.max(axis=0) < 0.9 * squares.sum(axis=0)
     if not real.any():
         return terms, kept
@@ -68,8 +68,10 @@ def _without_crossings(terms: Terms, kept: Array) -> tuple[Terms, Array]:
 
 def _parabolas(terms: Terms, points: Array) -> int:
     """In how many directions the slopes of the terms that were not found are linear in x."""
+    if not terms.lost.size:
+        return 0
     slopes, inputs = (np.linalg.qr(a - a.mean(axis=0))[0] for a in (terms.lost, points))
-    cosines = np.linalg.svd(slopes.T @ inputs, compute_uv=False) if slopes.size else np.empty(0)
+    cosines = np.linalg.svd(slopes.T @ inputs, compute_uv=False)
     by_chance = max(0, slopes.shape[1] + inputs.shape[1] + 1 - len(points))
     return int(np.sum(cosines > 1 - PARABOLIC)) - by_chance
 
@@ -191,7 +193,7 @@ def claims(run: Run, problem: Problem) -> Claims:
     else:
         with run.stage("lift"):
             lift = Lift(run, target, sketch, terms, points, ladder, len(strategy.sides.down))
-            axes = lift.solve(terms.down, terms.weights[lift.chosen])
+            axes = lift.first_axes(run, terms)
         exact = not ladder.central and sketch.storage == "float64" and not terms.lost.size
         exact &= shared.sum() == (len(shared) if gated else 0) and sketch.added is None
     groups = pairs if gated else np.arange(len(axes))[:, None]

@@ -9,6 +9,7 @@ one factor is known.
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -42,12 +43,11 @@ def n_points(m: int, q: int, n_lost: int = 0) -> int:
 
 
 def choose_points(
-    weights: Array, fewest: int, paid: Sequence[int] = (), spare: bool = False, least: float = 0
+    slopes: Array, fewest: int, paid: Sequence[int] = (), spare: bool = False, least: float = 0
 ) -> Array:
     """One after another, the point that most raises the product of the slopes' variations. On a
     sphere each hides its own direction, so no term may rest on one: it needs a ``spare``. A term
     whose slopes vary by less than ``least`` needs one of the few points where it is on."""
-    slopes = weights - np.median(weights, axis=0)
     sizes = np.maximum(rms(slopes, axis=0), np.minimum(least, _ON * np.abs(slopes).max(axis=0)))
     slopes = (slopes / np.maximum(sizes, 1e-300)).astype("f4")
     chosen = list(paid) or [int(np.argmin(np.vecdot(slopes, slopes)))]
@@ -82,10 +82,10 @@ def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) 
     return factor.solve(np.asarray(sum(terms)))
 
 
-def truncation(bends: Array, move: Array) -> Array:
+def _truncation(bends: Array, move: Array) -> Array:
     """(n, m) of the neurons' forward differences, if their arguments change by ``move``, which is
     (K, m) or (n, K, m)."""
-    return np.sum(bends * move[..., None, :] * move[..., None, :, :], axis=(1, 2)) / 2
+    return np.einsum("...abm,...am,...bm->...m", bends, move, move / 2)
 
 
 def _straightened(
@@ -93,7 +93,7 @@ def _straightened(
 ) -> Array:
     """Less their truncation errors, for ``moves`` (K, m, axes) from the arguments ``t``."""
     pairs = zip(np.moveaxis(moves, 2, 0), shrinks.T[..., None, None], strict=True)
-    errors = np.stack([truncation(bends, move + by * (t + move)) for move, by in pairs], axis=1)
+    errors = np.stack([_truncation(bends, move + by * (t + move)) for move, by in pairs], axis=1)
     rest = tables.reshape(*shrinks.shape, -1) - errors @ outer[: bends.shape[3]]
     return (rest / (1 + shrinks[..., None])).reshape(tables.shape)
 
@@ -139,6 +139,11 @@ def _shrinks(points: Array, length: float) -> Array:
     return np.expm1(-np.log1p(length * (2 * points + length)) / 2)
 
 
+@dataclass(frozen=True)
+class _Axes:
+    rows: Array
+
+
 class Lift:
     """``q`` is the dimension of the wᵢ's span."""
 
@@ -156,8 +161,8 @@ class Lift:
         paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
         fewest, on_sphere = n_points(m, q, terms.lost.shape[1]), isinstance(target.domain, Sphere)
         noise = ladder.noise * (terms.across.shape[1] * p) ** 0.5
-        least = FAINTER * least_size(terms.weights, noise)
-        self.chosen = chosen = choose_points(terms.weights, fewest, paid, on_sphere, least)
+        least = FAINTER * least_size(terms.slopes, noise)
+        self.chosen = chosen = choose_points(terms.slopes, fewest, paid, on_sphere, least)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
         switches = p >= CORRECTED and not (ladder.smooth or ladder.central)
@@ -167,17 +172,23 @@ class Lift:
             "lift", sketch.field, length * np.eye(dim), sketch.central, lambda *_: points
         )
         whole = whole.extended(run, dim, len(chosen))
-        jacobians = whole.array("lift", dim, len(chosen), False)
+        self._tag, jacobians = whole.tag, whole.array("lift", dim, len(chosen), False)
         self._values = None if target.bias is None else unit_rows(whole.at_points(run))
         constant = [np.ones(len(chosen))] * (target.bias is None)
         self._nuisance = np.linalg.qr(np.column_stack([*constant, terms.lost[chosen]]))[0]
         self._shrinks = _shrinks(points, length) * on_sphere
         if sketch.central and self._shrinks.any():
             self._shrinks = (self._shrinks - _shrinks(points, -length)) / 2
-        self._crew = crew = run.crew(2.0 * jacobians.size * m + m**3)
-        self._cuts = crew.split(dim, 2.0 * jacobians.size * m, blocked.PANEL // 2)
+        self._crew = crew = run.crew(flops := 4.0 * jacobians.size * m + m**3)
+        self._cuts = crew.split(dim, flops, blocked.PANEL // 2)
         rows = [slice(c.start * p, c.stop * p) for c in self._cuts]
         self._tables = crew.columns(jacobians.T, rows)
+
+    def first_axes(self, run: Run, terms: Terms) -> Array:
+        def compute() -> _Axes:
+            return _Axes(self.solve(terms.down, terms.weights[self.chosen]))
+
+        return run.steps.remember("lift-axes", _Axes, compute, self._tag, terms.across).rows
 
     def solve(self, outer: Array, slopes: Array, rough: Layer | None = None) -> Array:
         """(m, d) the aᵢ of J = Σ slopes[:, i] outer[i]⊗aᵢ at the chosen points. A ``rough`` model
