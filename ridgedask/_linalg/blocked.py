@@ -137,7 +137,8 @@ def panels(crew: Crew, rows: int, n: int) -> list[slice]:
     return crew.split(n, 2.0 * rows * n * n, PANEL)
 
 
-def _divided(part: Array, factor: Factor) -> Array:
+def divided(part: Array, factor: Factor) -> Array:
+    """part R⁻¹, where RᵀR is the Gram matrix."""
     return blas.dtrsm(1, factor.upper, (part / factor.scale).T, trans_a=True, overwrite_b=True).T
 
 
@@ -149,7 +150,7 @@ def orthonormalised(crew: Crew, parts: Sequence[Promise], n: int) -> tuple[list[
     """The parts of Q = Y R⁻¹, and R as a `Factor`. Q spans what Y does, to within rounding. It is
     orthonormal if Y is well conditioned, and else better conditioned by six digits."""
     factor = _shifted_factor(crew, parts, n)
-    return crew.hold(*(crew.keep(crew.do(_divided, part, factor)) for part in parts)), factor
+    return crew.hold(*(crew.keep(crew.do(divided, part, factor)) for part in parts)), factor
 
 
 class Triangle(NamedTuple):
@@ -191,5 +192,5 @@ def distances(crew: Crew, parts: Sequence[Promise], n: int) -> Array:
         found *= pivots * scale
         if last or pivots.min() > _CLEAR:
             break
-        parts = crew.hold(*(crew.do(_divided, part, factor) for part in parts))
+        parts = crew.hold(*(crew.do(divided, part, factor) for part in parts))
     return found

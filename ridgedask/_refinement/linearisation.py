@@ -61,7 +61,7 @@ def _hidden_strip(tables: Tables, rows: slice) -> Array:
 
 def _target(residual: Array, metric: Array | None, unit: float) -> Array:
     scaled = (residual / unit).astype("f4")
-    return scaled if metric is None else scaled @ metric
+    return scaled if metric is None else scaled @ metric.astype("f4")
 
 
 class _Loose(NamedTuple):
@@ -258,7 +258,7 @@ class Linearisation:
         numbers of ``steps`` it also ends once the residual hardly falls. Every few seconds,
         ``so_far`` gets the steps as they stand."""
         crew, do, unit = self.crew, self.crew.do, residual.misfit or 1.0
-        metric = None if self.metric is None else crew.send(self.metric.astype("f4"))
+        metric = crew.send(self.metric)
         table = crew.hold(*(do(_target, part, metric, unit) for part in residual.parts))
         gradient, fitted = self._gradient(table)
         pairs = zip(self.tables, table, strict=True)

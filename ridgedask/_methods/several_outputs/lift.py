@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 from ridgedask._decomposition.terms import Terms, gram_factor
 from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array, blocked, rms
+from ridgedask._linalg.crew import Promise
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.faint_terms import FAINTER, least_size
 from ridgedask._model.layer import Layer, with_ones
@@ -103,35 +104,43 @@ def _along(tables: Array, radial: Array) -> Array:
     return radial @ tables.reshape(len(tables), radial.shape[1], -1)
 
 
+def _own_inverses(factor: blocked.Factor, down: Array, slopes: Array, shares: Array) -> Array:
+    """(r, p, p) for some points, those blocks of `_radial_part`'s normal matrix, inverted."""
+    halves = (blocked.divided(down.T * row, factor) for row in slopes)
+    blocks = [share * np.eye(len(h)) - h @ h.T for share, h in zip(shares, halves, strict=True)]
+    values, vectors = np.linalg.eigh(blocks)
+    return vectors / values.clip(1e-9)[:, None] @ vectors.mT
+
+
 def _radial_part(
-    factor: blocked.Factor, down: Array, slopes: Array, nuisance: Array, u: Array, along: Array
+    factor: blocked.Factor,
+    down: Array,
+    slopes: Array,
+    free: Array,
+    u: Array,
+    along: Array,
+    *own: Array,
 ) -> Array:
     """(m, d) what the terms vₙ⊗uₙ in the Jacobians have added to the aᵢ. The vₙ are those that
-    leave the least misfit, by conjugate gradients; the uₙ are nearly orthogonal."""
-    (r, _, p), own = along.shape, np.arange(len(along))
+    leave the least misfit, by conjugate gradients; the uₙ are nearly orthogonal. ``free`` (r, r)
+    projects out what is a nuisance across the points."""
+    (r, _, p), overlaps, inverses = along.shape, u @ u.T, np.vstack(own)
 
-    def left(tables: Array) -> Array:
-        fitted = _columns(factor, down, slopes, tables).T * slopes
-        return (tables - np.tensordot(nuisance @ nuisance.T, tables, 1))[own, own] - fitted @ down
+    def fitted(v: Array) -> Array:
+        return factor.solve(down @ v.reshape(r, p).T * slopes.T)
 
-    def own_inverse(n: int) -> Array:
-        rows = slopes[n, :, None] * down
-        block = (1 - nuisance[n] @ nuisance[n]) * np.eye(p) - rows.T @ factor.solve(rows)
-        values, vectors = np.linalg.eigh(block)
-        return vectors / values.clip(1e-9) @ vectors.T
+    def left(v: Array) -> Array:
+        return free * overlaps @ v.reshape(r, p) - overlaps @ fitted(v).T * slopes @ down
 
-    overlaps, inverses = (u @ u.T)[..., None], np.array([own_inverse(n) for n in range(r)])
     normal, apart = (
         LinearOperator((r * p,) * 2, product, dtype=float)
-        for product in (
-            lambda v: left(overlaps * v.reshape(r, 1, p)),
-            lambda v: inverses @ v.reshape(r, p, 1),
-        )
+        for product in (left, lambda v: inverses @ v.reshape(r, p, 1))
     )
-    v = cg(normal, left(along).ravel(), rtol=1e-11, maxiter=_RADIAL_STEPS, M=apart)[0].reshape(
-        r, 1, p
+    pull = (
+        np.einsum("nj,jnp->np", free, along)
+        - _columns(factor, down, slopes, along).T * slopes @ down
     )
-    return _columns(factor, down, slopes, np.eye(r)[..., None] * v) @ u
+    return fitted(cg(normal, pull.ravel(), rtol=1e-11, maxiter=_RADIAL_STEPS, M=apart)[0]) @ u
 
 
 def _shrinks(points: Array, length: float) -> Array:
@@ -182,7 +191,7 @@ class Lift:
         self._crew = crew = run.crew(flops := 4.0 * jacobians.size * m + m**3)
         self._cuts = crew.split(dim, flops, blocked.PANEL // 2)
         rows = [slice(c.start * p, c.stop * p) for c in self._cuts]
-        self._tables = crew.columns(jacobians.T, rows)
+        self._tables, self._inverses = crew.columns(jacobians.T, rows), list[Promise]()
 
     def first_axes(self, run: Run, terms: Terms) -> Array:
         def compute() -> _Axes:
@@ -216,6 +225,14 @@ class Lift:
         if shrinks.any():
             u, pairs = unit_rows(shrinks / (1 + shrinks)), zip(tables, self._cuts, strict=True)
             along = crew.total([crew.do(_along, table, u[:, c]) for table, c in pairs])
-            radial = crew.do(_radial_part, factor, down, slopes, self._nuisance, u, along)
+            free = np.eye(len(u)) - self._nuisance @ self._nuisance.T
+            # The first solution's preconditioner serves for the later ones.
+            self._inverses = self._inverses or crew.hold(
+                *(
+                    crew.do(_own_inverses, factor, down, slopes[some], np.diagonal(free)[some])
+                    for some in crew.split(len(u), 2.0 * len(u) * m * outer.size)
+                )
+            )
+            radial = crew.do(_radial_part, factor, down, slopes, free, u, along, *self._inverses)
             axes = crew.do(np.subtract, axes, radial)
         return (crew.get(axes)[0] / (self.length * sizes[:, None]))[:m]
