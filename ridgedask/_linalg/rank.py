@@ -84,10 +84,8 @@ def floor_of_tail(values: Array, rows: int) -> float:
 def at_knee(spectrum: Spectrum) -> Spectrum:
     """Errors that are not even can make a plateau above the floor. The terms then end where the
     spectrum last halves within a few values."""
+    if spectrum.has_gap:
+        return spectrum
     ranks = np.arange(spectrum.rank * 3 // 4, min(spectrum.rank + 1, len(spectrum.values)))
     steep = spectrum.values[ranks - spectrum.rank // _KNEE] >= 2 * spectrum.values[ranks]
-    return (
-        spectrum
-        if spectrum.has_gap or not steep.any()
-        else replace(spectrum, rank=int(ranks[steep][-1]))
-    )
+    return replace(spectrum, rank=int(ranks[steep][-1])) if steep.any() else spectrum

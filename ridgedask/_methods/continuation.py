@@ -15,6 +15,7 @@ from ridgedask._methods.method import Claims, Problem
 from ridgedask._model.layer import Layer
 from ridgedask._profiles.activation import as_neurons
 from ridgedask._refinement.data import Refined
+from ridgedask._refinement.repairs import complete
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
 from ridgedask._targets.domain import Domain
@@ -52,7 +53,7 @@ def fitted_claims(
         if loose or not (fit.explains(best) and best.layer.curves.name):
             return
         fit.add("tested", points)
-        best = fit.complete(best.layer)
+        best = complete(fit, best.layer)
 
 
 def _named(run: Run, problem: Problem, claim: Claim, confined: bool) -> Layer | None:
@@ -96,4 +97,4 @@ def continued(run: Run, problem: Problem, claim: Claim) -> Claims:
     layer = layer.unscaled(center, scale)
     with run.apart(f"{run.journal.scope}whole-"):
         fit = ValueFit(run, problem.whole, problem.facts, layer, center)
-        yield from fitted_claims(run, problem, fit, fit.complete(layer), seen)
+        yield from fitted_claims(run, problem, fit, complete(fit, layer), seen)

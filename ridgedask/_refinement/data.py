@@ -15,7 +15,7 @@ from ridgedask._model.layer import Layer
 # Each part returns sums as large as the weights, which cost as much as a few dozen of its rows.
 _FEWEST_ROWS = 512
 _SCALE_STEPS = 40
-_TWINS = 0.985
+TWIN_ANGLE = 0.17  # up to which two neurons are nearly the same
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def turns(layer: Layer, inner: Array, outer: Array) -> Array:
 def twins(layer: Layer) -> Array:
     """(m, m) above the diagonal: whether two neurons are nearly the same."""
     a, w = (rows.astype("f4") for rows in (layer.directions, layer.outer_directions))
-    return np.triu(np.abs((a @ a.T) * (w @ w.T)) > _TWINS, 1)
+    return np.triu(np.abs((a @ a.T) * (w @ w.T)) > np.cos(TWIN_ANGLE), 1)
 
 
 def step_flops(n: int, m: int, size: int, dim: int, p: int) -> float:

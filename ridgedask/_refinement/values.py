@@ -8,7 +8,7 @@ import numpy as np
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
-from ridgedask._refinement.data import Data, Residual, twins
+from ridgedask._refinement.data import TWIN_ANGLE, Data, Residual, twins
 from ridgedask._targets.domain import Domain
 
 # Equations for each unknown. With fewer, conjugate gradients need more steps than points cost.
@@ -16,7 +16,6 @@ _OVERSAMPLING = 3
 # A value tells a neuron one number about its d inner weights, and only where the neuron bends.
 _POINTS_AN_INPUT = 8
 _INFORMED = 2
-_BETWEEN = 0.17  # the angle up to which neurons are twins
 # A neuron with a larger error estimate may be fitting what the others leave. So may one whose
 # error is that many times the usual one.
 _LOOSE, _STRAY = 0.03, 1e6
@@ -85,7 +84,7 @@ def between_twins(domain: Domain, rng: np.random.Generator, layer: Layer) -> Arr
     """Points near the kinks that nearly coincide. Only those between them tell the kinks apart."""
     alike = twins(layer)
     rows = layer.inner[0, alike.any(axis=1) & ~alike.any(axis=0)]
-    draws = (aimed_points(domain, rng, rows[:, :-1], rows[:, -1], _BETWEEN) for _ in range(3))
+    draws = (aimed_points(domain, rng, rows[:, :-1], rows[:, -1], TWIN_ANGLE) for _ in range(3))
     return np.vstack(list(draws))
 
 

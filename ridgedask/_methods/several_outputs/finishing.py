@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import starmap, tee
+from itertools import tee
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
 from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
+from ridgedask._refinement.neuron_lines import mended
+from ridgedask._refinement.repairs import complete, with_splines
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
 from ridgedask._verdict.claim import Claim
@@ -30,13 +32,16 @@ _PROGRESS = 2.0
 # One whose errors are this many times those of its start has been spoiled.
 _SPOILED = 30.0
 
+# Gives the errors too, or None for an activation that it cannot correct.
+Correct = Callable[[Layer], tuple[Layer, Array] | None]
+
 
 def _fits(
     problem: Problem, ridges: Ridges, layers: Iterable[tuple[Layer, Array]], fit: ValueFit
 ) -> Iterator[Refined]:
     named = False
     for layer, errors in layers:
-        named, refined = True, fit.complete(layer)
+        named, refined = True, complete(fit, layer)
         # A term of another kind pulls a joint fit off directions that the sketch had got right.
         if not fit.explains(refined) and np.median(refined.errors) > _SPOILED * np.median(errors):
             yield fit.unrefined(Refined(layer, np.inf, errors))
@@ -45,11 +50,20 @@ def _fits(
     stepped = named and problem.facts.shape is Shape.KINKED
     if ridges.planes.shape[1] == 1 and not (stepped or problem.target.normed):
         before = np.inf
-        for refined in fit.with_splines(unit_rows(ridges.planes[:, 0]), ridges.outer):
+        for refined in with_splines(fit, unit_rows(ridges.planes[:, 0]), ridges.outer):
             yield refined
             if _PROGRESS * refined.misfit > before:
                 break
             before = refined.misfit
+
+
+def _corrected(fit: ValueFit, correct: Correct, rough: Layer) -> tuple[Layer, Array] | None:
+    """Once more if it has lost some neurons. Of those, only the directions are of use."""
+    if (found := correct(rough)) is None or not (lost := found[1] > LOST).any():
+        return found
+    layer, errors = found
+    near = replace(layer, outer=layer.outer * np.where(lost, 1e-30, 1)[:, None])
+    return correct(mended(fit, near, np.minimum(errors, 0.5))[0])
 
 
 def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
@@ -70,7 +84,7 @@ def finish(
     ridges: Ridges,
     n_lost: int,
     remarks: tuple[str, ...] = (),
-    correct: Callable[[Layer], tuple[Layer, Array] | None] | None = None,
+    correct: Correct | None = None,
 ) -> Claims:
     """``n_lost`` more terms show in the spectrum than the searches have found. Where the joint fit
     is dear, it takes only what ``correct`` leaves unverified."""
@@ -79,17 +93,10 @@ def finish(
     fit = ValueFit(run, problem.target, problem.facts, shape)
     if is_half(problem.facts.precision):
         ridges = replace(ridges, samples=ridges.samples.averaged())
-    layers: Iterable[tuple[Layer, Array]]
-    first, layers = tee(starmap(fit.mended, rough_layers(run, ridges)))
+    first, layers = tee(mended(fit, *rough) for rough in rough_layers(run, ridges))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
         for layer, _ in first:
-            if (corrected := correct(layer)) and (lost := corrected[1] > LOST).any():
-                # Of such a neuron, only the directions are of use.
-                near = replace(
-                    corrected[0], outer=corrected[0].outer * np.where(lost, 1e-30, 1)[:, None]
-                )
-                corrected = correct(fit.mended(near, np.minimum(corrected[1], 0.5))[0])
-            if corrected:
+            if corrected := _corrected(fit, correct, layer):
                 yield _claim(run, problem, *corrected)
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)

@@ -21,6 +21,7 @@ from ridgedask._profiles.activation import Ridges, rough_layers
 from ridgedask._profiles.affine import N_OFFSET, with_affine_part
 from ridgedask._profiles.lines import Lines
 from ridgedask._refinement import values
+from ridgedask._refinement.repairs import complete, grown
 from ridgedask._refinement.small_layer import is_small
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
@@ -64,11 +65,11 @@ def _as_neurons(
     for layer, _ in layers:
         if is_small(values.n_points(len(layer), 1, layer.dim, 1), layer):
             fit = ValueFit(run, problem.target, problem.facts, layer)
-            best = fit.complete(layer)
+            best = complete(fit, layer)
             # Directions in one plane may be anywhere in it, so their neurons start afresh.
             retry = fit.cheap and not fit.explains(best)
             if retry and 0 < (flat := _coplanar(layer.directions)).sum() < len(flat):
-                best = fit.grown(layer[~flat])
+                best = grown(fit, layer[~flat])
             if fit.explains(best):
                 return fitted_claims(run, problem, fit, best)
         elif claim := Gradients(run, problem, active, layer.directions).with_activation(layer):
