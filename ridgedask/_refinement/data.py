@@ -37,10 +37,10 @@ def turns(layer: Layer, inner: Array, outer: Array) -> Array:
     return np.max(angles, axis=0)
 
 
-def twins(layer: Layer) -> Array:
+def twins(layer: Layer, angle: float = TWIN_ANGLE) -> Array:
     """(m, m) above the diagonal: whether two neurons are nearly the same."""
     a, w = (rows.astype("f4") for rows in (layer.directions, layer.outer_directions))
-    return np.triu(np.abs((a @ a.T) * (w @ w.T)) > np.cos(TWIN_ANGLE), 1)
+    return np.triu(np.abs((a @ a.T) * (w @ w.T)) > np.cos(angle), 1)
 
 
 def step_flops(n: int, m: int, size: int, dim: int, p: int) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
-from ridgedask._refinement.data import Data, Refined, Residual, step_flops, turns, twins
+from ridgedask._refinement.data import TWIN_ANGLE, Data, Refined, Residual, step_flops, turns, twins
 from ridgedask._refinement.linearisation import WINDOW, Linearisation
 from ridgedask._refinement.small_layer import is_small, refine_small
 
@@ -125,7 +125,11 @@ def _by_conjugate_gradients(
     # misfit stalls above the goal, the last rounds take the outputs as they are.
     whitened = dear = sure <= _FEW_STEPS
     residual, here, drift = data.residual(layer), None, 0.0
-    size_of_y, alike = data.deviation(), np.unique(np.nonzero(twins(layer) if dear else []))
+    # Rough neurons may turn out to be twins.
+    size_of_y, near = (
+        data.deviation(),
+        np.unique(np.nonzero(twins(layer, 3 * TWIN_ANGLE) if dear else [])),
+    )
 
     def so_far(step: tuple[Array, Array]) -> None:
         if turns(layer, *step).max() < _SAFE_TURN:
@@ -154,6 +158,7 @@ def _by_conjugate_gradients(
             drift, whitened = np.inf, False
             continue
         layer = trial
+        alike = near[np.unique(np.nonzero(twins(layer[near])))]
         if 0 < len(alike) < _FEW_TWINS * m:
             apart = _with_twins_apart(data, layer, residual, alike, rng)
             if (left := data.residual(apart)).misfit < 0.9 * residual.misfit:
