@@ -24,6 +24,8 @@ _MANY_OUTPUTS, _TINY = 8, 1000
 # A misfit within this factor of the noise leaves nothing to look for.
 EXPLAINED = 2.0
 _ROUNDS, _DRIFT = 30, 0.003  # a linearisation serves until a neuron has moved by this share
+# A fit ends when a round leaves this share of the misfit. That of twins crawls, and costs little.
+_STALLED, _TWINS_STALLED = 0.9, 0.99
 _FEW_TWINS = 0.02  # of the neurons
 _SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
 _LONGEST_MOVE = 0.3  # as a share of a neuron's weights
@@ -92,7 +94,7 @@ def _with_twins_apart(
     pairs = zip(data.x, residual.parts, strict=True)
     y = crew.hold(*(crew.do(_own_values, *pair, few, basis) for pair in pairs))
     own = Data(crew, data.x, y, data.heights)
-    few = _by_conjugate_gradients(own, few, 0, rng, lambda layer: None).layer
+    few = _by_conjugate_gradients(own, few, 0, rng, lambda layer: None, _TWINS_STALLED).layer
     inner, outer = layer.inner.copy(), layer.outer.copy()
     inner[:, which], outer[which] = few.inner, few.outer @ basis.T
     return replace(layer, inner=inner, outer=outer)
@@ -115,7 +117,12 @@ def _errors(
 
 
 def _by_conjugate_gradients(
-    data: Data, layer: Layer, goal: float, rng: np.random.Generator, keep: Callable[[Layer], None]
+    data: Data,
+    layer: Layer,
+    goal: float,
+    rng: np.random.Generator,
+    keep: Callable[[Layer], None],
+    stalled: float = _STALLED,
 ) -> Refined:
     (size, m, length), p = layer.inner.shape, layer.outer.shape[1]
     flops = step_flops(len(data), m, size, length, p)
@@ -161,14 +168,14 @@ def _by_conjugate_gradients(
         alike = near[np.unique(np.nonzero(twins(layer[near])))]
         if 0 < len(alike) < _FEW_TWINS * m:
             apart = _with_twins_apart(data, layer, residual, alike, rng)
-            if (left := data.residual(apart)).misfit < 0.9 * residual.misfit:
+            if (left := data.residual(apart)).misfit < _TWINS_STALLED * residual.misfit:
                 layer, residual, drift = apart, left, np.inf
             del left
         if sure < _MANY_STEPS:
             keep(layer)
         moves = np.linalg.norm(step[0], axis=(0, 2)) / np.linalg.norm(layer.inner, axis=(0, 2))
         fresh, drift = not drift, drift + share * float(moves.max())
-        if residual.misfit > 0.9 * misfit:
+        if residual.misfit > stalled * misfit:
             if (fresh or drift < 1e-4) and not whitened:
                 break
             drift, whitened = np.inf, False

@@ -19,7 +19,7 @@ from ridgedask._targets.domain import Sphere
 # How many neurons a repair looks at, and how closely.
 SUSPECTS, _LINE_POINTS = 8, 97
 _STUCK = 1e-4  # a share of its samples that no neuron need miss
-_FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
+FEW_STUCK = 0.1  # of the neurons: more would disturb each other's lines
 # Shares of its samples that a neuron misses: if it is sure, if it is stuck, and if it is none.
 _CLEAN, _UNFIT, _NOISE = 0.05, 0.5, 0.8
 
@@ -75,7 +75,7 @@ def mended(fit: ValueFit, layer: Layer, misses: Array) -> tuple[Layer, Array]:
     usual = float(np.median(misses))
     stuck = misses > max(min(LAGGING**2 * usual, _UNFIT / 2), 3 * usual, _STUCK)
     stuck &= layer.curves.degree != 1 or misses > _UNFIT
-    if layer.gated or not 0 < stuck.mean() < _FEW_STUCK:
+    if layer.gated or not 0 < stuck.mean() < FEW_STUCK:
         return layer, misses
     fresh, left = afresh(fit, layer, stuck)
     real = (misses[stuck] < _NOISE) | (left < _CLEAN)

@@ -20,7 +20,7 @@ from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
 from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
-from ridgedask._refinement.neuron_lines import mended
+from ridgedask._refinement.neuron_lines import FEW_STUCK, afresh, mended
 from ridgedask._refinement.repairs import complete, with_splines
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
@@ -31,6 +31,8 @@ from ridgedask._verdict.judge import predictions
 _PROGRESS = 2.0
 # One whose errors are this many times those of its start has been spoiled.
 _SPOILED = 30.0
+# An error above this is not the rounding of an f that is exact enough to be corrected.
+_UNSETTLED, _RESTARTS = 1e-4, 3
 
 # Gives the errors too, or None for an activation that it cannot correct.
 Correct = Callable[[Layer], tuple[Layer, Array] | None]
@@ -58,12 +60,20 @@ def _fits(
 
 
 def _corrected(fit: ValueFit, correct: Correct, rough: Layer) -> tuple[Layer, Array] | None:
-    """Once more if it has lost some neurons. Of those, only the directions are of use."""
-    if (found := correct(rough)) is None or not (lost := found[1] > LOST).any():
-        return found
-    layer, errors = found
-    near = replace(layer, outer=layer.outer * np.where(lost, 1e-30, 1)[:, None])
-    return correct(mended(fit, near, np.minimum(errors, 0.5))[0])
+    """A correction keeps its first linearisation, so from far off it is begun again. The few
+    neurons that it has lost then get a fresh start."""
+    found, before = correct(rough), np.inf
+    for _ in range(_RESTARTS):
+        if found is None or not _UNSETTLED < (worst := found[1].max()) < before:
+            break
+        layer, lost, before = found[0], found[1] > LOST, np.inf if worst > LOST else worst / 3
+        if lost.mean() > (0 if layer.gated else FEW_STUCK):
+            break
+        if lost.any():  # of such a neuron, only the directions are of use
+            layer = replace(layer, outer=layer.outer * np.where(lost, 1e-30, 1)[:, None])
+            layer = layer[~lost].joined(afresh(fit, layer, lost)[0])
+        found = correct(layer)
+    return found
 
 
 def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
