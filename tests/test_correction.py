@@ -167,3 +167,21 @@ def test_a_term_that_shows_at_one_point_does_not_take_all_the_points():
     weights = np.random.default_rng(0).standard_normal((500, 40))
     weights[:, 0] = 1e-9 * weights[:, 0] + (np.arange(500) == 7)
     assert len(choose_points(weights, 8, spare=True, least=1)) < 30
+
+
+@pytest.mark.slow
+def test_a_rare_neurons_gain_is_taken_from_its_far_end(monkeypatch):
+    block, real = with_neurons_turned_off(256, 128), Correction.result
+
+    def a_little_off(self):
+        layer, errors = real(self)
+        rarest = np.argmax(np.abs(layer.inner[0, :, -1]) / np.linalg.norm(layer.inner[0], axis=1))
+        layer.outer[rarest] *= 1 + 3e-4
+        return layer, errors
+
+    monkeypatch.setattr(Correction, "result", a_little_off)
+    result = identify(f := block.function(), 128, radius=128**0.5)
+    assert result.verified
+    assert 0 < result.stages["refine"]["queries"] < 256
+    ends = 128**0.5 * unit_rows(block.weights)
+    np.testing.assert_allclose(result.predict(ends), f(ends), atol=1e-5)

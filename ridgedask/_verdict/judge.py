@@ -34,7 +34,6 @@ UNEXPLAINED = 2.5
 SPLINE_ERROR = 5e-8
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
-_MOST_EXCUSED = 1e-4  # of a term's own value, at the ends of the ridges
 
 
 def cost(m: int) -> int:
@@ -65,17 +64,6 @@ def predictions(run: Run, target: Target, model: Model, points: Array) -> Array:
     """(n, p) what f would return if it were this model, in the target's terms."""
     shares = run.shares(len(points), 2.0 * len(points) * model.layer.inner.size * 4)
     return target.as_seen(np.vstack(run.map(model, [points[rows] for rows in shares])))
-
-
-def _own_misses(claim: Claim, points: Array) -> Array:
-    """(n,) What the errors of the terms that are large there leave of one output. A neuron that is
-    off at nearly all points adds nothing to a claim's slack, however large it is at its far end."""
-    layer = claim.layer
-    if claim.back is not None:
-        return np.zeros(len(points))
-    hidden = layer.hidden(with_ones(claim.model.inputs(np.vstack([0 * points[:1], points]))))
-    shares = np.minimum(claim.errors, _MOST_EXCUSED) * rms(layer.outer, axis=1)
-    return np.linalg.norm((hidden[1:] - hidden[:1]) * shares, axis=1)
 
 
 def judge(
@@ -121,10 +109,7 @@ def judge(
     seen = reasons.Seen(
         rows / nonlinear, inner, facts.noise / nonlinear, errors, loose, quadratic, facts
     )
-    peaks = rows > _PEAK * allowed * far
-    if not everywhere and len(ends := n_near + np.flatnonzero(peaks[n_near:])):
-        peaks[ends] = rows[ends] > _PEAK * _own_misses(claim, points[ends])
-    if everywhere or peaks.any():
+    if everywhere or np.any(rows > _PEAK * allowed * far):
         causes.append(seen.unexplained(everywhere))
     if loose.any():
         causes.append(seen.not_pinned_down())

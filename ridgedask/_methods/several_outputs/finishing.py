@@ -20,6 +20,7 @@ from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
 from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
+from ridgedask._refinement.far_ends import with_far_weights
 from ridgedask._refinement.neuron_lines import FEW_STUCK, afresh, mended
 from ridgedask._refinement.repairs import complete, with_splines
 from ridgedask._refinement.value_fit import ValueFit
@@ -88,6 +89,17 @@ def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
     return Claim(layer, errors, drift / layer.n_outputs**0.5)
 
 
+def _corrected_claims(
+    run: Run, problem: Problem, fit: ValueFit, correct: Correct, rough: Iterable[Layer]
+) -> Claims:
+    for layer, errors in filter(None, (_corrected(fit, correct, layer) for layer in rough)):
+        yield (claim := _claim(run, problem, layer, errors))
+        if errors.max() < _UNSETTLED:  # so its activation is the right one
+            if better := with_far_weights(run, problem.target, claim.layer):
+                yield _claim(run, problem, better, errors)
+            return
+
+
 def finish(
     run: Run,
     problem: Problem,
@@ -105,9 +117,7 @@ def finish(
         ridges = replace(ridges, samples=ridges.samples.averaged())
     first, layers = tee(mended(fit, *rough) for rough in rough_layers(run, ridges))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
-        for layer, _ in first:
-            if corrected := _corrected(fit, correct, layer):
-                yield _claim(run, problem, *corrected)
+        yield from _corrected_claims(run, problem, fit, correct, (layer for layer, _ in first))
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)
         if fit.explains(refined) or is_half(problem.facts.precision):  # it has tried all names
