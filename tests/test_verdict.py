@@ -133,5 +133,20 @@ def test_several_neurons_that_imitate_one_ridge_are_not_verified():
         np.full(4, 1e-8),
         replace(layer[:1], inner=layer.inner[:, :1] + np.eye(13)[-1]),
     )
-    assert _twins(layer.joined(shifted), errors) == 2
-    assert _twins(layer.joined(replace(shifted, outer=layer.outer[1:2])), errors) == 0
+    x = np.random.default_rng(0).standard_normal((200, layer.dim))
+    assert _twins(layer.joined(shifted), errors, x) == 2
+    assert _twins(layer.joined(replace(shifted, outer=layer.outer[1:2])), errors, x) == 0
+
+
+@pytest.mark.parametrize(("sign", "count"), [(-1, 2), (1, 0)])
+def test_near_neurons_are_doubted_only_if_they_cancel(sign, count):
+    layer, rng = exact_model(random_block("softplus", 3, 8, 8))[0], np.random.default_rng(0)
+    near = layer[:1].inner + 1e-3 * rng.standard_normal(9)
+    pair = layer.joined(replace(layer[:1], inner=near, outer=sign * layer.outer[:1]))
+    assert _twins(pair, np.full(4, 1e-8), rng.standard_normal((200, 8))) == count
+
+
+def test_pairs_of_softplus_neurons_do_not_pass_for_logistic_gates():
+    row = run_trial(91196, form="gated")
+    assert not row["verified"]
+    assert "not unique" in row["reason"]

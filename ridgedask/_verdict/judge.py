@@ -34,19 +34,35 @@ UNEXPLAINED = 2.5
 SPLINE_ERROR = 5e-8
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
+_CANCELLED = 0.1  # the share of a term that its twin leaves, and their angle
 
 
 def cost(m: int) -> int:
     return N_UNIFORM + n_outer(m)
 
 
-def _twins(layer: Layer, errors: Array) -> int:
+def _cancel(pair: Layer, points: Array) -> bool:
+    """Whether the bends of two terms all but cancel."""
+    x, hidden = with_ones(points), pair.hidden(with_ones(points))
+    lines = np.column_stack([x @ pair.inner.reshape(-1, x.shape[1]).T, x[:, -1]])
+    bent = hidden - lines @ np.linalg.lstsq(lines, hidden)[0]
+    return bool(rms(bent @ pair.outer) < _CANCELLED * rms(bent[:, :1] @ pair.outer[:1]))
+
+
+def _twins(layer: Layer, errors: Array, points: Array) -> int:
     """Terms along one direction can trade their profiles. Neurons cannot, but several with the
-    same outer weights too may only be imitating one ridge with another profile."""
+    same outer weights too may only be imitating one ridge with another profile. And the difference
+    of two that are near each other imitates a gate, however well each is pinned down."""
     cosines = np.abs(layer.directions @ layer.directions.T) - np.eye(len(layer))
-    if layer.curves.name and cosines.size:
+    if not cosines.size:
+        return 0
+    if layer.curves.name:
         cosines *= np.abs(layer.outer_directions @ layer.outer_directions.T) > 0.999
-    return int(np.sum(2 - 2 * cosines.max(axis=1) < np.maximum(errors, 1e-6) ** 2))
+    nearest, squares = cosines.argmax(axis=1), 2 - 2 * cosines.max(axis=1)
+    alike = squares < np.maximum(errors, 1e-6) ** 2
+    for i in np.flatnonzero(~alike & (squares < _CANCELLED**2)):
+        alike[i] = _cancel(layer[np.array([i, nearest[i]])], points)
+    return int(alike.sum())
 
 
 def _errors(target: Target, claim: Claim) -> Array:
@@ -80,7 +96,7 @@ def judge(
     with run.stage("verdict"):
         observed = table_at(run, f"verdict-{digest(points)}", target, points)
         predicted = predictions(run, target, claim.model, points)
-        bends = limits.Bends.of(layer, claim.model.inputs(points[:n_uniform]))
+        bends = limits.Bends.of(layer, inputs := claim.model.inputs(points[:n_uniform]))
     # Where f saturates, all that can be asked is that the model does too.
     blur = np.minimum(target.blur(observed), target.blur(predicted)) / facts.noise
     residual, clear = (observed - predicted) / np.hypot(1, blur)[:, None], blur <= USABLE
@@ -113,7 +129,7 @@ def judge(
         causes.append(seen.unexplained(everywhere))
     if loose.any():
         causes.append(seen.not_pinned_down())
-    elif count := _twins(layer, errors):
+    elif count := _twins(layer, errors, inputs):
         causes.append(f"{count} terms share their direction with another, and are not unique.")
     said = [*causes, *claim.remarks] if causes else [seen.passed(saturated)]
     # A ridge's size is its length over all the outputs.
