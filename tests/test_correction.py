@@ -170,7 +170,7 @@ def test_a_term_that_shows_at_one_point_does_not_take_all_the_points():
 
 
 @pytest.mark.slow
-def test_a_rare_neurons_gain_is_taken_from_its_far_end(monkeypatch):
+def test_a_rare_neurons_gain_is_taken_from_its_far_end(monkeypatch, tmp_path):
     block, real = with_neurons_turned_off(256, 128), Correction.result
 
     def a_little_off(self):
@@ -180,8 +180,9 @@ def test_a_rare_neurons_gain_is_taken_from_its_far_end(monkeypatch):
         return layer, errors
 
     monkeypatch.setattr(Correction, "result", a_little_off)
-    result = identify(f := block.function(), 128, radius=128**0.5)
+    result = identify(f := block.function(), 128, radius=128**0.5, store=tmp_path)
     assert result.verified
-    assert 0 < result.stages["refine"]["queries"] < 256
+    assert list(tmp_path.glob("samples/ends-*"))
+    assert not list(tmp_path.glob("work/joint-*"))
     ends = 128**0.5 * unit_rows(block.weights)
     np.testing.assert_allclose(result.predict(ends), f(ends), atol=1e-5)

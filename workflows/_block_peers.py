@@ -17,7 +17,8 @@ from workflows._blocks import Block, planted_block
 from workflows._common import Row
 from workflows._served import TorchBlock
 
-_RATES, _TUNING, _BATCH = (1e-3, 3e-3, 1e-2), 0.1, 512
+# Weight decay merges the student's neurons that share one of the block's.
+_RATES, _TUNING, _BATCH, _DECAY, _WARM_UP = (1e-3, 3e-3, 1e-2), 0.1, 256, 0.1, 0.03
 _STEP = 1e-6  # of the radius
 Function = Callable[[Array], Array]
 
@@ -39,7 +40,7 @@ def _scored(block: Block, inner: Array, outer: Array) -> Row:
 
 def by_adam(block: Block, f: Function, queries: int, seconds: float) -> Row:
     """A student twice as wide, told the activation and the gate. Its rate is the best of three in
-    shorter trials, whose time is not counted, and falls along a cosine."""
+    shorter trials, whose time is not counted, and rises briefly and then falls along a cosine."""
     x = torch.tensor(points := _points(block, queries), dtype=torch.float32)
     y = torch.tensor(np.vstack([f(some) for some in np.array_split(points, 64)]), dtype=x.dtype)
     y, gated = (y - y.mean(0)) / y.std(), block.multipliers is not None
@@ -47,10 +48,16 @@ def by_adam(block: Block, f: Function, queries: int, seconds: float) -> Row:
     def trained(rate: float, seconds: float) -> tuple[float, TorchBlock]:
         sizes = 2 * len(block.outer), block.dim, y.shape[1]
         student = TorchBlock(planted_block(*sizes, block.activation, gated, seed=1), "float32")
-        optimiser, start = torch.optim.Adam(student.parameters(), fused=True), time.perf_counter()
-        generator = torch.Generator().manual_seed(0)
+        for weights in student.parameters():
+            weights.data *= 0.3 if weights.ndim > 1 else 0.01
+        optimiser = torch.optim.AdamW(
+            student.parameters(), betas=(0.9, 0.99), weight_decay=_DECAY, fused=True
+        )
+        generator, start = torch.Generator().manual_seed(0), time.perf_counter()
         while (share := (time.perf_counter() - start) / seconds) < 1:
-            optimiser.param_groups[0]["lr"] = rate * (1 + np.cos(np.pi * share)) / 2
+            optimiser.param_groups[0]["lr"] = rate * min(
+                share / _WARM_UP, np.cos(np.pi * share / 2) ** 2
+            )
             rows = torch.randint(len(x), (_BATCH,), generator=generator)
             optimiser.zero_grad()
             (student(x[rows]) - y[rows]).square().mean().backward()

@@ -1,6 +1,6 @@
 """From rough terms to a claim: as neurons of a known activation, or else with splines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import tee
 
@@ -10,33 +10,23 @@ from ridgedask._errors import TooFewOutputs, Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._linalg.formats import is_half
-from ridgedask._methods.continuation import CAUTION, bends_of, fitted_claims
+from ridgedask._methods.continuation import fitted_claims
 from ridgedask._methods.method import Claims, Problem
-from ridgedask._methods.several_outputs.correction import LOST
+from ridgedask._methods.several_outputs.corrected import Correct, corrected_claims
 from ridgedask._model.activations import ACTIVATIONS
-from ridgedask._model.layer import Layer, with_ones
-from ridgedask._model.model import Model
+from ridgedask._model.layer import Layer
 from ridgedask._probe.lines import Shape
 from ridgedask._profiles.activation import Ridges, rough_layers
-from ridgedask._profiles.affine import with_affine_part
 from ridgedask._refinement.data import Refined
-from ridgedask._refinement.far_ends import with_far_weights
-from ridgedask._refinement.neuron_lines import FEW_STUCK, afresh, mended
+from ridgedask._refinement.neuron_lines import mended
 from ridgedask._refinement.repairs import complete, with_splines
 from ridgedask._refinement.value_fit import ValueFit
 from ridgedask._runtime.run import Run
-from ridgedask._verdict.claim import Claim
-from ridgedask._verdict.judge import predictions
 
 # A fit that leaves this many times less than the one before may be bettered by the next.
 _PROGRESS = 2.0
 # One whose errors are this many times those of its start has been spoiled.
 _SPOILED = 30.0
-# An error above this is not the rounding of an f that is exact enough to be corrected.
-_UNSETTLED, _RESTARTS = 1e-4, 3
-
-# Gives the errors too, or None for an activation that it cannot correct.
-Correct = Callable[[Layer], tuple[Layer, Array] | None]
 
 
 def _fits(
@@ -60,46 +50,6 @@ def _fits(
             before = refined.misfit
 
 
-def _corrected(fit: ValueFit, correct: Correct, rough: Layer) -> tuple[Layer, Array] | None:
-    """A correction keeps its first linearisation, so from far off it is begun again. The few
-    neurons that it has lost then get a fresh start."""
-    found, before = correct(rough), np.inf
-    for _ in range(_RESTARTS):
-        if found is None or not _UNSETTLED < (worst := found[1].max()) < before:
-            break
-        layer, lost, before = found[0], found[1] > LOST, np.inf if worst > LOST else worst / 3
-        if lost.mean() > (0 if layer.gated else FEW_STUCK):
-            break
-        if lost.any():  # of such a neuron, only the directions are of use
-            layer = replace(layer, outer=layer.outer * np.where(lost, 1e-30, 1)[:, None])
-            layer = layer[~lost].joined(afresh(fit, layer, lost)[0])
-        found = correct(layer)
-    return found
-
-
-def _claim(run: Run, problem: Problem, layer: Layer, errors: Array) -> Claim:
-    with run.stage("profiles"):
-        if problem.facts.paid is None:
-            layer = with_affine_part(run, problem.target, layer)
-        else:
-            points, values = problem.facts.paid
-            left = values - predictions(run, problem.target, Model(layer), points)
-            layer = replace(layer, affine=np.linalg.lstsq(with_ones(points), left)[0])
-    drift = bends_of(run, problem.target.domain, layer).drift(errors := CAUTION * errors)
-    return Claim(layer, errors, drift / layer.n_outputs**0.5)
-
-
-def _corrected_claims(
-    run: Run, problem: Problem, fit: ValueFit, correct: Correct, rough: Iterable[Layer]
-) -> Claims:
-    for layer, errors in filter(None, (_corrected(fit, correct, layer) for layer in rough)):
-        yield (claim := _claim(run, problem, layer, errors))
-        if errors.max() < _UNSETTLED:  # so its activation is the right one
-            if better := with_far_weights(run, problem.target, claim.layer):
-                yield _claim(run, problem, better, errors)
-            return
-
-
 def finish(
     run: Run,
     problem: Problem,
@@ -117,7 +67,8 @@ def finish(
         ridges = replace(ridges, samples=ridges.samples.averaged())
     first, layers = tee(mended(fit, *rough) for rough in rough_layers(run, ridges))
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
-        yield from _corrected_claims(run, problem, fit, correct, (layer for layer, _ in first))
+        settled = yield from corrected_claims(run, problem, fit, correct, (a for a, _ in first))
+        layers = iter([settled]) if settled else layers
     for refined in _fits(problem, ridges, layers, fit):
         tried.append(refined)
         if fit.explains(refined) or is_half(problem.facts.precision):  # it has tried all names
