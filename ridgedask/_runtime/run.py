@@ -93,10 +93,6 @@ class Run:
         """``function`` of each item, as Dask tasks. Nothing is stored: not for queries."""
         return self.scheduler.map(function, items, self.journal.label)
 
-    def shares(self, n: int, flops: float) -> list[slice]:
-        """Of n items that are that much work together, one for each task."""
-        return self.crew(flops).split(n, flops)
-
     def crew(self, flops: float = math.inf) -> LocalCrew:
         """For work of that size, in the present stage."""
         kind = DaskCrew if flops > WORTH_SHARING else LocalCrew

@@ -34,6 +34,7 @@ UNEXPLAINED = 2.5
 SPLINE_ERROR = 5e-8
 # A single point's misfit may be this many times the RMS, beyond what the size of f there explains.
 _PEAK = 6.0
+_FEWEST_SHARED = 512  # points, which take about as long as it takes to send the model
 _CANCELLED = 0.1  # the share of a term that its twin leaves, and their angle
 
 
@@ -78,8 +79,11 @@ def _errors(target: Target, claim: Claim) -> Array:
 
 def predictions(run: Run, target: Target, model: Model, points: Array) -> Array:
     """(n, p) what f would return if it were this model, in the target's terms."""
-    shares = run.shares(len(points), 2.0 * len(points) * model.layer.inner.size * 4)
-    return target.as_seen(np.vstack(run.map(model, [points[rows] for rows in shares])))
+    layer = model.layer
+    crew = run.crew(flops := 3.0 * len(points) * (layer.inner.size + layer.outer.size))
+    sent, shares = crew.send(model), crew.split(len(points), flops, _FEWEST_SHARED)
+    values = crew.get(*(crew.do(Model.__call__, sent, points[rows]) for rows in shares))
+    return target.as_seen(np.vstack(values))
 
 
 def judge(

@@ -136,7 +136,8 @@ class Gradients:
             return changes.reshape(points.shape) / (2 * self.step) - _gradient_layer(layer)(points)
 
         height = max(1, batch_size(len(layer)) // layer.dim)
-        shares = self.run.shares(len(self.points), 1e3 * self.points.size * len(layer))
+        flops = 1e3 * self.points.size * len(layer)
+        shares = self.run.crew(flops).split(len(self.points), flops)
 
         def truncations(points: Array) -> Array:
             return np.vstack(
