@@ -217,7 +217,7 @@ def test_joint_diagonalisation_knows_its_error(rng, k):
 def test_searches_end_at_true_directions_in_a_wide_space(rng):
     a = unit_rows(rng.standard_normal((14, 10)))
     a[0] = unit_rows(a[1] + 0.1 * a[0])
-    space = MatrixSpace.spanned_by(exact_basis(a), 10)
+    space = MatrixSpace(10, Bands.of(exact_basis(a)))
     end = ascend(space, a + 0.003 * rng.standard_normal(a.shape), 100, 1e-10)
     assert end.converged.all()
     assert direction_errors(end.vectors, a).max() < 1e-7
@@ -226,7 +226,7 @@ def test_searches_end_at_true_directions_in_a_wide_space(rng):
 @given(rngs, st.floats(1.5, 10))
 def test_algorithm_6_2_reaches_a_direction_for_any_gamma(rng, gamma):
     a = random_network(6, epsilon=0.5).directions
-    space = MatrixSpace.spanned_by(exact_basis(a), 6)
+    space = MatrixSpace(6, Bands.of(exact_basis(a)))
     coefficients, _ = amplify_leading(space, rng.standard_normal((6, 3)), gamma, 500, 1e-10)
     assert np.abs(leading_vectors(space.elements(coefficients), 6) @ a.T).max(1).min() > 1 - 1e-9
 

@@ -39,11 +39,6 @@ class MatrixSpace:
     # Scores are computed with cancellation; a fall below this share of one is not a fall.
     rounding: ClassVar[float] = 1e-9
 
-    @classmethod
-    def spanned_by(cls, basis: Array, k: int) -> Self:
-        """The space of an orthonormal basis (packed_length, m) that fits in memory."""
-        return cls(k, Bands.of(basis))
-
     def restricted(self, subspace: Array) -> Self:
         """The span of the orthonormal columns of ``subspace`` (m, r), in coefficients."""
         transform = subspace if self.transform is None else self.transform @ subspace

@@ -14,7 +14,6 @@ from ridgedask._targets.target import Target
 
 # Rays, and the lengths on each. The second length shows the noise.
 _N_RAYS, _LENGTHS = 4, np.array([1.0, 0.98, 0.7, 0.5])
-N_RAY_QUERIES = _N_RAYS * (len(_LENGTHS) + 1)
 # Through a norm, f changes along a ray by less than this share of its change across rays.
 _STILL = 0.1
 # Values that lie on an ellipsoid leave less than this share of what others would.

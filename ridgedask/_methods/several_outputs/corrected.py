@@ -41,12 +41,14 @@ def _again(fit: ValueFit, correct: Correct, layer: Layer, stuck: Array) -> Corre
 
 def _corrected(fit: ValueFit, correct: Correct, rough: Layer) -> Corrected | None:
     """A correction keeps its first linearisation, so from far off it is begun again."""
-    found, before = correct(rough), np.inf
+    found = correct(rough)
     for _ in range(_RESTARTS):
-        if found is None or not _UNSETTLED < (worst := found[1].max()) < before:
+        if found is None or found[1].max() < _UNSETTLED:
             break
-        before = np.inf if worst > LOST else worst / 3
-        found = _again(fit, correct, found[0], found[1] > LOST) or found
+        again = _again(fit, correct, found[0], found[1] > LOST)
+        if again is None or np.median(again[1]) > np.median(found[1]) / 2:
+            return min(found, again or found, key=lambda end: end[1].max())
+        found = again
     return found
 
 
