@@ -51,6 +51,7 @@ class Trace:
 
     def __init__(self, client: Any) -> None:
         self._client, self._path, self._stage = client, CriticalPath(), ""
+        self._graphs = 0
         self._last: dict[str, tuple[int, int]] = {}
         self._bytes: Counter[tuple[str, str]] = Counter()
         self.y_shape, self.y_bytes = (0, 0), 0  # of the largest stack of matrices
@@ -63,10 +64,10 @@ class Trace:
             if isinstance(client.cluster, LocalCluster):
                 self.team["cores"] = min(self.team["cores"], CPU_COUNT)
 
-    def _take_readings(self) -> None:
+    def _take_readings(self, of_workers: bool = True) -> None:
         """A worker that is lost takes with it what it has read and sent since the last call."""
         readings = [driver := _meter()()]
-        if self._client is not None:
+        if self._client is not None and of_workers:
             readings += self._client.run(_meter(), on_error="ignore").values()
         for process, *now in readings:
             read, sent = self._last.get(process, (0, 0))
@@ -77,8 +78,11 @@ class Trace:
             self._last[process] = now[0], now[1]
 
     def _enter(self, stage: str) -> None:
+        # Asking the workers takes as long as a small stage, and without a graph they have no news.
+        graphs = sum(n for (_, figure), n in self._path.totals.copy().items() if figure == "graphs")
         with self._path.waiting():
-            self._take_readings()
+            self._take_readings(of_workers=graphs != self._graphs)
+        self._graphs = graphs
         self._path.enter(stage)
         self._stage = stage
 
