@@ -131,29 +131,29 @@ def _sketch_jacobians(run: Run, problem: Problem) -> tuple[Sketched, TwoSided, P
         q = down  # the wᵢ span fewer dimensions than there are outputs, so take more steps
 
 
-def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, TwoSided]:
-    """With the strategy that has found them."""
+def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, Array, int]:
+    """With the matrices that span the space, and the dimension of the wᵢ's span. The strategy stays
+    here, so that the workers may free its basis."""
     found, strategy, plan = _sketch_jacobians(run, problem)
     wide = problem.target.width >= CORRECTED
     terms = find_terms(run, strategy, found.y, ROUGH if wide else TOLERANCE)
     lacking = terms.lost.size and found.spectrum.is_certain
     if plan.kinked or lacking or found.sketch.added or not (wide and len(terms.down)):
-        return found, terms, strategy
+        return found, terms, np.flatnonzero(strategy.kept), len(strategy.sides.down)
     before, (found, terms) = found, with_aimed_points(run, problem, found, terms)
     # The new matrices may show terms that the errors had hidden.
     if found is not before and not found.spectrum.is_certain:
         found = analyse(run, found.sketch, plan, found.y.k, found.sketch.count, len(terms.down))
         strategy = found.strategy(run, plan).near(terms.across, terms.down)
         terms = find_terms(run, strategy, found.y, ROUGH)
-    return found, terms, replace(strategy, kept=np.ones(len(terms.weights), bool))
+    return found, terms, np.arange(len(terms.weights)), len(strategy.sides.down)
 
 
 def claims(run: Run, problem: Problem) -> Claims:
-    found, terms, strategy = _find_terms(run, problem)
+    found, terms, kept, q = _find_terms(run, problem)
     error, ladder, target, remarks = found.spectrum.error, problem.facts.ladder, problem.target, []
     assert ladder is not None
     points = np.vstack(found.sketch.points)[: len(terms.weights)]
-    kept = np.flatnonzero(strategy.kept)
     if (count := _parabolas(terms, points)) > 1:
         seen = (
             f"Directions not unique: where it was sampled, f is quadratic in {count} directions, "
@@ -192,7 +192,7 @@ def claims(run: Run, problem: Problem) -> Claims:
         axes = np.linalg.solve(sketch.steps[: found.y.k], terms.across.T).T
     else:
         with run.stage("lift"):
-            lift = Lift(run, target, sketch, terms, points, ladder, len(strategy.sides.down))
+            lift = Lift(run, target, sketch, terms, points, ladder, q)
             axes = lift.first_axes(run, terms)
         exact = not ladder.central and sketch.storage == "float64" and not terms.lost.size
         exact &= shared.sum() == (len(shared) if gated else 0) and sketch.added is None
