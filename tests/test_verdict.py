@@ -146,6 +146,12 @@ def test_near_neurons_are_doubted_only_if_they_cancel(sign, count):
     assert _twins(pair, np.full(4, 1e-8), rng.standard_normal((200, 8))) == count
 
 
+def test_a_classifier_whose_bends_drown_in_noise_gets_a_reason():
+    row = run_trial(90128, form="log_softmax")
+    assert not row["verified"]
+    assert "noise" in row["reason"]
+
+
 def test_pairs_of_softplus_neurons_do_not_pass_for_logistic_gates():
     row = run_trial(91196, form="gated")
     assert not row["verified"]
