@@ -35,7 +35,7 @@ def set_status(client, worker, status):
 
 def test_a_result_whose_worker_was_lost_while_the_other_was_paused(client):
     scheduler, (lost, other) = Scheduler(Resources(client=client)), client.cluster.workers.values()
-    (held,) = scheduler.persist({"held": (abs, -3)}, ["held"], lost.address)
+    (held,) = scheduler.persist({"held": (abs, -3)}, ["held"], {"held": lost.address})
     held.result()
     set_status(client, other, Status.paused)
     client.sync(lost.close)
@@ -47,7 +47,7 @@ def test_a_result_whose_worker_was_lost_while_the_other_was_paused(client):
 def test_a_task_leaves_a_worker_that_stays_paused(client):
     scheduler, worker = Scheduler(Resources(client=client)), client.cluster.workers[0]
     worker.state.running = False  # paused, as the scheduler learns only after it sent the task
-    (held,) = scheduler.persist({"held": (abs, -3)}, ["held"], worker.address)
+    (held,) = scheduler.persist({"held": (abs, -3)}, ["held"], {"held": worker.address})
     wait_for(lambda: worker.state.ready)
     set_status(client, worker, Status.paused)
     assert scheduler.compute([dask.delayed(neg)(Held(held).as_delayed())]) == [-3]

@@ -49,7 +49,7 @@ def _sampled(run: Run, settings: Settings, count: int, sketch: bool) -> Matrices
     taken = Sketch("sketch", Field.of_oracle(target, None), steps, True, draw).extended(
         run, k, count
     )
-    return Matrices(k, (run.steps.store("y", taken.array("assemble", k, count, False), taken.tag),))
+    return sketching.stacked(run, taken, k, count, False)
 
 
 def measure(m: int, count: int, sketch: bool, store: str, client: Any) -> list[Row]:

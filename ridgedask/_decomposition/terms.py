@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Terms:
     weights: Array  # (n, m)
     lost: Array  # (n, r) the span of the weights of the r terms that were not found
 
-    @cached_property
+    @property
     def slopes(self) -> Array:
         """The weights less their usual value, which a rare neuron has where it is off."""
         return self.weights - np.median(self.weights[:_FOR_MEDIAN], axis=0)
@@ -45,13 +44,14 @@ def gram_factor(crew: Crew, w: Promise, s: Promise, m: int, jitter: float) -> Pr
     return blocked.cholesky(crew, strips, m, jitter, "float64")
 
 
-def _weights(factor: blocked.Factor, s: Array, w: Array, block: Array) -> Array:
-    slabs = zip(s.T, np.vsplit(block, s.shape[1]), strict=True)
+def _weights(factor: blocked.Factor, s: Array, w: Array, y: Matrices, columns: slice) -> Array:
+    slabs = zip(s.T, np.vsplit(y.columns(columns), y.k), strict=True)
     return factor.solve(np.asarray(sum(share[:, None] * (w @ slab) for share, slab in slabs))).T
 
 
-def _rest(s: Array, w: Array, block: Array, weights: Array, kept: Array) -> Array:
-    return (block - np.vstack([w.T @ (weights * share).T for share in s.T])) * kept
+def _rest(s: Array, w: Array, y: Matrices, columns: slice, weights: Array, kept: Array) -> Array:
+    found = np.vstack([w.T @ (weights * share).T for share in s.T])
+    return (y.columns(columns) - found) * kept[columns]
 
 
 def _leading_span(crew: Crew, blocks: Sequence[Promise], starts: list[Array], rank: int) -> Array:
@@ -74,16 +74,15 @@ def weighed(
     def compute() -> Terms:
         with run.resumable(name, 2.0 * m * rows * n, y.tag, s, w) as crew:
             cuts, sent = blocked.panels(crew, rows, n), crew.send(w)
-            blocks = crew.columns(y.array("search_weights"), cuts)
             weights = [np.empty((columns.stop - columns.start, 0)) for columns in cuts]
             if m:
                 factor = gram_factor(crew, sent, s, m, 1e-13)
-                shares = (crew.keep(crew.do(_weights, factor, s, sent, b)) for b in blocks)
+                shares = (crew.keep(crew.do(_weights, factor, s, sent, y, c)) for c in cuts)
                 weights = crew.get(*shares)
             lost = np.empty((n, 0))
             if n_lost and kept is not None:
-                parts = zip(blocks, weights, cuts, strict=True)
-                blocks = crew.hold(*(crew.do(_rest, s, sent, b, a, kept[c]) for b, a, c in parts))
+                parts = zip(cuts, weights, strict=True)
+                blocks = crew.deal(*(crew.do(_rest, s, sent, y, *part, kept) for part in parts))
                 start = run.rng("lost").standard_normal((n, n_lost + _SPARE_VECTORS))
                 lost = _leading_span(crew, blocks, [start[columns] for columns in cuts], n_lost)
         return Terms(s, w, np.vstack(weights), lost)

@@ -3,6 +3,7 @@
 A tall matrix is in parts of whole rows, which never move. Only sums of their Gram matrices do.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -132,9 +133,15 @@ def solve(crew: Crew, factor: Promise, right: Promise, shape: tuple[int, int]) -
     return crew.do(side_by_side, *(crew.do(_solve_columns, factor, right, c) for c in cuts))
 
 
+def panel_width(n: int) -> int:
+    """About `PANEL`, so that n columns make an even number of equal panels."""
+    return math.ceil(n / max(1, 2 * round(n / (2 * PANEL))))
+
+
 def panels(crew: Crew, rows: int, n: int) -> list[slice]:
-    """The columns of each panel of a (rows, n) matrix."""
-    return crew.split(n, 2.0 * rows * n * n, PANEL)
+    """The columns of each task's share of a (rows, n) matrix, in whole panels."""
+    cuts = crew.split(math.ceil(n / (width := panel_width(n))), 2.0 * rows * n * n)
+    return [slice(some.start * width, min(n, some.stop * width)) for some in cuts]
 
 
 def divided(part: Array, factor: Factor) -> Array:

@@ -6,14 +6,14 @@ inside. This crew does the work at once, in one block. The runtime has one that 
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 # What `do` returns. Its value must not be changed: another task may need it, or need it again.
 Promise = Any
 
-_FAN_IN = 4
+FAN_IN = 4
 
 
 def cut(n: int, pieces: int) -> list[slice]:
@@ -22,8 +22,13 @@ def cut(n: int, pieces: int) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(n * i // pieces for i in range(pieces + 1))]
 
 
+def add(terms: Iterator[Any]) -> Any:
+    """Two or more, one at a time, and without a change to any."""
+    return functools.reduce(operator.iadd, terms, next(terms) + next(terms))
+
+
 def _sum(*terms: Any) -> Any:
-    return functools.reduce(operator.iadd, terms[2:], terms[0] + terms[1])
+    return add(iter(terms))
 
 
 class Crew:
@@ -57,6 +62,6 @@ class Crew:
 
     def total(self, terms: Sequence[Promise]) -> Promise:
         while len(terms) > 1:
-            groups = [terms[i : i + _FAN_IN] for i in range(0, len(terms), _FAN_IN)]
+            groups = [terms[i : i + FAN_IN] for i in range(0, len(terms), FAN_IN)]
             terms = [self.do(_sum, *group) if len(group) > 1 else group[0] for group in groups]
         return terms[0]

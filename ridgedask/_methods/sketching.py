@@ -13,7 +13,8 @@ from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array, blocked
 from ridgedask._linalg.rank import SPARE, Spectrum, at_knee, floor_of_tail, read_rank
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.sketch import Sketch
+from ridgedask._sampling.sketch import Differences, Sketch
+from ridgedask._store.blocks import Blocks
 from ridgedask._store.matrices import Matrices
 
 # Entries of a matrix for each term: searches need three, and are quickest with four. Any term
@@ -32,6 +33,8 @@ _LONE = 1e-7, 0.01
 _NEARLY, _WIDE_GAP = 0.8, 30.0
 _ABOVE_TAIL = 2.0  # noise is not quite even, and truncation adds faint terms
 _BY_GRAM = 3e-8  # of the largest singular value: what a Gram matrix resolves
+# Entries in a band of the stack, and the flops that take as long as a byte of them.
+_BAND_ENTRIES, _BYTE_FLOPS = 2**21, 300
 _LONELY = 0.3  # where the space's error is not known: a share of what the usual matrix lacks
 
 
@@ -116,12 +119,11 @@ def _independent(run: Run, sketch: Sketch, plan: Plan) -> Array:
     k = min(sketch.k, math.ceil(1.2 * n / q) + 1)
 
     def compute() -> _Distances:
-        y = sketch.array("pca_growth", k, n, False)
-        if plan.centred:
-            y = y.map_blocks(_from_first, chunks=(y.chunks[0], (n - 1,)), token="pca_growth")
-        with run.resumable(name, flops := 3.0 * y.size * n, sketch.tag) as crew:
-            parts = crew.rows(y, crew.split(y.shape[0], flops / 4, n // 4))
-            return _Distances(blocked.distances(crew, parts, y.shape[1]))
+        rows, read = k * sketch.field.size, _from_first if plan.centred else Differences.read
+        with run.resumable(name, flops := 3.0 * rows * n * n, sketch.tag) as crew:
+            y, cuts = sketch.differences(crew, n), crew.split(rows, flops / 4, n // 4)
+            parts = (crew.do(read, y, some) for some in cuts)
+            return _Distances(blocked.distances(crew, crew.deal(*parts), n - plan.centred))
 
     with run.stage("pca"):
         name = f"{sketch.name}-{n}-{k}"
@@ -133,14 +135,30 @@ def _independent(run: Run, sketch: Sketch, plan: Plan) -> Array:
     return np.append(True, distances[1:] > 8 * max(level, floor))
 
 
-def _from_first(block: Array) -> Array:
-    return block[:, 1:] - block[:, :1]
+def _from_first(y: Differences, rows: slice) -> Array:
+    return (block := y.read(rows))[:, 1:] - block[:, :1]
+
+
+def _assemble(y: Differences, rows: slice, centred: bool, stack: Blocks) -> None:
+    block = y.read(rows)
+    if centred:
+        block -= block.mean(axis=1, keepdims=True)
+    stack[rows, slice(None)] = block.astype(stack.dtype, copy=False)
 
 
 def stacked(run: Run, sketch: Sketch, k: int, count: int, centred: bool) -> Matrices:
+    """In chunks that let tasks read it by steps or by `blocked.panels`, so that none is sent."""
+    name, q = f"{sketch.name}-{k}x{count}", sketch.field.size
     with run.stage("pca"):
-        array = sketch.array("pca_assemble", k, count, centred).astype(sketch.storage)
-        return Matrices(k, (run.steps.store(f"{sketch.name}-{k}x{count}", array, sketch.tag),))
+        if (stack := run.steps.whole(name, sketch.tag)) is None:
+            height = q * max(1, min(k, _BAND_ENTRIES // (q * count)))
+            chunks = height, blocked.panel_width(count)
+            stack = run.steps.create(name, (k * q, count), chunks, (sketch.tag,), sketch.storage)
+            y = sketch.differences(crew := run.crew(_BYTE_FLOPS * stack.nbytes), count)
+            cuts = crew.split(len(stack.bands()), _BYTE_FLOPS * stack.nbytes)
+            rows = (slice(c.start * height, min(k * q, c.stop * height)) for c in cuts)
+            crew.get(*(crew.do(_assemble, y, some, centred, stack) for some in rows))
+    return Matrices(k, (stack,))
 
 
 def analyse(run: Run, sketch: Sketch, plan: Plan, k: int, count: int, n_new: int = 0) -> Sketched:

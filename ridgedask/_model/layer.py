@@ -16,6 +16,7 @@ from ridgedask._model.splines import Splines
 
 # Of the (points, m) table of hidden values that one pass holds.
 PASS_ENTRIES = 2**20
+_BEND_STEP = 1e-7  # which leaves seven digits of a second derivative
 
 
 def with_ones(z: Array) -> Array:
@@ -55,6 +56,10 @@ class Layer:
     def flat(cls, affine: Array) -> Self:
         """Without ridges."""
         return cls(np.empty((1, 0, len(affine))), affine[:0], Splines(()), affine)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the cached vectors, which are as large as the rest."""
+        return type(self), (self.inner, self.outer, self.curves, self.affine, self.covered)
 
     def __len__(self) -> int:
         return len(self.outer)
@@ -109,13 +114,18 @@ class Layer:
         gates = x @ self.inner[1].T
         return values * gates, np.hstack([slopes * gates, values])
 
-    def bends(self, x: Array) -> Array:
-        """(n, K, K, m) the second derivatives of `hidden` by each neuron's arguments."""
-        t = x @ self.inner[0].T
+    def arguments(self, x: Array) -> Array:
+        """(n, d + 1) -> (n, K, m)"""
+        return (x @ self.inner.reshape(-1, self.dim + 1).T).reshape(len(x), len(self.inner), -1)
+
+    def slopes_and_bends(self, t: Array) -> tuple[Array, Array]:
+        """(n, K, m) and (n, K, K, m) the first two derivatives of `hidden` by these `arguments`."""
+        values, slopes = self.curves.derivatives(t[:, 0], 2)
+        own = (self.curves(t[:, 0] + _BEND_STEP, 1) - slopes) / _BEND_STEP
         if not self.gated:
-            return self.curves(t, 2)[:, None, None]
-        own, mixed = self.curves(t, 2) * (x @ self.inner[1].T), self.curves(t, 1)
-        return np.moveaxis(np.array([[own, mixed], [mixed, 0 * own]]), 2, 0)
+            return slopes[:, None], own[:, None, None]
+        bends = np.moveaxis(np.array([[own * t[:, 1], slopes], [slopes, 0 * own]]), 2, 0)
+        return np.stack([slopes * t[:, 1], values], axis=1), bends
 
     def __call__(self, z: Array) -> Array:
         """(n, d) -> (n, p)"""

@@ -40,9 +40,9 @@ class Ridges:
         """From ``derivatives`` (n, m, K) of that order, along ``axes`` (m, K, d), at the points."""
         q, r = np.linalg.qr(axes.mT)
         y = (q.mT.reshape(-1, points.shape[1]) @ points.T).reshape(len(axes), -1, len(points)).mT
-        spread = rms(y, axis=(1, 2))[:, None, None]
+        y /= (spread := rms(y, axis=(1, 2))[:, None, None])
         observed = derivatives.transpose(1, 0, 2) @ ((r * spread) ** order).mT
-        return cls(q.mT / spread, outer, Samples(y / spread, observed, order, 2 - order))
+        return cls(q.mT / spread, outer, Samples(y, observed, order, 2 - order))
 
     @classmethod
     def of_splines(cls, layer: Layer) -> Self:

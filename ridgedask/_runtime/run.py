@@ -14,7 +14,8 @@ import dask
 import numpy as np
 
 from ridgedask._errors import StoreError, StuckServerError
-from ridgedask._runtime.crews import WORTH_KEEPING, WORTH_SHARING, DaskCrew, LocalCrew
+from ridgedask._linalg.crew import Crew
+from ridgedask._runtime.crews import WORTH_KEEPING, WORTH_SHARING, DaskCrew
 from ridgedask._runtime.journal import Journal, Observer
 from ridgedask._runtime.limits import Limits
 from ridgedask._runtime.process import task_with_one_blas_thread
@@ -93,13 +94,12 @@ class Run:
         """``function`` of each item, as Dask tasks. Nothing is stored: not for queries."""
         return self.scheduler.map(function, items, self.journal.label)
 
-    def crew(self, flops: float = math.inf) -> LocalCrew:
+    def crew(self, flops: float = math.inf) -> Crew:
         """For work of that size, in the present stage."""
-        kind = DaskCrew if flops > WORTH_SHARING else LocalCrew
-        return kind(self.scheduler, self.journal.label)
+        return DaskCrew(self.scheduler, self.journal.label) if flops > WORTH_SHARING else Crew()
 
     @contextmanager
-    def resumable(self, name: str, flops: float, *inputs: Any) -> Iterator[LocalCrew]:
+    def resumable(self, name: str, flops: float, *inputs: Any) -> Iterator[Crew]:
         """A `crew` for the step ``name``. If that is long, what it keeps outlives a kill."""
         if flops < WORTH_KEEPING:
             with blas_threads_for(flops):

@@ -3,6 +3,7 @@
 import threading
 import uuid
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Scheduler:
         return Capacity(slots, int(task_memory), spare, self._chunk_size, len(workers))
 
     def addresses(self) -> list[str]:
-        """Of the workers that `capacity` saw last, for `persist` to prefer."""
+        """Of the workers that `capacity` saw last."""
         return sorted(self._workers)
 
     @contextmanager
@@ -160,11 +161,16 @@ class Scheduler:
             on_result,
         )
 
-    def persist(self, graph: dict[Any, Any], keys: Any, worker: str | None = None) -> list[Any]:
-        """Futures of these keys, computed on that worker for as long as it lives."""
-        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        with _large_graphs():
-            return list(self.client.get(graph, keys, sync=False, **where))
+    def persist(
+        self, graph: dict[Any, Any], keys: Any, homes: dict[Any, str] | None = None
+    ) -> list[Any]:
+        """Futures of these keys. A task with a home is computed there, while that worker lives."""
+        wishes: dict[str, Any] = {}
+        if homes and "workers" not in dask.get_annotations():
+            lists = defaultdict(list, {key: [name] for key, name in homes.items()})
+            wishes = {"workers": lists.__getitem__, "allow_other_workers": True}
+        with _large_graphs(), dask.annotate(**wishes):
+            return list(self.client.get(graph, keys, sync=False))
 
     def compute(
         self, collections: Sequence[Any], on_result: Callable[[Any], None] | None = None
@@ -172,7 +178,8 @@ class Scheduler:
         """Compute Dask collections, passing the result of each ``Delayed`` on as it arrives."""
         if self.client is None:
             return self._on_threads(collections, on_result or (lambda _: None))
-        return self._on_cluster(collections, on_result)
+        with _large_graphs():
+            return self.gather(self.client.compute(list(collections)), on_result)
 
     def _on_threads(
         self, collections: Sequence[Any], on_result: Callable[[Any], None]
@@ -192,13 +199,11 @@ class Scheduler:
                 )
             )
 
-    def _on_cluster(
-        self, collections: Sequence[Any], on_result: Callable[[Any], None] | None
+    def gather(
+        self, futures: list[Any], on_result: Callable[[Any], None] | None = None
     ) -> list[Any]:
         from distributed import KilledWorker, as_completed
 
-        with _large_graphs():
-            futures = self.client.compute(list(collections))
         try:
             with needing_workers(self.client, futures, self._on_wait):
                 if on_result is not None:

@@ -6,13 +6,13 @@ they are H·S = Σ gᵢ″ aᵢ⊗(Sᵀaᵢ). Either way, k steps with q·k a fe
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Self
 
-import dask.array as da
 import numpy as np
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._linalg.formats import FORMATS
 from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
@@ -68,6 +68,35 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Differences:
+    """The first ``count`` matrices of a sketch, side by side, for tasks to read."""
+
+    bands: tuple[Matrices, ...]  # one above the other
+    q: int
+    count: int
+    base: Array | None  # (q, count), still to be subtracted
+    added: tuple[Array, Array] | None
+
+    def read(self, rows: slice) -> Array:
+        tops = accumulate((band.shape[0] for band in self.bands), initial=0)
+        pieces = [
+            band.read(slice(max(top, rows.start) - top, rows.stop - top))[:, : self.count]
+            for band, top in zip(self.bands, tops, strict=False)
+            if rows.start - band.shape[0] < top < rows.stop
+        ]
+        block, (steps, entries) = np.vstack(pieces), np.divmod(range(rows.stop)[rows], self.q)
+        if self.base is not None:
+            block -= self.base[entries]
+        if self.added is not None:
+            block += (self.added[0][: self.count, steps] * self.added[1][: self.count, entries]).T
+        return block
+
+
+def _with_base(y: Differences, base: Matrices) -> Differences:
+    return replace(y, base=base.columns(slice(0, y.count)))
+
+
+@dataclass(frozen=True)
 class Sketch:
     """Stored pieces that grow by steps and by points, and keep what is paid for."""
 
@@ -99,12 +128,12 @@ class Sketch:
             return 0.0
         first = self.pieces[0][0].read(slice(self.field.size))
         if self.bases and self.storage == "float64":
-            first = first - Matrices(1, self.bases).columns(0, first.shape[1])
+            first = first - Matrices(1, self.bases).columns(slice(0, first.shape[1]))
         return max(FORMATS[self.storage], _COMPLETED * bool(self.added)) * float(rms(first))
 
     def _job(self, name: str, points: Array, steps: Array, start: int | None = None) -> Job:
         """Row j·q + o holds entry o of F's difference along step j, for the matrices from ``start``
-        on. A forward difference in float64 is left to `array`. With no ``start`` it holds F."""
+        on. With no ``start`` it holds F. `Differences` takes forward differences in float64."""
         field, (n, dim), central = self.field, points.shape, self.central
         dtype = "float64" if start is None else self.storage
         base = Matrices(1, self.bases) if self.bases and dtype != "float64" else None
@@ -119,7 +148,8 @@ class Sketch:
             )
             table = np.reshape(table, (len(moves), -1, field.size)).mT
             if base is not None:
-                table = table - base.columns((start or 0) + columns.start, table.shape[2])
+                left = (start or 0) + columns.start
+                table = table - base.columns(slice(left, left + table.shape[2]))
             return table.reshape(-1, table.shape[2])
 
         batch = len(stencil) * batch_size(max(dim, field.size))  # a call for each of its points
@@ -178,26 +208,13 @@ class Sketch:
         jobs = (replace(self, central=False)._job(f"base-{i}", x, still) for i, x in pieces)
         return Matrices(1, self.bases or tuple(map(run.steps.fill, jobs))).read().T
 
-    def array(self, label: str, k: int, count: int, centred: bool) -> da.Array:
-        """(k·q, count) the differences along the first k steps, in chunks of whole steps."""
-        q = self.field.size
-        bands = [Matrices(1, band).array(label) for band in self.pieces]
-        height = q * max(1, min(k, 2**21 // (q * count)))
-        y = da.concatenate(bands)[: k * q, :count].rechunk((height, -1), method="tasks")
-        base = Matrices(1, self.bases) if self.bases and self.storage == "float64" else None
-
-        added = self.added and (self.added[0][:count].T, self.added[1][:count].T)
-
-        def differences(block: Array, block_id: tuple[int, int]) -> Array:
-            stack = block.reshape(-1, q, count)
-            if base is not None:
-                stack = stack - base.read()[:, :count]
-            if added:
-                stack = stack + added[0][block_id[0] * height // q :][: len(stack), None] * added[1]
-            block = stack.reshape(-1, count)
-            return block - block.mean(axis=1, keepdims=True) if centred else block
-
-        return y.map_blocks(differences, meta=y._meta, token=label)
+    def differences(self, crew: Crew, count: int) -> Promise:
+        """`Differences`, which each worker gets once."""
+        bands = tuple(Matrices(1, band) for band in self.pieces)
+        y = Differences(bands, self.field.size, count, None, self.added)
+        if self.bases and self.storage == "float64":
+            return crew.do(_with_base, y, Matrices(1, self.bases))
+        return crew.send(y)
 
 
 def random_steps(rng: np.random.Generator, basis: Array | None, size: int, most: int) -> Array:

@@ -130,18 +130,21 @@ class Blocks:
         return [self.region(index)[0] for index in self.indices() if not any(index[1:])]
 
     def __setitem__(self, region: tuple[slice, ...], values: Array) -> None:
-        """For `da.store`."""
+        """Of whole chunks."""
         if not np.isfinite(values).all():
             raise RidgeDaskError(
                 f"A block of {self.path.name} overflowed {self.dtype}. Scale f so that its values "
                 "are nearer to 1."
             )
-        self.write(tuple(r.start // n for r, n in zip(region, self.chunks, strict=True)), values)
+        self._write(region, values)
 
     def write(self, index: Index, values: Array) -> None:
+        self._write(self.region(index), values)
+
+    def _write(self, region: tuple[slice, ...], values: Array) -> None:
         array = self._array
         with writing(self.path):
-            array[self.region(index)] = values
+            array[region] = values
 
     def read(self, *region: slice) -> Array:
         """The whole array, or a region of it, as float64."""

@@ -18,7 +18,7 @@ Block = Iterator[tuple[slice, Array]]  # its chunks, and the rows of Y that each
 class Matrices:
     """Y, with a matrix in each column. A light handle that travels to workers.
 
-    A matrix has k rows of equal length, one after another, and a chunk holds whole ones.
+    A matrix has k rows of equal length, one after another, and a chunk cuts none of them.
     Symmetric matrices have the half rows of `packing`.
     """
 
@@ -38,13 +38,14 @@ class Matrices:
         pieces = [part.read(rows) for part in self.parts]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
-    def columns(self, start: int, n: int) -> Array:
-        pieces = []
+    def columns(self, columns: slice) -> Array:
+        pieces, left = [], 0
         for part in self.parts:
-            if start < part.shape[1] and start + n > 0:
-                pieces.append(part.read(slice(None), slice(max(start, 0), start + n)))
-            start -= part.shape[1]
-        return np.hstack(pieces)
+            start, stop = max(0, columns.start - left), min(part.shape[1], columns.stop - left)
+            if start < stop:
+                pieces.append(part.read(slice(None), slice(start, stop)))
+            left += part.shape[1]
+        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
     def array(self, label: str) -> da.Array:
         """Y itself. Its tasks are named ``label``."""

@@ -24,8 +24,10 @@ def _split(fields: Fields) -> tuple[dict[str, Array], Fields]:
     return arrays, rest
 
 
-def _write_whole(path: Path, values: Array, attributes: Fields | None = None) -> None:
-    blocks = Blocks.create(path, values.shape, values.shape, attributes=attributes)
+def _write_whole(
+    path: Path, values: Array, attributes: Fields | None = None, dtype: str = "float64"
+) -> None:
+    blocks = Blocks.create(path, values.shape, values.shape, dtype, attributes)
     for index in blocks.indices():
         blocks.write(index, values)
 
@@ -33,8 +35,9 @@ def _write_whole(path: Path, values: Array, attributes: Fields | None = None) ->
 def write_memo(path: Path, fields: Fields, inputs: str) -> None:
     arrays, rest = _split(fields)
     shapes = [[name, values.shape] for name, values in arrays.items()]
-    flat = np.concatenate([[], *(values.ravel() for values in arrays.values())])
-    _write_whole(path, flat, {"shapes": shapes, "fields": rest, "inputs": inputs})
+    dtype = "float32" if {a.dtype.name for a in arrays.values()} == {"float32"} else "float64"
+    flat = np.concatenate([[], *(values.ravel() for values in arrays.values())], dtype=dtype)
+    _write_whole(path, flat, {"shapes": shapes, "fields": rest, "inputs": inputs}, dtype)
 
 
 def read_memo(blocks: Blocks) -> Fields:

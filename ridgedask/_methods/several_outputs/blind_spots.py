@@ -14,7 +14,7 @@ from ridgedask._decomposition.terms import Terms
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.sketch import Sketch
+from ridgedask._sampling.sketch import Differences, Sketch
 from ridgedask._targets.domain import Sphere
 from ridgedask._targets.target import Target
 
@@ -47,10 +47,10 @@ def placed(target: Target, steps: Array, central: bool, points: Array) -> Array:
     return radius * unit_rows(points - points @ axes.T @ axes) - middle
 
 
-def _part(columns: Array, k: int, behind: bool) -> Array:
+def _part(y: Differences, steps: slice, behind: bool) -> Array:
     """(a, b, n) with the axis of the known factor in the middle."""
-    stack = columns.reshape(len(columns), k, -1)
-    return np.ascontiguousarray(stack.transpose(1, 2, 0) if behind else stack.T)
+    stack = y.read(slice(steps.start * y.q, steps.stop * y.q)).reshape(-1, y.q, y.count)
+    return stack if behind else np.ascontiguousarray(stack.swapaxes(0, 1))
 
 
 def complete(run: Run, target: Target, sketch: Sketch) -> Sketch:
@@ -62,11 +62,8 @@ def complete(run: Run, target: Target, sketch: Sketch) -> Sketch:
         with run.resumable(name, 20 * flops, sketch.tag) as crew:
             # Each part returns a Gram matrix, so they are few. In front, the stack is small.
             cuts = crew.split(k, flops / 8, -(-n // (2 * q))) if behind else [slice(0, k)]
-            rows = [slice(c.start * q, c.stop * q) for c in cuts]
-            blocks = crew.columns(sketch.array("pca_complete", k, n, False).T, rows)
-            pairs = zip(blocks, cuts, strict=True)
-            parts = crew.hold(*(crew.do(_part, b, c.stop - c.start, behind) for b, c in pairs))
-            del blocks, pairs
+            y = sketch.differences(crew, n)
+            parts = crew.deal(*(crew.do(_part, y, steps, behind) for steps in cuts))
             return _Missing(completed(crew, parts, cuts if behind else [slice(0, q)], known))
 
     with run.stage("pca"):

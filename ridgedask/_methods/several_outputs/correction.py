@@ -13,23 +13,25 @@ float64: the steps are solved for in float32, with the first round's C and T.
 import math
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from ridgedask._decomposition.terms import gram_factor
 from ridgedask._linalg import Array, blocked, rms
-from ridgedask._linalg.crew import Crew
+from ridgedask._linalg.crew import Crew, Promise
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.lift import Lift
 from ridgedask._methods.sketching import Sketched
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._refinement.data import column_sums
 from ridgedask._refinement.joint import whitening
-from ridgedask._runtime.crews import LocalCrew
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
+from ridgedask._store.matrices import Matrices
 
 # Each term's conjugate gradients shrink its residual by this factor, in at most so many steps.
 _GAIN, _STEPS = 3e-3, 30
@@ -53,10 +55,12 @@ class _Terms(NamedTuple):
     w: Array  # (m, p)
     readers: Array  # (m, p) their products with plain outputs are those of w with whitened ones
     mean: Array  # (m,) of the slopes
+    steps: Array  # (k, d) of the sketch
+    unit: float  # of R, which keeps it in the range of float32
 
 
-def _slopes(x: Array, layer: Layer) -> Array:
-    return layer.with_slopes(x)[1]
+def _slopes(x: Array, layer: Layer, points: Array | slice = slice(None)) -> Array:
+    return layer.with_slopes(x[points])[1]
 
 
 def _rows(layer: Layer) -> Array:
@@ -83,32 +87,35 @@ def _pair(*arrays: Array) -> tuple[Array, ...]:
 
 
 def _read(
-    y: Array, x: Array, dual: Array, layer: Layer, steps: Array, terms: _Terms, unit: float
+    x: Array, points: slice, dual: Array, y: Matrices, layer: Layer, terms: _Terms
 ) -> tuple[Array, Array]:
     """For some points: (n, m) the products of R with the terms, and (m, k + p) their share of
     those of each row of C⁺R with its own term's w and s."""
-    k, (size, m, _) = len(steps), layer.inner.shape
-    slopes, bends = (_slopes(x, layer) - terms.mean).reshape(-1, size, m), layer.bends(x)
-    products, pull = np.zeros(dual.T.shape, "f4"), np.zeros((len(dual), k + layer.n_outputs), "f4")
-    for j, (slab, step) in enumerate(zip(np.vsplit(y, k), steps, strict=True)):
-        move = layer.inner[..., :-1] @ step
-        secants = np.einsum("nabm,bm->nam", bends, move / 2)
-        secants += slopes
-        rest = np.einsum("nam,am->nm", secants, move) @ layer.outer
-        rest = (np.subtract(slab.T, rest, out=rest) / unit).astype("f4")
-        products += rest @ (terms.s[:, j, None] * terms.readers).T
-        own = dual @ rest
-        pull[:, j] = np.vecdot(own, terms.readers)
-        pull[:, k:] += terms.s[:, j, None] * own
-    return products, pull
+    (slopes, bends), k = layer.slopes_and_bends(layer.arguments(x[points])), y.k
+    slopes -= terms.mean.reshape(slopes.shape[1:])
+    moves, dual = np.moveaxis(layer.inner[..., :-1] @ terms.steps.T, 2, 0), dual.T.copy()
+    products, by_s, by_w = np.zeros_like(dual), np.empty_like(terms.s), np.zeros_like(terms.w)
+    for j, (slab, move) in enumerate(zip(np.vsplit(y.columns(points), k), moves, strict=True)):
+        changes = np.einsum("nabm,abm->nm", bends, move[:, None] * move / 2)
+        changes += np.einsum("nam,am->nm", slopes, move)
+        rest = _narrowed((slab.T - changes @ layer.outer) / terms.unit)
+        table = rest @ terms.readers.T
+        by_s[:, j] = np.einsum("nm,nm->m", dual, table)
+        products += np.multiply(table, terms.s[:, j], out=table)
+        blas.sgemm(1, rest.T, np.multiply(dual, terms.s[:, j], out=table).T, 1, by_w.T, 0, 1, 1)
+    return products, np.hstack([by_s, by_w])
 
 
 def _part(pair: tuple[Array, Array], index: int) -> Array:
     return pair[index]
 
 
+def _overlaps(dual: Array, products: Array, rows: slice) -> Array:
+    return dual[rows] @ products
+
+
 def _turn(
-    terms: _Terms, inverse: Array, overlaps: Array, pull: Array, metric: Array, rows: slice
+    overlaps: Array, terms: _Terms, inverse: Array, pull: Array, metric: Array, rows: slice
 ) -> tuple[Array, Array]:
     """(r, k + p) δs and δw of these terms, and (r, m) the products of their δT with all terms."""
     (s, w), k = (terms.s[rows], terms.w[rows]), terms.s.shape[1]
@@ -127,7 +134,7 @@ def _turn(
 
     every, live = slice(None), np.arange(len(s))
     left = across(pull[rows, :k], pull[rows, k:] @ metric, every)
-    left -= within_span(overlaps[rows], every)
+    left -= within_span(overlaps, every)
     sizes = np.linalg.norm(left.astype(float), axis=1, keepdims=True).astype("f4") + 1e-30
     left /= sizes
     turn, direction, energy = np.zeros_like(left), left.copy(), np.vecdot(left, left)[:, None]
@@ -144,88 +151,101 @@ def _turn(
     return sizes * turn, products(sizes * turn, every)
 
 
-def _stacked(*pairs: tuple[Array, Array]) -> Array:
-    return np.vstack([products for _, products in pairs])
+def _narrowed(table: Array) -> Array:
+    return table.astype("f4")
+
+
+def _stacked(*tables: Array) -> Array:
+    return np.vstack(tables)
 
 
 def _slope_changes(products: Array, slopes: Array, turned: Array, inverse: Array) -> Array:
-    return (products - slopes.astype("f4") @ turned) @ inverse
+    return (products - slopes @ turned) @ inverse
 
 
-def _new_slopes(x: Array, layer: Layer, changes: Array, scale: Array) -> Array:
-    return _slopes(x, layer) + scale * changes
-
-
-def _refitted(x: Array, few: Layer, slopes: Array) -> Layer:
-    """With the rows in each neuron's line or plane, the biases and the gain that give it these
-    (n, K, m) ``slopes``, but for a constant."""
-    (size, m, _), axes = few.inner.shape, few.inner[..., :-1]
-    present, bends = _slopes(x, few).reshape(slopes.shape), few.bends(x)
-    t, unit = (axes @ x[:, :-1].T).transpose(2, 0, 1), np.eye(size)[..., None]
+def _arc_changes(
+    x: Array, layer: Layer, changes: Array, neurons: slice, inner: Array, scale: Array
+) -> Array:
+    """(K² + K + 1, r) what gives these neurons, with the rows ``inner``, the ``layer``'s slopes
+    plus ``scale``·``changes``, but for a constant. A gated neuron has no gain, which is last."""
+    (size, m, _), few = inner.shape, layer[neurons]
+    slopes = _slopes(x, few).reshape(-1, size, m)
+    slopes += scale * changes.reshape(len(x), size, -1)[..., neurons]
+    present, bends = few.slopes_and_bends(t := replace(few, inner=inner).arguments(x))
+    t, unit = t - inner[..., -1], np.eye(size)[..., None]
     # By row a's share of row b, by each bias, and by the gain, which is a gate's own length.
     columns = [
         bends[:, a] * t[:, b, None] + present[:, a, None] * unit[b]
         for a, b in np.ndindex(size, size)
     ]
-    table = np.array([*columns, *bends.swapaxes(0, 1), *[present] * (not few.gated)])
-    table = np.moveaxis(table - table.mean(axis=1, keepdims=True), 3, 0).reshape(m, len(table), -1)
-    gram, pull = table @ table.mT, table @ (slopes - present).reshape(-1, m).T[..., None]
+    columns += [*bends.swapaxes(0, 1), *[present] * (not few.gated), slopes - present]
+    columns = [column - column.mean(axis=0) for column in columns]
+    sums = np.empty((m, len(columns), len(columns)))
+    for i, j in combinations_with_replacement(range(len(columns)), 2):
+        sums[:, i, j] = sums[:, j, i] = np.einsum("nam,nam->m", columns[i], columns[j])
+    gram, pull = sums[:, :-1, :-1], sums[:, :-1, -1:]
     gram += np.eye(gram.shape[1]) * (1e-14 * gram + 1e-300)
-    changes = np.linalg.solve(gram, pull)[..., 0].T.clip(-_FURTHEST, _FURTHEST)
+    return np.linalg.solve(gram, pull)[..., 0].T.clip(-_FURTHEST, _FURTHEST)
+
+
+def _with_arcs(inner: Array, outer: Array, changes: Array) -> tuple[Array, Array]:
+    size, m, _ = inner.shape
     shares, shifts, gain = np.vsplit(changes, [size**2, size**2 + size])
-    moves = np.einsum("abm,bmd->amd", shares.reshape(size, size, m), axes)
-    inner = few.inner + np.concatenate([moves, shifts[..., None]], axis=2)
-    return Layer.of(inner, (1 + gain.sum(axis=0))[:, None] * few.outer, few.curves)
+    moves = np.einsum("abm,bmd->amd", shares.reshape(size, size, m), inner[..., :-1])
+    moves = np.concatenate([moves, shifts[..., None]], axis=2)
+    return inner + moves, (1 + gain.sum(axis=0))[:, None] * outer
 
 
 class _Linearisation:
-    def __init__(self, crew: LocalCrew, found: Sketched, layer: Layer) -> None:
-        (rows, n), m = found.y.shape, len(layer) * len(layer.inner)
-        self.steps, cuts = found.sketch.steps[: found.y.k], blocked.panels(crew, rows, n)
-        self.x = with_ones(np.vstack(found.sketch.points)[:n])
-        self.points, self.y = [self.x[c] for c in cuts], crew.columns(found.y.array("refine"), cuts)
-        self.unit, self.metric = float(found.spectrum.floor), whitening(layer.outer)
-        self.moves, self.outer = _rows(layer) @ self.steps.T, _outer(layer) @ self.metric
-        sent, do = crew.send(layer), crew.do
-        raw = crew.hold(*(do(_slopes, x, sent) for x in self.points))
-        mean = crew.get(crew.total([do(column_sums, part) for part in raw]))[0] / n
-        self.slopes = crew.hold(*(do(np.subtract, part, mean) for part in raw))
-        factor = blocked.cholesky(crew, blocked.gram(crew, self.slopes, m), m, 1e-13, "float64")
-        self.duals = crew.hold(*(crew.keep(do(_dual, factor, part)) for part in self.slopes))
-        s, w = unit_rows(self.moves), unit_rows(self.outer)
+    """The workers hold C and C⁺ by points, and read Y from the store in each round."""
+
+    def __init__(self, crew: Crew, found: Sketched, layer: Layer) -> None:
+        (rows, n), m, do = found.y.shape, len(layer) * len(layer.inner), crew.do
+        self.steps, self.cuts = found.sketch.steps[: found.y.k], blocked.panels(crew, rows, n)
+        self.y, self.points = found.y, with_ones(np.vstack(found.sketch.points)[:n])
+        unit, self.metric = float(found.spectrum.floor), whitening(layer.outer)
+        self.moves, outer = _rows(layer) @ self.steps.T, _outer(layer) @ self.metric
+        self.lengths = [np.linalg.norm(rows, axis=1)[:, None] for rows in (self.moves, outer)]
+        self.scale = unit / (self.lengths[0] * self.lengths[1])  # of the terms' changes
+        self.x, sent = (
+            crew.send(self.points),
+            crew.send(Layer.of(layer.inner, outer[:, :0], layer.curves)),
+        )
+        slopes = crew.deal(*(do(_slopes, self.x, sent, points) for points in self.cuts))
+        mean = crew.get(crew.total([do(column_sums, part) for part in slopes]))[0] / n
+        slopes = crew.hold(*(do(np.subtract, part, mean) for part in slopes))
+        factor = blocked.cholesky(crew, blocked.gram(crew, slopes, m), m, 1e-13, "float64")
+        self.duals = crew.deal(*(crew.keep(do(_dual, factor, part)) for part in slopes))
+        self.slopes = crew.hold(*(do(_narrowed, part) for part in slopes))
+        del slopes, factor
+        s, w = unit_rows(self.moves), unit_rows(outer)
         factor = gram_factor(crew, crew.send(w), s, m, 1e-13)
         columns = (crew.keep(do(_inverse, factor, rows)) for rows in blocked.strips(crew, m))
         (self.inverse,) = crew.hold(do(blocked.side_by_side, *columns))
-        s, w, readers = (rows.astype("f4") for rows in (s, w, w @ self.metric.T))
-        self.terms = crew.send(_Terms(s, w, readers, mean))
+        s, w, readers = map(_narrowed, (s, w, w @ self.metric.T))
+        self.terms = crew.send(_Terms(s, w, readers, mean, self.steps, unit))
 
-    def step(self, crew: Crew, layer: Layer) -> tuple[Array, Array, Array]:
-        """The changes of the Sᵀaᵢ (m, k), and of the wᵢ (m, p), and the new slopes (n, m)."""
-        do, (m, k), sent = crew.do, self.moves.shape, crew.send(layer)
-        parts = zip(self.y, self.points, self.duals, strict=True)
-        read = [do(_read, *part, sent, self.steps, self.terms, self.unit) for part in parts]
-        read = crew.hold(*(crew.keep(part, _pair) for part in read))
+    def step(self, crew: Crew, layer: Promise) -> tuple[Array, Array, Promise]:
+        """The changes of the Sᵀaᵢ (m, k) and of the wᵢ (m, p); and (n, m) those of the slopes, over
+        `scale`."""
+        do, (m, k) = crew.do, self.moves.shape
+        parts = zip(self.cuts, self.duals, strict=True)
+        read = [do(_read, self.x, *part, self.y, layer, self.terms) for part in parts]
+        read = [crew.keep(part, _pair) for part in read]
         products, pulls = ([do(_part, pair, index) for pair in read] for index in (0, 1))
-        overlaps = [do(np.matmul, *pair) for pair in zip(self.duals, products, strict=True)]
-        shared = (
-            self.terms,
-            self.inverse,
-            *crew.hold(crew.keep(crew.total(overlaps)), crew.total(pulls)),
-        )
-        cuts, metric = (
-            crew.split(m, 20.0 * m**3, blocked.PANEL),
-            crew.send(self.metric.astype("f4")),
-        )
-        turns = crew.hold(*(crew.keep(do(_turn, *shared, metric, rows), _pair) for rows in cuts))
-        turned, pairs = do(_stacked, *turns), zip(products, self.slopes, strict=True)
-        changes = [do(_slope_changes, *pair, turned, self.inverse) for pair in pairs]
-        lengths = [np.linalg.norm(rows, axis=1)[:, None] for rows in (self.moves, self.outer)]
-        scale, pairs = self.unit / (lengths[0] * lengths[1]), zip(self.points, changes, strict=True)
-        slopes = [crew.keep(do(_new_slopes, x, sent, part, scale.T)) for x, part in pairs]
-        found = crew.get(*(do(_part, pair, 0) for pair in turns), *slopes)
-        ds, dw = np.hsplit(scale * np.vstack(found[: len(cuts)]), [k])
-        dw = lengths[1] * dw @ np.linalg.inv(self.metric)
-        return lengths[0] * ds, dw, np.vstack(found[len(cuts) :])
+        pull, *products = crew.hold(crew.total(pulls), *products)
+        shared, turns = (self.terms, self.inverse, pull, crew.send(_narrowed(self.metric))), []
+        for rows in crew.split(m, 20.0 * m**3, blocked.PANEL):
+            pairs = zip(self.duals, products, strict=True)
+            overlaps = crew.total([do(_overlaps, *pair, rows) for pair in pairs])
+            turns.append(crew.keep(do(_turn, overlaps, *shared, rows), _pair))
+        turn, turned = (do(_stacked, *(do(_part, pair, i) for pair in turns)) for i in (0, 1))
+        pairs = zip(products, self.slopes, strict=True)
+        changes = (crew.keep(do(_slope_changes, *pair, turned, self.inverse)) for pair in pairs)
+        turn, table = crew.hold(turn, do(_stacked, *changes))
+        del products, pairs, changes
+        ds, dw = np.hsplit(self.scale * crew.get(turn)[0], [k])
+        return self.lengths[0] * ds, self.lengths[1] * dw @ np.linalg.inv(self.metric), table
 
 
 @dataclass
@@ -236,7 +256,7 @@ class Correction:
     start: Layer
     _open: ExitStack = field(default_factory=ExitStack)
 
-    def _crew(self, name: str, layer: Layer) -> AbstractContextManager[LocalCrew]:
+    def _crew(self, name: str, layer: Layer) -> AbstractContextManager[Crew]:
         flops = 8.0 * math.prod(self.found.y.shape) * len(_rows(layer))
         return self.run.resumable(name, flops, self.found.y.tag, layer.inner)
 
@@ -248,17 +268,20 @@ class Correction:
     def _round(self, layer: Layer) -> _Round:
         here, rows, shape = self._here, _rows(layer), layer.inner.shape[:2]
         with self._crew("corrected", layer) as crew:
-            ds, dw, slopes = here.step(crew, layer)
-        layer = replace(layer, outer=layer.outer + dw.reshape(*shape, -1).mean(axis=0))
-        axes = self.lift.solve(_outer(layer), slopes[self.lift.chosen], layer)
+            ds, dw, changes = here.step(crew, sent := crew.send(layer))
+            (chosen,) = crew.get(crew.do(np.take, changes, self.lift.chosen, 0))
+            slopes = _slopes(here.points, layer, self.lift.chosen) + here.scale.T * chosen
+            layer = replace(layer, outer=layer.outer + dw.reshape(*shape, -1).mean(axis=0))
+            axes = self.lift.solve(_outer(layer), slopes, layer)
+            inner = np.concatenate([axes.reshape(*shape, -1), layer.inner[..., -1:]], axis=2)
+            cuts = crew.split(len(layer), 2e4 * len(here.points) * len(rows), blocked.PANEL // 2)
+            known, scale = (here.x, sent, changes), here.scale.reshape(shape)
+            fits = (crew.do(_arc_changes, *known, c, inner[:, c], scale[:, c]) for c in cuts)
+            new = Layer.of(
+                *_with_arcs(inner, layer.outer, np.hstack(crew.get(*fits))), layer.curves
+            )
         # The sketch and the lift each give Sᵀaᵢ, from different queries.
         errors = rms((axes - rows) @ here.steps.T - ds, axis=1) / rms(here.moves, axis=1)
-        inner = np.concatenate([axes.reshape(*shape, -1), layer.inner[..., -1:]], axis=2)
-        turned, slopes = replace(layer, inner=inner), slopes.reshape(-1, *shape)
-        crew = self.run.crew(flops := 4e3 * slopes.size)
-        x, cuts = crew.send(here.x), crew.split(len(layer), flops, blocked.PANEL // 2)
-        parts = [crew.do(_refitted, x, turned[c], crew.send(slopes[..., c])) for c in cuts]
-        new = reduce(Layer.joined, crew.get(*parts))
         moves = np.linalg.norm(unit_rows(_rows(new)) - unit_rows(rows), axis=1)
         moves, errors = (a.reshape(shape).max(axis=0) for a in (moves, errors))
         gains = rms(new.outer, axis=1) / rms(layer.outer, axis=1)

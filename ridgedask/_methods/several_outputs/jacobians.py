@@ -206,5 +206,5 @@ def claims(run: Run, problem: Problem) -> Claims:
     n_lost = -(-(terms.lost.shape[1] + len(axes) - groups.size) // groups.shape[1])
     if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
         check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")
-    ridges = Ridges.of(axes[groups], outer, points, terms.weights[:, groups] * signs, 1)
+    ridges = Ridges.of(signs[..., None] * axes[groups], outer, points, terms.weights[:, groups], 1)
     yield from finish(run, problem, ridges, n_lost, tuple(remarks), correct if exact else None)

@@ -23,8 +23,8 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.several_outputs.faint_terms import FAINTER, least_size
 from ridgedask._model.layer import Layer, with_ones
 from ridgedask._probe.ladder import CORRECTED, Ladder
-from ridgedask._runtime.run import Run
-from ridgedask._sampling.sketch import Sketch
+from ridgedask._runtime.run import Run, blas_threads_for
+from ridgedask._sampling.sketch import Differences, Sketch
 from ridgedask._targets.domain import Sphere
 from ridgedask._targets.target import Target
 
@@ -74,6 +74,11 @@ def _paid_points(run: Run, sketch: Sketch) -> list[int]:
         if sketch.bases and (begun := run.steps.found("lift-base-1")):
             return sorted({*cdist(begun.read().T, sketch.at_points(run)).argmin(axis=1).tolist()})
     return []
+
+
+def _table(jacobians: Differences, axes: slice) -> Array:
+    """(points, axes·p)"""
+    return jacobians.read(slice(axes.start * jacobians.q, axes.stop * jacobians.q)).T.copy()
 
 
 def _columns(factor: blocked.Factor, down: Array, slopes: Array, tables: Array) -> Array:
@@ -170,8 +175,8 @@ class Lift:
         paid = [i for i in _paid_points(run, sketch) if i < len(terms.weights)]
         fewest, on_sphere = n_points(m, q, terms.lost.shape[1]), isinstance(target.domain, Sphere)
         noise = ladder.noise * (terms.across.shape[1] * p) ** 0.5
-        least = FAINTER * least_size(terms.slopes, noise)
-        self.chosen = chosen = choose_points(terms.slopes, fewest, paid, on_sphere, least)
+        least = FAINTER * least_size(slopes := terms.slopes, noise)
+        self.chosen = chosen = choose_points(slopes, fewest, paid, on_sphere, least)
         self._points = points = target.domain.onto(points[chosen])
         # A step crosses each kink with a chance of about its length.
         switches = p >= CORRECTED and not (ladder.smooth or ladder.central)
@@ -181,17 +186,19 @@ class Lift:
             "lift", sketch.field, length * np.eye(dim), sketch.central, lambda *_: points
         )
         whole = whole.extended(run, dim, len(chosen))
-        self._tag, jacobians = whole.tag, whole.array("lift", dim, len(chosen), False)
+        self._tag = whole.tag
         self._values = None if target.bias is None else unit_rows(whole.at_points(run))
         constant = [np.ones(len(chosen))] * (target.bias is None)
         self._nuisance = np.linalg.qr(np.column_stack([*constant, terms.lost[chosen]]))[0]
         self._shrinks = _shrinks(points, length) * on_sphere
         if sketch.central and self._shrinks.any():
             self._shrinks = (self._shrinks - _shrinks(points, -length)) / 2
-        self._crew = crew = run.crew(flops := 4.0 * jacobians.size * m + m**3)
+        self._flops = flops = 4.0 * dim * p * len(chosen) * m + m**3
+        self._crew = crew = run.crew(flops)
         self._cuts = crew.split(dim, flops, blocked.PANEL // 2)
-        rows = [slice(c.start * p, c.stop * p) for c in self._cuts]
-        self._tables, self._inverses = crew.columns(jacobians.T, rows), list[Promise]()
+        jacobians = whole.differences(crew, len(chosen))
+        self._tables = crew.deal(*(crew.do(_table, jacobians, axes) for axes in self._cuts))
+        self._inverses = list[Promise]()
 
     def first_axes(self, run: Run, terms: Terms) -> Array:
         def compute() -> _Axes:
@@ -202,6 +209,10 @@ class Lift:
     def solve(self, outer: Array, slopes: Array, rough: Layer | None = None) -> Array:
         """(m, d) the aᵢ of J = Σ slopes[:, i] outer[i]⊗aᵢ at the chosen points. A ``rough`` model
         takes the truncation error out of forward differences."""
+        with blas_threads_for(self._flops):
+            return self._solve(outer, slopes, rough)
+
+    def _solve(self, outer: Array, slopes: Array, rough: Layer | None) -> Array:
         crew, tables, m, shrinks = self._crew, self._tables, len(outer), self._shrinks
         if self._values is not None:  # what a norm behind hides is one more term at each point
             outer, slopes = (
@@ -210,9 +221,9 @@ class Lift:
             )
         down = crew.send(outer)
         if rough is not None:
-            t = (rough.inner[..., :-1] @ self._points.T).transpose(2, 0, 1)
-            known = down, rough.bends(with_ones(self._points)), t
-            moves = (crew.send(self.length * rough.inner[..., axes]) for axes in self._cuts)
+            t = rough.arguments(with_ones(self._points))
+            known = down, rough.slopes_and_bends(t)[1], t - rough.inner[..., -1]
+            moves = crew.deal(*(self.length * rough.inner[..., axes] for axes in self._cuts))
             parts = zip(tables, moves, self._cuts, strict=True)
             tables = [
                 crew.do(_straightened, j, *known, some, shrinks[:, c]) for j, some, c in parts

@@ -29,11 +29,13 @@ class _Corrected:
     errors: Array
 
 
-def _sides(factor: blocked.Factor, on: Array, y: Array, s: Array, w: Array) -> Array:
+def _sides(
+    factor: blocked.Factor, on: Array, y: Matrices, points: slice, s: Array, w: Array
+) -> Array:
     """(m, k + p) Some points' share of the products of each row of C⁺Y with its own w and s."""
     dual, k = factor.solve(on.T), s.shape[1]
     sides = np.zeros((len(s), k + w.shape[1]))
-    for j, slab in enumerate(np.vsplit(y, k)):
+    for j, slab in enumerate(np.vsplit(y.columns(points), k)):
         rows = dual @ slab.T
         sides[:, j] = np.vecdot(rows, w)
         sides[:, k:] += s[:, j, None] * rows
@@ -63,10 +65,12 @@ def switched(
         centred[kept] = on - on.mean(axis=0)
         with run.resumable(name, flops, found.y.tag, terms.down) as crew:
             cuts, w = blocked.panels(crew, rows, n), crew.send(terms.down)
-            parts = crew.hold(*(centred[columns] for columns in cuts))
+            parts = crew.deal(*(centred[columns] for columns in cuts))
             factor = blocked.cholesky(crew, blocked.gram(crew, parts, m), m, 1e-13, "float64")
-            pairs = zip(parts, crew.columns(found.y.array("refine"), cuts), strict=True)
-            sides = [crew.keep(crew.do(_sides, factor, *pair, terms.across, w)) for pair in pairs]
+            sides = [
+                crew.keep(crew.do(_sides, factor, part, found.y, points, terms.across, w))
+                for part, points in zip(parts, cuts, strict=True)
+            ]
             s, w = np.hsplit(crew.get(crew.total(sides))[0], [k])
         w = unit_rows(w) * np.sign(np.vecdot(w, terms.down))[:, None]
         axes, x = lift.solve(w, on[lift.chosen]), np.vstack(sketch.points)[kept]
