@@ -110,14 +110,13 @@ def rough_layers(run: Run, ridges: Ridges) -> Iterator[tuple[Layer, Array]]:
     """Without their affine terms, the likeliest first. With the share (m,) of its samples that each
     neuron misses, which a wrong direction raises to its own error."""
     with run.stage("profiles"):
-        likely = likely_activations(samples := ridges.samples)
+        likely, first = likely_activations(ridges.samples), ridges.samples.observed[:, 0].copy()
+        if all(g.degree != 1 for g in likely):  # which frees the rest
+            ridges = replace(ridges, samples=ridges.samples.thinned())
     for g in likely:
         with run.stage("profiles"):
-            name, compute = (
-                f"arcs-{g.name}-{digest(ridges.planes)}",
-                partial(_fitted, run, g, samples),
-            )
-            fit = run.steps.remember(name, Fit, compute, samples.observed[:, 0])
+            name = f"arcs-{g.name}-{digest(ridges.planes)}"
+            fit = run.steps.remember(name, Fit, partial(_fitted, run, g, ridges.samples), first)
         yield ridges.layer(g, fit), fit.misfit
 
 

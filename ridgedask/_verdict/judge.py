@@ -54,11 +54,13 @@ def _twins(layer: Layer, errors: Array, points: Array) -> int:
     """Terms along one direction can trade their profiles. Neurons cannot, but several with the
     same outer weights too may only be imitating one ridge with another profile. And the difference
     of two that are near each other imitates a gate, however well each is pinned down."""
-    cosines = np.abs(layer.directions @ layer.directions.T) - np.eye(len(layer))
-    if not cosines.size:
+    if not len(layer):
         return 0
+    np.abs(cosines := layer.directions @ layer.directions.T, out=cosines)
+    np.fill_diagonal(cosines, 0)
     if layer.curves.name:
-        cosines *= np.abs(layer.outer_directions @ layer.outer_directions.T) > 0.999
+        outer = layer.outer_directions.astype("f4")
+        cosines *= np.abs(outer @ outer.T) > 0.999
     nearest, squares = cosines.argmax(axis=1), 2 - 2 * cosines.max(axis=1)
     alike = squares < np.maximum(errors, 1e-6) ** 2
     for i in np.flatnonzero(~alike & (squares < _CANCELLED**2)):

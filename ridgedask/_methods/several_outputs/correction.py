@@ -289,8 +289,6 @@ class Correction:
         return _Round(new.inner, new.outer, np.where(arcs < 0.99 * _FURTHEST, moves, 1), errors)
 
     def result(self) -> tuple[Layer, Array]:
-        """Without an affine term, and with the errors (m,) of the directions. It ends early if a
-        neuron is so faint in the sketch that it has started too far off."""
         layer, before = self.start, 0.0
         with self.run.stage("refine"), self._open:
             for _ in range(_ROUNDS):
@@ -303,3 +301,9 @@ class Correction:
                     break
                 before = move
         return layer, np.hypot(last.errors, left)
+
+
+def corrected(run: Run, found: Sketched, lift: Lift, rough: Layer) -> tuple[Layer, Array] | None:
+    """Without an affine term, and with the errors (m,) of the directions; None for a ReLU or its
+    square. It ends early if a neuron is so faint in the sketch that it has started too far off."""
+    return None if rough.curves.degree else Correction(run, found, lift, rough).result()

@@ -30,7 +30,7 @@ _SPOILED = 30.0
 
 
 def _fits(
-    problem: Problem, ridges: Ridges, layers: Iterable[tuple[Layer, Array]], fit: ValueFit
+    problem: Problem, shape: Layer, layers: Iterable[tuple[Layer, Array]], fit: ValueFit
 ) -> Iterator[Refined]:
     named = False
     for layer, errors in layers:
@@ -41,9 +41,9 @@ def _fits(
             return
         yield refined
     stepped = named and problem.facts.shape is Shape.KINKED
-    if ridges.planes.shape[1] == 1 and not (stepped or problem.target.normed):
+    if not (shape.gated or stepped or problem.target.normed):
         before = np.inf
-        for refined in with_splines(fit, unit_rows(ridges.planes[:, 0]), ridges.outer):
+        for refined in with_splines(fit, unit_rows(shape.inner[0, :, :-1]), shape.outer):
             yield refined
             if _PROGRESS * refined.misfit > before:
                 break
@@ -66,10 +66,11 @@ def finish(
     if is_half(problem.facts.precision):
         ridges = replace(ridges, samples=ridges.samples.averaged())
     first, layers = tee(mended(fit, *rough) for rough in rough_layers(run, ridges))
+    del ridges  # whose samples are a quarter as large as the sketch
     if correct is not None and not fit.cheap and problem.target.domain is problem.whole.domain:
         settled = yield from corrected_claims(run, problem, fit, correct, (a for a, _ in first))
         layers = iter([settled]) if settled else layers
-    for refined in _fits(problem, ridges, layers, fit):
+    for refined in _fits(problem, shape, layers, fit):
         tried.append(refined)
         if fit.explains(refined) or is_half(problem.facts.precision):  # it has tried all names
             break

@@ -12,7 +12,8 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.formats import is_half
 from ridgedask._methods.method import USE_KINKS, Claims, Problem, check_count
 from ridgedask._methods.several_outputs import blind_spots
-from ridgedask._methods.several_outputs.correction import Correction
+from ridgedask._methods.several_outputs.corrected import Correct
+from ridgedask._methods.several_outputs.correction import corrected
 from ridgedask._methods.several_outputs.faint_terms import with_aimed_points
 from ridgedask._methods.several_outputs.finishing import finish
 from ridgedask._methods.several_outputs.lift import Lift
@@ -29,7 +30,6 @@ from ridgedask._methods.sketching import (
     has_room,
     sketch_to_gap,
 )
-from ridgedask._model.layer import Layer
 from ridgedask._probe.ladder import CORRECTED
 from ridgedask._profiles.activation import Ridges
 from ridgedask._runtime.run import Run
@@ -149,7 +149,8 @@ def _find_terms(run: Run, problem: Problem) -> tuple[Sketched, Terms, Array, int
     return found, terms, np.arange(len(terms.weights)), len(strategy.sides.down)
 
 
-def claims(run: Run, problem: Problem) -> Claims:
+def _rough(run: Run, problem: Problem) -> tuple[Ridges, int, tuple[str, ...], Correct | None]:
+    """What `finish` takes."""
     found, terms, kept, q = _find_terms(run, problem)
     error, ladder, target, remarks = found.spectrum.error, problem.facts.ladder, problem.target, []
     assert ladder is not None
@@ -181,13 +182,7 @@ def claims(run: Run, problem: Problem) -> Claims:
             )
         remarks.append(f"{shared.sum()} terms share their outer weights with another.")
 
-    def correct(rough: Layer) -> tuple[Layer, Array] | None:
-        if ladder.corrected and not rough.curves.degree:
-            return Correction(run, found, lift, rough).result()
-        straight = rough.curves.name == "relu" and not (gated or ladder.smooth)
-        return switched(run, found, lift, terms, kept) if straight else None
-
-    sketch, exact = found.sketch, False
+    sketch, correct = found.sketch, None
     if found.y.k == points.shape[1]:
         axes = np.linalg.solve(sketch.steps[: found.y.k], terms.across.T).T
     else:
@@ -196,6 +191,10 @@ def claims(run: Run, problem: Problem) -> Claims:
             axes = lift.first_axes(run, terms)
         exact = not ladder.central and sketch.storage == "float64" and not terms.lost.size
         exact &= shared.sum() == (len(shared) if gated else 0) and sketch.added is None
+        if exact and ladder.corrected:
+            correct = partial(corrected, run, found, lift)
+        elif exact and not (gated or ladder.smooth):
+            correct = partial(switched, run, found, lift, terms, kept)
     groups = pairs if gated else np.arange(len(axes))[:, None]
     outer = terms.down[groups[:, 0]]
     signs = np.sign(np.vecdot(terms.down[groups], outer[:, None]))
@@ -207,4 +206,8 @@ def claims(run: Run, problem: Problem) -> Claims:
     if found.spectrum.is_certain and not n_lost and len(kept) == found.y.shape[1] and not gated:
         check_count(problem.settings.n_ridges, len(groups), "the Jacobians show")
     ridges = Ridges.of(signs[..., None] * axes[groups], outer, points, terms.weights[:, groups], 1)
-    yield from finish(run, problem, ridges, n_lost, tuple(remarks), correct if exact else None)
+    return ridges, n_lost, tuple(remarks), correct
+
+
+def claims(run: Run, problem: Problem) -> Claims:
+    yield from finish(run, problem, *_rough(run, problem))

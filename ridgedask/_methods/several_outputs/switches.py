@@ -52,10 +52,12 @@ def _biases(crew: Crew, x: Array, values: Array, on: Array, axes: Array, w: Arra
 
 
 def switched(
-    run: Run, found: Sketched, lift: Lift, terms: Terms, kept: Array
-) -> tuple[Layer, Array]:
-    """Without an affine term, and with the errors (m,) of the directions. The ``terms`` have
-    weights for the ``kept`` matrices, whose differences cross no kink."""
+    run: Run, found: Sketched, lift: Lift, terms: Terms, kept: Array, rough: Layer
+) -> tuple[Layer, Array] | None:
+    """Without an affine term, and with the errors (m,) of the directions; None for no ReLU. The
+    ``terms`` have weights for the ``kept`` matrices, whose differences cross no kink."""
+    if rough.curves.name != "relu":
+        return None
     (rows, n), (m, k), sketch = found.y.shape, terms.across.shape, found.sketch
     on = 1.0 * (2 * terms.weights > terms.weights.min(axis=0) + terms.weights.max(axis=0))
     name, flops = "switched", 2.0 * m * math.prod(found.y.shape)
