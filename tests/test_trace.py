@@ -1,5 +1,6 @@
 """Bytes read and sent, and the critical path, on graphs whose figures are known by structure."""
 
+import os
 from collections import Counter
 
 import dask
@@ -109,3 +110,17 @@ def test_every_process_counts_what_it_reads_and_sends(client, blocks):
     # From one worker to the other, from there to the scheduler, and on to the driver.
     assert figures["bytes_sent"] == pytest.approx(3 * blocks.nbytes, rel=0.1)
     assert figures["bytes_sent_by_workers"] == pytest.approx(2 * blocks.nbytes, rel=0.1)
+
+
+def test_what_a_worker_spills_is_counted(client):
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+
+    wait(held := client.submit(os.urandom, 4_000_000))
+    with (trace := Trace(client)).recording():
+        client.run(spill)
+    assert 4e6 <= trace.bytes_spilled < 4.4e6
+    with trace.recording():
+        assert len(held.result()) == 4e6
+    assert trace.bytes_spilled == 0

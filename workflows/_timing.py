@@ -120,7 +120,7 @@ def stage_rows(
     total |= {"largest_mib": max(total["driver_mib"], total["worker_mib"]), "dgemm_gflops": gflops}
     if trace:
         total |= trace.figures() | dict(zip(("y_rows", "y_columns"), trace.y_shape, strict=True))
-        total["y_bytes"] = trace.y_bytes
+        total |= {"y_bytes": trace.y_bytes, "bytes_spilled": trace.bytes_spilled}
         problem = {"m": len(result.directions), "n_outputs": np.size(result.offset)}
         total["run"] = json.dumps(problem | trace.team | {"settings": result._snapshot.settings})
     for row in (*rows, total):

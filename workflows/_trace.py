@@ -46,12 +46,23 @@ def _meter() -> Callable[[], tuple[str, int, int]]:
     return meter
 
 
+def _spilled(client: Any) -> int:
+    """Bytes that the workers have written to disk so far, for lack of memory."""
+
+    def written(dask_worker: Any) -> int:
+        return int(
+            getattr(dask_worker.data, "cumulative_metrics", {}).get(("disk-write", "bytes"), 0)
+        )
+
+    return 0 if client is None else sum(client.run(written, on_error="ignore").values())
+
+
 class Trace:
     """The figures of what runs inside `recording`. On threads there are only the bytes read."""
 
     def __init__(self, client: Any) -> None:
         self._client, self._path, self._stage = client, CriticalPath(), ""
-        self._graphs = 0
+        self._graphs = self.bytes_spilled = 0
         self._last: dict[str, tuple[int, int]] = {}
         self._bytes: Counter[tuple[str, str]] = Counter()
         self.y_shape, self.y_bytes = (0, 0), 0  # of the largest stack of matrices
@@ -107,6 +118,7 @@ class Trace:
 
         self._take_readings()
         self._bytes.clear()
+        spilled = _spilled(self._client)
         with ExitStack() as stack:
             stack.enter_context(patch.object(Journal, "stage", traced_stage))
             stack.enter_context(patch.object(Matrices, "__init__", traced_matrices))
@@ -114,6 +126,7 @@ class Trace:
                 stack.enter_context(self._path.following(self._client))
             yield
         self._take_readings()
+        self.bytes_spilled = _spilled(self._client) - spilled
 
     def figures(self, stage: str | None = None) -> Row:
         """Of one stage, or of the whole run with what lies between its stages."""
