@@ -78,7 +78,8 @@ def stage_cost(outlook: Outlook, work: Work, costs: Costs, rates: Rates, team: T
     streamed = work.basis * work.passes * batches * (place == "store")
     copied = work.basis * (place == "whole") * max(0, team.workers - 1)
     # Each graph that queries f carries it.
-    sent = copied + team.workers * (work.broadcast + _GRAPHS * costs[0].size * bool(queries))
+    carried = _GRAPHS * costs[0].size * bool(queries)
+    sent = copied + team.workers * (carried + work.broadcast * (work.flops > WORTH_SHARING))
     shared = (
         seconds_in_f(work, costs) + (work.flops + _COORDINATE * outlook.d * queries) * rates.flop
     )

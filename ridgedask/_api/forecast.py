@@ -109,6 +109,7 @@ class Outlook:
             flops=n * m * (2 * (d + p) + ENTRY),
             serial=_SVD * self.k**2 * d * (p == 1),
             written=8 * (n + tests) * p,
+            broadcast=8 * (n + 3 * m) * (d + p),
             task_memory=16 * n * (d + p),
             driver_memory=8 * (10 * n + 6 * m) * (d + p),
         )
@@ -194,11 +195,14 @@ class Outlook:
         svd, searches = (_SVD if dense else 3) * n**3, _PASSES * m * rows * (m + 700)
         svd += _COMPLETION * n * n * (rows + 3 * n) * self.completed
         search = algebra(flops=searches, serial=4 * m**3, basis=4 * rows * m, passes=_PASSES)
+        sampling = Work(*self._queries(n * each), written=stored, y_shape=(rows, n))
+        pca = algebra(flops=y * n, serial=svd, written=stored + square)
+        whitening = algebra(flops=1.5 * y * m, serial=80 * q**3, written=y)
         return {
-            stage: Work(*self._queries(n * each), written=stored, y_shape=(rows, n)),
-            "pca": algebra(flops=y * n, serial=svd, written=stored + square, read=2.5 * stored),
-            "whitening": algebra(flops=1.5 * y * m, serial=80 * q**3, written=y, read=stored),
-            "search": replace(search, written=4 * square, read=stored + 1.5 * y),
+            stage: sampling,
+            "pca": replace(pca, read=4 * stored, broadcast=6 * square),
+            "whitening": replace(whitening, read=stored, broadcast=4 * square),
+            "search": replace(search, written=4 * square, read=2 * y, broadcast=3 * square),
         }
 
     def _narrow(self, method: str) -> Forecast:
@@ -276,9 +280,9 @@ class Outlook:
         return Work(
             flops=n * m * (8 * rows + 16 * ENTRY) + 45 * m**3,
             serial=m**3,
-            read=8 * rows * n,
-            broadcast=48 * m * m,
-            held=8 * rows * n + 40 * n * m,
+            read=16 * rows * n,
+            broadcast=110 * m * m,
+            held=64 * n * m,
             task_memory=32 * m * m,
             driver_memory=32 * n * m + 64 * m * (d + p),
         )
