@@ -1,7 +1,6 @@
 """`approximate`: the best model of any f that a fixed number of runs allows."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -44,10 +43,11 @@ def _scheduler_of_runs(run: Run, target: Target, resources: Resources) -> Schedu
     return run.scheduler
 
 
-def _worked(campaign: Campaign, study: Study, retry_failed: bool) -> tuple[Array, Array]:
+def _worked(
+    campaign: Campaign, study: Study, made: dict[int, Array], retry_failed: bool
+) -> tuple[Array, Array]:
     """Publishes the given runs and then the new ones. Returns x and y of those that worked."""
-    run, log, given = campaign.run, campaign.log, study.runs
-    made = {int(key): np.array(record["x"]) for key, record in log.runs().items()}
+    run, given = campaign.run, study.runs
     known = given[0] if given else np.empty((0, study.dim))
     points = study.design.points(run.rng("design"), study.budget, known, made)
     fewest = max(1, N_FOLDS - int(np.isfinite(given[1]).all(axis=1).sum())) if given else N_FOLDS
@@ -62,10 +62,8 @@ def _worked(campaign: Campaign, study: Study, retry_failed: bool) -> tuple[Array
         # The store's own runs may be among them, and would then be tested on their twins.
         once = np.sort(np.unique(np.nan_to_num(np.hstack([x, y])), axis=0, return_index=True)[1])
         x, y = x[once], y[once]
-    bad, errors = (
-        np.any(~np.isfinite(y), axis=1),
-        [r["error"] for r in log.runs().values() if r["error"]],
-    )
+    bad = np.any(~np.isfinite(y), axis=1)
+    errors = [record["error"] for record in campaign.log.runs().values() if record["error"]]
     run.outcome.publish("runs", {"x": x, "y": np.where(bad[:, None], 0, y), "failed": 1.0 * bad})
     run.outcome.publish("failures", failure_fields(x[bad], errors, int(bad.sum())))
     return x[~bad], y[~bad]
@@ -86,12 +84,14 @@ def execute(
     notes |= {"output_names": study.output_names} if study.output_names else {}
     with open_run(store, study.to_json(), resources, observer) as run:
         log, target = RunLog(run.store.live / "runs"), run.asking(target)
-        if worked := [record for record in log.runs().values() if not record["error"]]:
+        stored = log.runs()
+        made = {int(key): np.array(record["x"]) for key, record in stored.items()}
+        if worked := [record for record in stored.values() if not record["error"]]:
             recognise(run, target, worked)
         run.journal.note(**notes)
         with run.working():
             campaign = Campaign(run, _scheduler_of_runs(run, target, resources), target, log)
-            x, y = _worked(campaign, study, resources.retries_failures)
+            x, y = _worked(campaign, study, made, resources.retries_failures)
             if run.steps.recall("table", _Table) != (table := _Table(digest(x, y))):
                 run.steps.start_afresh(keeping="runs")
                 run.steps.remember("table", _Table, lambda: table)
@@ -168,5 +168,5 @@ def approximate(
     resources = Resources.checked(client, threads, None, None, None)
     resources = replace(resources, retries_failures=bool(retry_failed))
     target = loaded.on(study.domain, vectorized)
-    with progress_bars() if progress else nullcontext() as observer:
+    with progress_bars(progress) as observer:
         return execute(target, study, resources, store, observer=observer, input_names=names)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from ridgedask._api.result import Result
@@ -66,7 +65,7 @@ def fit(
     is_series = hasattr(y, "iloc") and y.ndim == 1
     names = [y.name] if is_series else getattr(y, "columns", [])
     notes = {"output_names": list(names) if all(isinstance(name, str) for name in names) else None}
-    with progress_bars() if progress else nullcontext() as observer:
+    with progress_bars(progress) as observer:
         return execute(request, Resources(client=client), store, observer, notes)
 
 

@@ -1,6 +1,6 @@
 """`identify`: from a function that can be queried to a model and a verdict."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -206,7 +206,7 @@ def identify(
     resources = Resources.checked(client, threads, memory_limit, chunk_size, max_queries)
     resources = replace(resources, skips_failures=skips_failures(on_failure))
     target = loaded.on(settings.domain, vectorized)
-    with progress_bars() if progress else nullcontext() as observer:
+    with progress_bars(progress) as observer:
         return execute(
             target, settings, resources, store, observer=observer, input_names=input_names
         )

@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -54,7 +54,9 @@ class _LogLines:
         self._unsaid, self._said_at = "", time.monotonic()
 
 
-def progress_bars() -> AbstractContextManager["Observer"]:
+def progress_bars(wanted: bool = True) -> AbstractContextManager["Observer | None"]:
     """An observer that shows one bar for each stage."""
+    if not wanted:
+        return nullcontext()
     console = Console(file=sys.stderr)
     return _live_bars(console) if console.is_interactive else closing(_LogLines())
