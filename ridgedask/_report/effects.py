@@ -48,15 +48,11 @@ def sobol_tables(model: StoredModel, found: Indices | str) -> tuple[list[OutputT
         for ending, shape in (("", (p,)), ("_interval", (p, 2)))
     )
     for k in shown_outputs(model, _OUTPUTS):
-        cells = [
-            map(_with_interval, values[:, j, k], intervals[:, j, k]) for j in range(len(names))
-        ]
-        order, percent = (
-            np.argsort(-values[2, :, k], kind="stable"),
-            np.round(100 * values[2, :, k]),
-        )
-        rows = [(names[j], *cells[j], int(percent[j])) for j in order]
-        tables.append(OutputTable(_title(model, k), rows))  # type: ignore[arg-type]
+        rows = []
+        for j in np.argsort(-values[2, :, k], kind="stable"):
+            first, total, shapley = map(_with_interval, values[:, j, k], intervals[:, j, k])
+            rows.append((names[j], first, total, shapley, int(np.round(100 * values[2, j, k]))))
+        tables.append(OutputTable(_title(model, k), rows))
     over = "the inputs' distributions" if model.design else "the table's own distributions"
     over = "the box" if model.snapshot.settings.get("bounds") else over
     some = f", for {len(tables)} of {p:,} outputs" * (len(tables) < p)

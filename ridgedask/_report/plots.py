@@ -61,10 +61,6 @@ def _rows(name: str, noun: str, snapshot: Snapshot) -> Figure:
     return ridges.rows_figure(rows, model.output_labels if name == "outer" else model.labels, noun)
 
 
-def _profiles(snapshot: Snapshot) -> Figure:
-    return ridges.profiles_figure(StoredModel(snapshot).ridges)
-
-
 def _is_of_runs(snapshot: Snapshot) -> bool:
     return snapshot.outcome.get("verdict", {}).get("r2") is not None
 
@@ -114,7 +110,7 @@ _PLOTS: dict[str, Callable[[Snapshot], Figure]] = {
     "directions": partial(_rows, "directions", "direction"),
     "outer": partial(_rows, "outer", "outer vector"),
     "multipliers": partial(_rows, "multipliers", "multiplier"),
-    "profiles": _profiles,
+    "profiles": lambda snapshot: ridges.profiles_figure(StoredModel(snapshot).ridges),
     "predictions": _predictions,
     "failures": evidence.failures_figure,
     "stages": _stages,

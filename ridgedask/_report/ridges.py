@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
-from ridgedask._linalg import Array
+from ridgedask._linalg import Array, rms
 from ridgedask._model.layer import Layer
 from ridgedask._report import style
 from ridgedask._report.style import BLUE, GREY, INK, SMALL, VERBATIM, dots, dress
@@ -30,7 +30,7 @@ class Curves:
 
     t: Array  # (m, points)
     values: Array
-    bends: Array  # the values without their best straight line
+    strengths: Array  # (m,) the RMS of the values without their best straight line
 
     @classmethod
     def of(cls, model: Layer) -> Self:
@@ -38,12 +38,7 @@ class Curves:
         values = model.profiles(t.T).T
         slopes = values @ _POSITIONS / (_POSITIONS @ _POSITIONS)
         bends = values - values.mean(axis=1, keepdims=True) - np.outer(slopes, _POSITIONS)
-        return cls(t, values, bends)
-
-    @property
-    def strengths(self) -> Array:
-        """The RMS of each profile's nonlinear part."""
-        return np.sqrt(np.mean(self.bends**2, axis=1))
+        return cls(t, values, rms(bends, 1))
 
 
 def pooled(matrix: Array, most: int) -> tuple[Array, int, int]:

@@ -151,10 +151,8 @@ class StoredModel:
 
     def among_failures(self, x: Array) -> str | None:
         """A warning, if some rows lie where most runs failed."""
-        outcome = self.snapshot.outcome
-        if not (
-            len(x) and len(outcome.get("failures", {}).get("points", ())) and self.is_surrogate
-        ):
+        failed = self.snapshot.outcome.get("failures", {}).get("points", ())
+        if not (len(x) and len(failed) and self.is_surrogate):
             return None
         if not len(rows := np.flatnonzero(self._failing.predict(self._unit(x)))):
             return None
