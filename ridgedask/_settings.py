@@ -132,11 +132,7 @@ class Settings:
         whole = self.as_in_the_paper or self.method in ("pencil", "dantzig")
         if self.sketch is False or (isinstance(self.sketch, str) and self.sketch == "auto"):
             return False if whole else self.sketch
-        if (
-            isinstance(self.sketch, bool)
-            or not isinstance(self.sketch, Integral)
-            or int(self.sketch) < 2
-        ):
+        if not isinstance(self.sketch, Integral) or int(self.sketch) < 2:
             raise UsageError(
                 f'sketch must be "auto", False or a whole number from 2, not {self.sketch!r}.'
             )

@@ -161,13 +161,8 @@ class Study:
             )
         names = [f"x{j}" for j in range(dim)] if names is None else checked_names(names, dim)
         marginals: InputBox | Distributions
-        order = list(
-            getattr(
-                correlation,
-                "columns",
-                distributions if isinstance(distributions, Mapping) else names,
-            )
-        )
+        listed = distributions if isinstance(distributions, Mapping) else names
+        order = list(getattr(correlation, "columns", listed))
         if distributions is None:
             marginals = InputBox.of(box := _box(bounds, log, integer, names))
         elif _positions("log", log, names) or _positions("integer", integer, names):

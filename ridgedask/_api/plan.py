@@ -126,13 +126,9 @@ def _probed(target: Target, assumed: Outlook, costs: Costs, budget: float) -> _S
     outlook.noisy |= outlook.coarse
     if attempt.view.norm != "none":
         doubts.append(f"f has a norm {attempt.view.norm} its layer, as the probe shows.")
-    return _Seen(
-        outlook,
-        attempt.method.name,
-        doubts,
-        Work(books["queries"], books["gradient_queries"]),
-        problem.target.domain is not problem.whole.domain,
-    )
+    spent = Work(books["queries"], books["gradient_queries"])
+    saturates = problem.target.domain is not problem.whole.domain
+    return _Seen(outlook, attempt.method.name, doubts, spent, saturates)
 
 
 def _figures(work: Work, cost: Cost, team: Team) -> dict[str, Any]:
@@ -180,10 +176,8 @@ def make_plan(
 ) -> Plan:
     """Without a ``team``, for threads in this process."""
     m = 1 if settings.method == "dantzig" else settings.n_ridges or settings.dim
-    memory, budget = (
-        resources.memory_limit or psutil.virtual_memory().total,
-        resources.max_queries or math.inf,
-    )
+    memory = resources.memory_limit or psutil.virtual_memory().total
+    budget = resources.max_queries or math.inf
     team, path = team or Team(0, resources.threads or CPU_COUNT, memory), store or Path.cwd()
     for count, what in ((m, "ridges"), (team.slots, "workers and threads")):
         if count > _MOST:

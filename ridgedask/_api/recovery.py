@@ -69,13 +69,8 @@ class _Outcome:
 
     @property
     def choice(self) -> dict[str, Any]:
-        attempt, view = self.attempt, self.attempt.view
-        return {
-            "method": attempt.method.name,
-            "why": attempt.why,
-            "link": view.link,
-            "norm": view.norm,
-        }
+        method, why, view = self.attempt.method, self.attempt.why, self.attempt.view
+        return {"method": method.name, "why": why, "link": view.link, "norm": view.norm}
 
 
 def _checked(run: Run, target: Target, settings: Settings) -> tuple[Target, Array]:
@@ -184,10 +179,10 @@ def recover(run: Run, target: Target, settings: Settings) -> Recovery:
     best = _best(outcomes := _outcomes(run, target, settings, first))
     for name, fields in best.records.items():
         run.outcome.publish(name, fields)
-    model, verdict = restored(best.attempt.view.problem.whole, *_answer(run, best))
+    problem = best.attempt.view.problem
+    model, verdict = restored(problem.whole, *_answer(run, best))
     order = model.layer.canonical_order
     reason = " ".join([verdict.reason, *_remarks(best, outcomes)])
-    problem = best.attempt.view.problem
     if not verdict.verified and is_quantised(run, problem.target, problem.facts.noise):
         reason = f"{QUANTISED} {reason}"
     reason += _SURROGATE * ("Not a sum of" in reason and settings.dim <= MOST_SURROGATE_INPUTS)

@@ -65,12 +65,8 @@ def _with_skip_as_one(layer: Layer, norm: Norm) -> tuple[Layer, Norm]:
 
 def restored(target: Target, model: Model, verdict: Verdict) -> tuple[Model, Verdict]:
     """A model of the target and its verdict, in the user's coordinates and units."""
-    domain, size, layer, (front, back) = (
-        target.domain,
-        target.size,
-        model.layer,
-        model.norms.values(),
-    )
+    domain, size, layer = target.domain, target.size, model.layer
+    front, back = model.norms.values()
     units = size if target.units is None else size * target.units
     reaches = domain.reach(layer.directions) if front is None else domain.dim**0.5
     reaches = reaches * np.linalg.norm(layer.inner[0, :, :-1], axis=1)

@@ -9,6 +9,7 @@ from scipy import stats
 from ridgedask._errors import UsageError
 
 _FORM = "load: {lognorm: {s: 0.5, scale: 100}}"
+_KEYS = {"distributions", "correlation"}
 
 
 def _frozen(name: str, entry: Any) -> Any:
@@ -38,10 +39,7 @@ def read_distributions(path: str) -> tuple[dict[str, Any], Any]:
     except (OSError, yaml.YAMLError) as error:
         raise UsageError(f"Cannot read {path} as YAML: {error}") from error
     entries = content.get("distributions") if isinstance(content, dict) else None
-    if not (entries and isinstance(entries, dict)) or set(content) - {
-        "distributions",
-        "correlation",
-    }:
+    if not (entries and isinstance(entries, dict)) or set(content) - _KEYS:
         raise UsageError(
             f"{path} must have the key distributions, with a line such as {_FORM} for each input, "
             "and no other key but correlation."
