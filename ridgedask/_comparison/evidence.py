@@ -78,7 +78,7 @@ class Evidence:
     def values(self, port: Port, rows: Array | slice = slice(None)) -> Array:
         x = port.ordered(self.x[rows])
         with np.errstate(all="ignore"):
-            values = port.finished(x, self.of_layer(port.layer, port.inputs(x)))
+            values = port.written(port.finished(x, self.of_layer(port.layer, port.inputs(x))))
         return np.nan_to_num(values, nan=1e100).clip(-1e100, 1e100)
 
     def calibrate(self, port: Port, values: Array) -> None:
@@ -151,7 +151,7 @@ class Evidence:
         effect = self.of_layer(layer, port.inputs(x))
         if isinstance(port.back, Norm):
             effect = port.back.centred(effect) * _gain(port.back)
-        return ((effect if port.writes is None else effect[:, port.writes]) / self.noise).ravel()
+        return (port.written(effect) / self.noise).ravel()
 
     def normalised(self, port: Port, rows: slice) -> Array:
         """f's values in the port's own order, before the gain and the bias of a norm behind."""

@@ -73,23 +73,18 @@ def _pulls(features: Array, outer: Array, table: Array) -> Array:
     return np.vecdot(features.T, outer @ table.T)
 
 
-def _listed(neurons: Array, m: int) -> tuple[str, str]:
-    """As the subject of a sentence with its verb, and what shard they are."""
-    if len(neurons) == 1:
-        return f"Neuron {neurons[0]} is", ""
-    if (size := len(neurons)) == np.ptp(neurons) + 1:
-        whole = not (m % size or neurons[0] % size) and 3 < size < m
-        shard = (
-            f": shard {neurons[0] // size + 1} of {m // size} equal ones, counted from 1" * whole
-        )
-        return f"Neurons {neurons[0]} to {neurons[-1]} are", shard
-    more = f" and {size - _NAMED:,} more" * (size > _NAMED)
-    return f"Neurons {', '.join(map(str, neurons[:_NAMED]))}{more} are", ""
-
-
 def finding(neurons: Array, m: int, state: str) -> Finding:
-    subject, shard = _listed(neurons, m)
-    return Finding("neurons", f"{subject} {state}{shard}.", neurons.tolist())
+    first, size = neurons[0], len(neurons)
+    if size == 1:
+        sentence = f"Neuron {first} is {state}"
+    elif size == np.ptp(neurons) + 1:
+        sentence = f"Neurons {first} to {neurons[-1]} are {state}"
+        if not (m % size or first % size) and 3 < size < m:
+            sentence += f": shard {first // size + 1} of {m // size} equal ones, counted from 1"
+    else:
+        more = f" and {size - _NAMED:,} more" * (size > _NAMED)
+        sentence = f"Neurons {', '.join(map(str, neurons[:_NAMED]))}{more} are {state}"
+    return Finding("neurons", f"{sentence}.", neurons.tolist())
 
 
 def _scaled(gains: Array, port: Port) -> Port:
@@ -139,8 +134,7 @@ def _gains(view: View) -> tuple[Array, Array]:
 
 def gains(view: View) -> Iterator[Change]:
     """Neurons that are missing or scaled; or all of them scaled alike."""
-    m, layer = len(view.outer), view.port.layer
-    total, common = view.hidden @ view.outer, 1.0
+    m, total, common = len(view.outer), view.hidden @ view.outer, 1.0
     for _ in range(_ROUNDS if view.port.back else 1):
         left = view.left_by(_scaled(np.full(m, common), view.port)) if common != 1 else view.lacking
         common += (step := np.vdot(total, left) / (np.vdot(total, total) + 1e-300))
@@ -171,7 +165,7 @@ def gains(view: View) -> Iterator[Change]:
     if findings and np.mean(found != 1) < _MOST:
         yield Change("neurons", partial(_scaled, found), tuple(findings))
     if len(lost := np.flatnonzero(np.abs(found) < 0.6)) > 1:
-        yield from _paired(view, layer, lost)
+        yield from _paired(view, lost)
 
 
 def _with_outer(neurons: Array, rows: Array, port: Port) -> Port:
@@ -187,7 +181,7 @@ def _bent(view: View, table: Array) -> Array:
     return table - view.x @ np.linalg.lstsq(view.x, table, 1e-8)[0]
 
 
-def _paired(view: View, layer: Layer, lost: Array) -> Iterator[Change]:
+def _paired(view: View, lost: Array) -> Iterator[Change]:
     """Those that seem missing may have each other's outer weights."""
     hidden, outer = view.hidden[:, lost], view.outer[lost]
     theirs = view.lacking + hidden @ outer
@@ -197,8 +191,8 @@ def _paired(view: View, layer: Layer, lost: Array) -> Iterator[Change]:
     partners = lost[linear_sum_assignment(cosines, maximize=True)[1]]
     if len(moved := lost[partners != lost]):
         state = "paired with the outer weights of other neurons"
-        apply = partial(_with_outer, lost, layer.outer[partners])
-        yield Change("neurons", apply, (finding(moved, len(layer), state),))
+        apply = partial(_with_outer, lost, view.port.layer.outer[partners])
+        yield Change("neurons", apply, (finding(moved, len(view.outer), state),))
 
 
 def outer_weights(view: View) -> Iterator[Change]:

@@ -32,14 +32,11 @@ class Port(Model):
     def ordered(self, x: Array) -> Array:
         return x if self.reads is None else x[:, self.reads]
 
-    def finished(self, x: Array, values: Array) -> Array:
-        """From the layer's ``values`` at the `ordered` x."""
-        values = values + self.skip * x if self.skip else values
-        values = values if self.back is None else self.back(values)
+    def written(self, values: Array) -> Array:
         return values if self.writes is None else values[:, self.writes]
 
     def __call__(self, x: Array) -> Array:
-        return self.finished(x := self.ordered(x), self.layer(self.inputs(x)))
+        return self.written(super().__call__(self.ordered(x)))
 
     def with_layer(self, **members: Any) -> Self:
         return replace(self, layer=replace(self.layer, **members))

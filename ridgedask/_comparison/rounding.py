@@ -51,7 +51,7 @@ def _emulated(port: Port, x: Array, cut: Rounding, at_the_end: Rounding) -> Arra
         hidden = cut(hidden * gates[0]) if gates else hidden
         values += hidden.astype("f4") @ cut(some.outer).astype("f4")
     values = cut(values) + port.skip * x if port.skip else cut(values)
-    return at_the_end(replace(port, skip=0).finished(x, at_the_end(values)))
+    return port.written(at_the_end(replace(port, skip=0).finished(x, at_the_end(values))))
 
 
 def rounding_errors(port: Port, x: Array, exact: Array, name: str, returned: str) -> Array:

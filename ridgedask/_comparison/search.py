@@ -24,6 +24,9 @@ class _State:
     changes: tuple[Change, ...]
     values: Array
 
+    def but(self, slot: str) -> tuple[Change, ...]:
+        return tuple(change for change in self.changes if change.slot != slot)
+
 
 def _has_no_link(port: Port) -> bool:
     return port.back is None or isinstance(port.back, Norm)
@@ -63,13 +66,13 @@ class Search:
             port = change.apply(port)
         return port
 
-    def _state(self, changes: Iterable[Change]) -> _State:
-        if not (changes := tuple(changes)):
+    def _state(self, changes: tuple[Change, ...]) -> _State:
+        if not changes:
             return self._start
         return _State(changes, self.evidence.values(self._port(changes)))
 
     def _without(self, state: _State, slot: str) -> _State:
-        rest = [change for change in state.changes if change.slot != slot]
+        rest = state.but(slot)
         return state if len(rest) == len(state.changes) else self._state(rest)
 
     def _misfit(self, state: _State) -> float:
@@ -86,30 +89,29 @@ class Search:
         """In groups, the likeliest first. Each is found with its own slot empty."""
         evidence, port = self.evidence, self._port(state.changes)
         for side in SIDES:
-            plain = self._port(c for c in state.changes if c.slot != f"norm {side} epsilon")
-            yield fitted.epsilon(
-                evidence, plain, side, isinstance(getattr(self._reference, side), Norm)
-            )
+            named = isinstance(getattr(self._reference, side), Norm)
+            plain = self._port(state.but(f"norm {side} epsilon"))
+            yield fitted.epsilon(evidence, plain, side, named)
         if not _has_no_link(port):
             return
-        view = neurons.View.of(
-            evidence, self._port(c for c in state.changes if c.slot != "neurons")
-        )
+        view = neurons.View.of(evidence, self._port(state.but("neurons")))
         yield neurons.gains(view)
         if not self._fits(state):
-            yield fitted.offset(
-                evidence, self._port(c for c in state.changes if c.slot != "bias last")
-            )
-            if rms(evidence.y - state.values) > 0.01 * rms(
-                state.values - state.values.mean(axis=0)
-            ):
+            yield fitted.offset(evidence, self._port(state.but("bias last")))
+            if rms(evidence.y - state.values) > 0.01 * rms(state.values.std(axis=0)):
                 yield fitted.orders(evidence, port, state.values)
             yield neurons.outer_weights(view)
             yield neurons.inner_biases(view)
 
+    def _groups(self, state: _State) -> Iterator[Iterable[Change]]:
+        yield slips(self._reference, self.evidence.precision)
+        for group in self._read_off(state):
+            self._fitted.update(group := list(group))
+            yield group
+
     def _improvements(self, state: _State, changes: Iterable[Change]) -> Iterator[_State]:
         for change in changes:
-            others = (*(c for c in state.changes if c.slot != change.slot), change)
+            others = (*state.but(change.slot), change)
             likely = self.evidence.may_be_better(state.values, self._port(others))
             if likely and self._is_better(state, other := self._state(others)):
                 yield other
@@ -117,14 +119,7 @@ class Search:
     def _step(self, state: _State) -> _State | None:
         """The best improvement. The search ends early at one that leaves nothing to explain."""
         best, done = None, self._fits(state)
-
-        def groups() -> Iterator[Iterable[Change]]:
-            yield slips(self._reference, self.evidence.precision)
-            for group in self._read_off(state):
-                self._fitted.update(group := list(group))
-                yield group
-
-        for group in groups():
+        for group in self._groups(state):
             for other in self._improvements(state, group):
                 best = other if best is None or self._misfit(other) < self._misfit(best) else best
             if best is not None and (done or self._fits(best)):

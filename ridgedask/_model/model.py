@@ -37,11 +37,14 @@ class Model:
         """Those of the layer."""
         return x if self.front is None else self.front(x)
 
-    def __call__(self, x: Array) -> Array:
-        """(n, d) -> (n, p)"""
-        values = self.layer(self.inputs(x))
+    def finished(self, x: Array, values: Array) -> Array:
+        """From the layer's ``values`` for these x."""
         values = values + self.skip * x if self.skip else values
         return values if self.back is None else self.back(values)
+
+    def __call__(self, x: Array) -> Array:
+        """(n, d) -> (n, p)"""
+        return self.finished(x, self.layer(self.inputs(x)))
 
     @property
     def norms(self) -> dict[str, Norm | None]:
