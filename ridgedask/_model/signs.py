@@ -6,7 +6,6 @@ faces. The sum can: the right choices leave no linear term beside the neurons.
 """
 
 import itertools
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
@@ -72,9 +71,20 @@ class _Products:
     connection adds. α is free, and is eliminated by taking E out of every matrix.
     """
 
-    def __init__(self, left: Array, right: Array, skip: Array | None) -> None:
-        self._left, self._right = left, right
+    def __init__(self, layer: Layer, skip: Array | None) -> None:
+        """Turning neuron i round adds sizes[i] times its matrix to the linear term. Behind a gate
+        only a constant of the symmetry does so: a slope is quadratic, and has shown."""
+        assert isinstance(layer.curves, Activation)
+        symmetry, self.linear = layer.curves.symmetry, layer.affine[:-1].T
+        factor = 0 if symmetry is None else symmetry.constant if layer.gated else symmetry.slope
+        self._left = layer.outer_directions
+        self._right = layer.multipliers[:, :-1] if layer.gated else layer.directions
+        lengths = np.vecdot(layer.inner[-1, :, :-1], self._right)
+        self.sizes = factor * lengths * np.vecdot(layer.outer, self._left)
         self._skip = None if skip is None else skip / np.linalg.norm(skip)
+
+    def total(self, z: Array) -> Array:
+        return (self._left.T * z) @ self._right
 
     def _without_skip(self, matrix: Array) -> Array:
         return matrix if self._skip is None else matrix - np.vdot(matrix, self._skip) * self._skip
@@ -90,19 +100,15 @@ class _Products:
             gram -= np.outer(shares, shares)
         return gram
 
-    @cached_property
-    def _factor(self) -> tuple[Array, bool] | None:
+    def _cancelling(self, linear: Array) -> Array | None:
+        """The least-squares z (m,), or None if the terms are linearly dependent."""
         try:
             factor = cho_factor(self._gram().T, overwrite_a=True, check_finite=False)
         except LinAlgError:
             return None
-        return factor if np.diag(factor[0]).min() ** 2 > _SINGULAR else None
-
-    def cancelling(self, linear: Array) -> Array | None:
-        """The least-squares z (m,), or None if the terms are linearly dependent."""
-        if self._factor is None:
+        if not np.diag(factor[0]).min() ** 2 > _SINGULAR:
             return None
-        return -cho_solve(self._factor, self._overlaps(linear), check_finite=False)
+        return -cho_solve(factor, self._overlaps(linear), check_finite=False)
 
     def equations(self, sizes: Array, linear: Array) -> tuple[Array, Array]:
         """z @ vectors = total, for the multiples z of the terms, times ``sizes``, that cancel
@@ -111,31 +117,23 @@ class _Products:
         roots, vectors = np.sqrt(values[values > _SINGULAR]), vectors[:, values > _SINGULAR]
         return sizes[:, None] * vectors * roots, -self._overlaps(linear) @ vectors / roots
 
-    def choose(self, sizes: Array, linear: Array, tolerance: float) -> tuple[Array, Array]:
-        """Which of the terms, times ``sizes`` (m,), cancel ``linear``; and of which that is sure.
+    def choose(self, tolerance: float = np.inf) -> tuple[Array, Array]:
+        """Which of the terms, times their sizes, cancel the linear term; and of which that is sure.
 
         Nothing is sure if they leave more than ``tolerance``, as a Frobenius norm.
         """
-        if (z := self.cancelling(linear)) is None:
+        unit = np.abs(self.sizes).max()
+        sizes, linear = np.where(self.sizes, self.sizes / unit, 1e-100), self.linear / unit
+        if (z := self._cancelling(linear)) is None:
             z = sizes * _choose_subset(*self.equations(sizes, linear))
         chosen = z / sizes > 0.5
         taken = np.where(chosen, sizes, 0)
-        rest = self._without_skip(linear + (self._left.T * taken) @ self._right)
+        rest = self._without_skip(linear + self.total(taken))
         residual, misses = np.linalg.norm(rest), np.abs(z - taken)
         # A term as weak as the usual error would land near 0 or 1 by chance.
         usual = max(np.median(misses), residual / np.sqrt(rest.size))
         sure = np.maximum(misses, _CHANCE * usual) < _WHOLE * np.abs(sizes)
-        return chosen, sure & (residual <= tolerance)
-
-
-def _changes(layer: Layer) -> tuple[Array, Array]:
-    """Turning neuron i round adds sizes[i] times the product of wᵢ and rows[i] to the linear term.
-    Behind a gate only a constant of the symmetry does so: a slope is quadratic, and has shown."""
-    assert isinstance(layer.curves, Activation)
-    symmetry, weights = layer.curves.symmetry, layer.inner[-1, :, :-1]
-    factor = 0 if symmetry is None else symmetry.constant if layer.gated else symmetry.slope
-    rows = layer.multipliers[:, :-1] if layer.gated else layer.directions
-    return factor * np.vecdot(weights, rows) * np.vecdot(layer.outer, layer.outer_directions), rows
+        return chosen, sure & (residual * unit <= tolerance)
 
 
 def oriented(layer: Layer, skip: Array | None, errors: Array, blur: float) -> tuple[Layer, int]:
@@ -145,14 +143,11 @@ def oriented(layer: Layer, skip: Array | None, errors: Array, blur: float) -> tu
     symmetry = layer.curves.symmetry
     if symmetry is not None and not symmetry.slope:
         layer = layer.turned(np.vecdot(layer.inner[0, :, :-1], layer.directions) < 0)
-    sizes, rows = _changes(layer)
-    if not sizes.any():
+    terms = _Products(layer, skip)
+    if not terms.sizes.any():
         return layer, 0
-    unit = np.abs(sizes).max()
-    sizes = np.where(sizes, sizes / unit, 1e-100)
-    tolerance = np.hypot(np.linalg.norm(sizes * np.minimum(errors, 1)), blur / unit)
-    terms = _Products(layer.outer_directions, rows, skip)
-    turn, settled = terms.choose(sizes, layer.affine[:-1].T / unit, MARGIN * tolerance)
+    tolerance = np.hypot.reduce(np.append(terms.sizes * np.minimum(errors, 1), blur))
+    turn, settled = terms.choose(MARGIN * tolerance)
     return layer.turned(turn), int(np.sum(~settled))
 
 
@@ -177,9 +172,9 @@ def leak(layer: Layer, skip: Array | None) -> float:
     """
     if layer.curves.name != "relu" or layer.gated:
         return 0.0
-    sizes, rows = _changes(layer)
-    linear = layer.affine[:-1].T + layer.outer.T @ layer.inner[0, :, :-1] / 2
-    vectors, total = _Products(layer.outer_directions, rows, skip).equations(sizes / 2, -linear)
+    terms = _Products(layer, skip)
+    linear = terms.linear + layer.outer.T @ layer.inner[0, :, :-1] / 2
+    vectors, total = terms.equations(terms.sizes / 2, -linear)
     signed = np.sign(_flattest(vectors, total)) @ vectors
     ratio = float(signed @ total / (signed @ signed + 1e-300))
     return (ratio - 1) / (ratio + 1) if ratio > _LEAST_RATIO else 0.0
@@ -187,10 +182,7 @@ def leak(layer: Layer, skip: Array | None) -> float:
 
 def beside_neurons(layer: Layer, skip: Array) -> Array:
     """(p, d) what the best signs leave of the linear term, if any multiple of ``skip`` may stay."""
-    (sizes, rows), linear = _changes(layer), layer.affine[:-1].T
-    if not sizes.any():
-        return linear
-    unit = np.abs(sizes).max()
-    terms = _Products(layer.outer_directions, rows, skip)
-    turned = terms.choose(np.where(sizes, sizes / unit, 1e-100), linear / unit, np.inf)[0]
-    return linear + (layer.outer_directions.T * (turned * sizes)) @ rows
+    terms = _Products(layer, skip)
+    if not terms.sizes.any():
+        return terms.linear
+    return terms.linear + terms.total(terms.choose()[0] * terms.sizes)
