@@ -13,6 +13,7 @@ import numpy as np
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._methods.fit.densities import Density
+from ridgedask._model.activations import ACTIVATIONS
 
 # |ν|. Longer shifts tell the ridges apart better, but weigh down all but exp(−|ν|²) of the rows.
 _SHIFT_LENGTH = 0.7
@@ -28,13 +29,8 @@ def draw_shifts(rng: np.random.Generator, n_pairs: int, k: int) -> Array:
 
 
 def _logistic(shifts: Array, z: Array) -> Array:
-    """(J, n) ψ(νⱼ·z), in place and by NumPy's tanh: several times faster than SciPy's expit."""
-    psi = shifts / 2 @ z.T
-    psi -= _CEILING / 2
-    np.tanh(psi, out=psi)
-    psi += 1
-    psi /= 2
-    return psi
+    """(J, n) ψ(νⱼ·z)"""
+    return ACTIVATIONS["logistic"](shifts @ z.T - _CEILING)
 
 
 def gradient_sums(density: Density, shifts: Array, z: Array, y: Array) -> Array:
