@@ -11,7 +11,7 @@ from ridgedask._methods.fit.request import FitRequest
 from ridgedask._methods.fit.ridge_count import RESOLUTION
 from ridgedask._methods.fit.ridges import RidgeFit, find_ridges
 from ridgedask._methods.fit.surrogate import Builder, families, logarithms
-from ridgedask._methods.fit.survey import Survey, take_survey
+from ridgedask._methods.fit.survey import Survey
 from ridgedask._model.accuracy import accuracy, effective_count
 from ridgedask._model.surrogate import Logarithms, Surrogate, Surrogates
 from ridgedask._model.verdict import Verdict
@@ -34,7 +34,7 @@ class _Origin:
 
 def survey_rows(run: Run, request: FitRequest) -> Survey:
     """Also binds the store to these samples, and to a supplied density's values on them."""
-    survey = take_survey(run, request.rows, request.labels, request.search_rows)
+    survey = request.survey(run)
     fingerprint = survey.fingerprint
     if callable(request.density):
         fingerprint += supplied_tag(request.density, survey)
@@ -47,19 +47,16 @@ def survey_rows(run: Run, request: FitRequest) -> Survey:
     return survey
 
 
-def _ridges(
-    run: Run, request: FitRequest, inputs: Logarithms, outputs: Logarithms
-) -> tuple[Rows, RidgeFit]:
-    rows = request.rows.mapped(inputs, outputs)
-    survey = take_survey(run, rows, request.labels, request.search_rows)
-    return rows, find_ridges(run, request, rows, survey)
+def _ridges(run: Run, request: FitRequest, inputs: Logarithms, outputs: Logarithms) -> RidgeFit:
+    request = replace(request, rows=request.rows.mapped(inputs, outputs))
+    return find_ridges(run, request, request.survey(run))
 
 
 def _part(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Surrogate, Array]:
     """With its predictions of the working sample, and NaN in the rows that were not held out."""
     inputs, outputs = logarithms.choose(run, survey)
-    rows, ridges = _ridges(run, request, inputs, outputs)
-    model, held, values = Builder(run, rows, ridges, outputs).build(inputs)
+    ridges = _ridges(run, request, inputs, outputs)
+    model, held, values = Builder(run, ridges, outputs).build(inputs)
     (predicted := np.full((len(survey.x), values.shape[1]), np.nan))[held] = values
     return ridges, model, predicted
 
@@ -73,10 +70,10 @@ def _parts(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Sur
     for some in columns:
         own = replace(request, rows=Rows.of(request.rows.x, request.rows.y[:, some]))
         with run.apart(f"outputs-{digest(np.array(some))}-"):
-            found.append(_part(run, own, take_survey(run, own.rows, own.labels, own.search_rows)))
+            found.append(_part(run, own, own.survey(run)))
     models = Surrogates(tuple(part for _, part, _ in found), tuple(columns))
     predicted = models.side_by_side([values for _, _, values in found])
-    return _ridges(run, request, *models.logarithms)[1], models, predicted
+    return _ridges(run, request, *models.logarithms), models, predicted
 
 
 def _with_surrogate(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Verdict]:
@@ -120,7 +117,7 @@ def fit_stages(run: Run, request: FitRequest, survey: Survey) -> None:
     if request.surrogate:
         ridges, verdict = _with_surrogate(run, request, survey)
     else:
-        ridges = find_ridges(run, request, request.rows, survey)
+        ridges = find_ridges(run, request, survey)
         verdict = ridges.verdict
     if request.failures:
         run.outcome.publish("failures", request.failures)

@@ -9,7 +9,8 @@ import numpy as np
 from ridgedask._errors import UsageError
 from ridgedask._methods.fit.passive import LogDensity
 from ridgedask._methods.fit.ridge_count import MOST_UNKNOWNS, rows_needed, unknowns
-from ridgedask._methods.fit.survey import N_FOLDS
+from ridgedask._methods.fit.survey import N_FOLDS, Survey, take_survey
+from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling.rows import Rows, failed_rows
 from ridgedask._sampling.single_runs import failure_fields
@@ -102,9 +103,9 @@ class FitRequest:
         choices = n_ridges, density, polish, search_rows, names, seed, bool(self.surrogate)
         return type(self)(rows, *choices, failures)
 
-    @property
-    def labels(self) -> list[str]:
-        return self.input_names or [f"x{j}" for j in range(self.rows.dim)]
+    def survey(self, run: Run) -> Survey:
+        labels = self.input_names or [f"x{j}" for j in range(self.rows.dim)]
+        return take_survey(run, self.rows, labels, self.search_rows)
 
     @property
     def settings(self) -> dict[str, Any]:

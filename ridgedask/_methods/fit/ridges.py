@@ -22,6 +22,7 @@ from ridgedask._sampling.rows import Rows
 class RidgeFit:
     model: Layer
     verdict: Verdict
+    rows: Rows
     survey: Survey
     by_fold: Array  # (folds, m, k) directions
 
@@ -32,8 +33,8 @@ class RidgeFit:
         return as_layer(model, survey.frame, self.verdict.misfit)[0]
 
 
-def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> RidgeFit:
-    n, k = survey.z.shape
+def find_ridges(run: Run, request: FitRequest, survey: Survey) -> RidgeFit:
+    rows, (n, k) = request.rows, survey.z.shape
     wanted = ridge_count.MOST_SEARCHED if request.n_ridges is None else request.n_ridges + 1
     most = ridge_count.most_ridges(n, k, wanted) if survey.frame.unit else 0
     n_ridges = request.n_ridges and min(request.n_ridges, most)
@@ -60,4 +61,4 @@ def find_ridges(run: Run, request: FitRequest, rows: Rows, survey: Survey) -> Ri
     model, owners = as_layer(polished, survey.frame, verdict.misfit)
     order = model.canonical_order
     verdict = replace(verdict, direction_errors=verdict.direction_errors[owners][order])
-    return RidgeFit(model[order], verdict, survey, trial.directions)
+    return RidgeFit(model[order], verdict, rows, survey, trial.directions)

@@ -25,7 +25,6 @@ from ridgedask._methods.fit.survey import N_FOLDS
 from ridgedask._model.process import Process
 from ridgedask._model.surrogate import Logarithms, Member, Scaling, Surrogate
 from ridgedask._runtime.run import Run
-from ridgedask._sampling.rows import Rows
 
 # A process is conditioned on at most so many rows, whose matrices take 18 MB each.
 _MOST_CENTRES, _TILE_ROWS = 1500, 512
@@ -68,15 +67,18 @@ def _regressed(process: Process, equations: Array) -> Process:
 
 
 class Builder:
-    """From transformed ``rows``, and the ridges that were fitted to them."""
+    """From the ridges that were fitted to the transformed rows."""
 
-    def __init__(self, run: Run, rows: Rows, ridges: RidgeFit, outputs: Logarithms) -> None:
+    def __init__(self, run: Run, ridges: RidgeFit, outputs: Logarithms) -> None:
         survey = self.survey = ridges.survey
-        self.run, self.rows, self.ridges = run, rows, ridges
+        self.run, self.rows, self.ridges = run, ridges.rows, ridges
         self.outputs, self.scaling = outputs, Scaling.of(survey.x, survey.y)
         self.z, self.y = self.scaling.inputs(survey.x), self.scaling.outputs(survey.y)
         self.observed = outputs.undone(survey.y.reshape(len(self.y), -1))
-        self.unit, self.long = Scaling.of(survey.x, self.observed).unit, rows.count > _MOST_CENTRES
+        self.unit, self.long = (
+            Scaling.of(survey.x, self.observed).unit,
+            survey.n_rows > _MOST_CENTRES,
+        )
 
     def _predicted(self, held: _HeldOut) -> Array:
         scaled = self.y[held.rows] - held.residuals
@@ -85,9 +87,6 @@ class Builder:
     def _errors(self, held: _HeldOut) -> Array:
         """On the user's scale, as shares of each output's deviation."""
         return np.clip((self.observed[held.rows] - self._predicted(held)) / self.unit, -1e99, 1e99)
-
-    def _shares(self, tests: list[_HeldOut]) -> Array:
-        return blend.shares_of(np.array([self._errors(held) for held in tests]))
 
     def _split(self, fold: int) -> tuple[Array, Sample]:
         """The rows that this fold holds out, and a sample that ends with them."""
@@ -142,18 +141,19 @@ class Builder:
         starts, tests = self._shortlist()
         kinds = list(starts)
         if not self.long:
-            kinds = list(compress(kinds, self._shares([tests[c] for c in kinds])))
+            errors = np.array([self._errors(tests[c]) for c in kinds])
+            kinds = list(compress(kinds, blend.shares_of(errors)))
         rows = np.flatnonzero((self.survey.folds != 0) | (not self.long))[:_MOST_CENTRES]
         fitted = self.scaling.outputs(self.ridges.model(self.survey.x[rows]))
         sample, processes = Sample(self.z[rows], self.y[rows], fitted, self.z[:0]), {}
         kernels = self.run.map(lambda c: finish(c, starts[c], sample), kinds)
         for c, kernel in zip(kinds, kernels, strict=True):
-            noise = float(np.exp(kernel.log_noise))
-            processes[c] = Process(kernel.terms, sample.z, sample.target(c), noise, noise)
+            processes[c] = kernel.process(sample.z, sample.target(c))
             if self.long:
                 processes[c], tests[c] = self._on_all_rows(processes[c], c.after_ridges)
-        shares = self._shares(parts := [tests[c] for c in kinds])
-        crossed = blend.crossed_shares(np.array([self._errors(part) for part in parts]))
+        parts = [tests[c] for c in kinds]
+        errors = np.array([self._errors(part) for part in parts])
+        shares, crossed = blend.shares_of(errors), blend.crossed_shares(errors)
         residuals = np.einsum("kn,knp->np", crossed, [part.residuals for part in parts])
         deviations = np.sum(crossed * [part.deviations for part in parts], axis=0)
         held = _HeldOut(parts[0].rows, residuals, deviations)

@@ -6,7 +6,6 @@ from scipy.special import ndtri, stdtrit
 
 from ridgedask._linalg import Array, rms
 from ridgedask._methods.fit.surrogate.candidates import PLAIN, TRIAL_ROWS, Sample, try_out
-from ridgedask._model.process import Process
 from ridgedask._model.surrogate import Unevenness
 
 _LEAST_SHARE = 0.1
@@ -53,9 +52,9 @@ def unevenness(z: Array, scaled: Array, ratios: Array) -> tuple[Unevenness | Non
     kernel, residuals, _ = try_out(PLAIN, Sample(places, values, values, places[:0]))
     if (1 - np.mean(residuals**2) / np.mean(values**2)) * len(values) < _CLEARLY_UNEVEN:
         return None, np.ones(len(z))
-    noise, expected = float(np.exp(kernel.log_noise)), level + unit * (values - residuals)[:, 0]
+    expected = level + unit * (values - residuals)[:, 0]
     ends = [max(float(expected.min()), level / 3), float(expected.max())]
-    found = Unevenness(Process(kernel.terms, places, values, noise, noise), [level, unit, *ends])
+    found = Unevenness(kernel.process(places, values), [level, unit, *ends])
     return found, np.append(expected.clip(*ends) ** 2, found(z[TRIAL_ROWS:], scaled[TRIAL_ROWS:]))
 
 

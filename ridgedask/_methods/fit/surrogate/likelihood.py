@@ -14,6 +14,7 @@ from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from ridgedask._linalg import Array
 from ridgedask._model.kernels import JITTER, Term, variances
+from ridgedask._model.process import Process
 
 # Centres and deviations of the normal priors, for inputs within ±1 and outputs of unit variance.
 # They only keep parameters finite that the data leave open.
@@ -47,6 +48,10 @@ class Covariance:
         *parts, last = np.split(self.theta + step, self.offsets[1:])
         pairs = zip(self.terms, parts, strict=True)
         return Covariance(tuple(replace(term, theta=part) for term, part in pairs), float(last[0]))
+
+    def process(self, z: Array, y: Array) -> Process:
+        noise = float(np.exp(self.log_noise))
+        return Process(self.terms, z, y, noise, noise)
 
     def prior(self, dim: int) -> Array:
         """(2, parameters) centres and deviations."""
