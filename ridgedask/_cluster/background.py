@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
@@ -16,3 +16,11 @@ def in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+def every(seconds: float, action: Callable[[], object]) -> AbstractContextManager[None]:
+    def repeat(stop: threading.Event) -> None:
+        while not stop.wait(seconds):
+            action()
+
+    return in_background(repeat)

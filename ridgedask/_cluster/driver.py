@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgedask._cluster import jobs, sbatch, slurm
-from ridgedask._cluster.background import in_background
+from ridgedask._cluster.background import every
 from ridgedask._cluster.commands import AtLimit, Busy
 from ridgedask._cluster.config import ClusterConfig
 from ridgedask._cluster.launch import Launch, refresh, soon
@@ -58,15 +58,14 @@ def _giving_way(store: Store, launch: Launch, say: Callable[[str], None]) -> Ite
     """On a successor's notice, send this process the SIGTERM that SLURM could not deliver."""
     notice, main = _notice(store, launch), threading.get_ident()
 
-    def watch(stop: threading.Event) -> None:
-        while not stop.wait(_LOOK_SECONDS):
-            refresh(store.live)
-            with suppress(OSError):
-                notice.unlink()
-                say(f"SLURM has started this job again, so its driver on {launch.host} stops.")
-                signal.pthread_kill(main, signal.SIGTERM)
+    def look() -> None:
+        refresh(store.live)
+        with suppress(OSError):
+            notice.unlink()
+            say(f"SLURM has started this job again, so its driver on {launch.host} stops.")
+            signal.pthread_kill(main, signal.SIGTERM)
 
-    with in_background(watch):
+    with every(_LOOK_SECONDS, look):
         yield
 
 

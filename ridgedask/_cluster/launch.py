@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from ridgedask._cluster import slurm
-from ridgedask._cluster.background import in_background
+from ridgedask._cluster.background import every
 from ridgedask._cluster.sbatch import DRIVER_VARIABLE
 from ridgedask._errors import ClusterError, StoreError
 from ridgedask._store.metadata import writing
@@ -96,13 +96,8 @@ class Launch:
     @contextmanager
     def kept(self, store: Store) -> Iterator[None]:
         """Rewrite the record as a heartbeat, and end it with the error, if there is one."""
-
-        def beat(stop: threading.Event) -> None:
-            while not stop.wait(_BEAT_SECONDS):
-                self.try_write(store)
-
         try:
-            with in_background(beat):
+            with every(_BEAT_SECONDS, lambda: self.try_write(store)):
                 yield
         except Exception as error:
             self.error = str(error) or type(error).__name__

@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
@@ -15,7 +14,7 @@ from distributed.system import MEMORY_LIMIT
 
 from ridgedask._cluster import simulators
 from ridgedask._cluster.allocator import Trimming, malloc_environment
-from ridgedask._cluster.background import in_background
+from ridgedask._cluster.background import every
 from ridgedask._cluster.dashboard import LOOPBACK
 from ridgedask._cluster.privacy import keep_pages_private
 from ridgedask._cluster.signals import handling
@@ -89,11 +88,7 @@ def _kept_at(cluster: LocalCluster, workers: int) -> Iterator[None]:
         if closed or len(cluster.workers) < workers:
             cluster.scale(workers)
 
-    def tend(stop: threading.Event) -> None:
-        while not stop.wait(_ROUND_SECONDS):
-            loop.add_callback(replace_closed)
-
-    with in_background(tend):
+    with every(_ROUND_SECONDS, lambda: loop.add_callback(replace_closed)):
         yield
 
 
