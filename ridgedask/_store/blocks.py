@@ -108,11 +108,10 @@ class Blocks:
 
     @property
     def nbytes(self) -> int:
-        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def indices(self) -> list[Index]:
-        counts = (-(-n // size) for n, size in zip(self.shape, self.chunks, strict=True))
-        return list(itertools.product(*map(range, counts)))
+        return list(itertools.product(*self._spans(())))
 
     def region(self, index: Index) -> tuple[slice, ...]:
         return tuple(

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ridgedask._linalg import Array
+from ridgedask._linalg.blocked import side_by_side
 from ridgedask._store.blocks import Blocks, Index
 
 Block = Iterator[tuple[slice, Array]]  # its chunks, and the rows of Y that each holds
@@ -35,8 +36,7 @@ class Matrices:
         return " ".join(f"{part.path.name}:{part.attributes.get('inputs')}" for part in self.parts)
 
     def read(self, rows: slice = slice(None)) -> Array:
-        pieces = [part.read(rows) for part in self.parts]
-        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+        return side_by_side(*(part.read(rows) for part in self.parts))
 
     def columns(self, columns: slice) -> Array:
         pieces, left = [], 0
@@ -45,7 +45,7 @@ class Matrices:
             if start < stop:
                 pieces.append(part.read(slice(None), slice(start, stop)))
             left += part.shape[1]
-        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+        return side_by_side(*pieces)
 
     def array(self, label: str) -> da.Array:
         """Y itself. Its tasks are named ``label``."""
