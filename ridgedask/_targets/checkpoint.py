@@ -22,6 +22,7 @@ from ridgedask._targets.loading import import_extra, listing
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _ACTIVATION_KEYS = ("hidden_activation", "hidden_act", "activation_function", "activation")
 _EPSILON_KEYS = ("layer_norm_eps", "layer_norm_epsilon", "rms_norm_eps")
+_FLOATS = ("F64", "F32", "F16", "BF16")
 
 
 @dataclass(frozen=True)
@@ -100,12 +101,7 @@ class _Checkpoint:
         if not keys:
             return None
         with safe_open(self.file(self._shards[keys[0]]), "numpy") as tensors:
-            if (kind := tensors.get_slice(keys[0]).get_dtype()) not in (
-                "F64",
-                "F32",
-                "F16",
-                "BF16",
-            ):
+            if (kind := tensors.get_slice(keys[0]).get_dtype()) not in _FLOATS:
                 raise UsageError(f"{keys[0]} of {self.name} is quantised, as {kind}.")
             return tensors.get_tensor(keys[0])
 

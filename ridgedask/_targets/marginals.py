@@ -19,7 +19,7 @@ class InputBox:
     lower: Array
     upper: Array
     log: Array  # (d,) whether an input is log-uniform
-    integer: Array  # or takes whole numbers only
+    discrete: Array  # or takes whole numbers only
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> Self:
@@ -27,23 +27,20 @@ class InputBox:
         kinds = (np.isin(np.arange(len(lower)), settings.get(k, ())) for k in ("log", "integer"))
         return cls(lower, upper, *kinds)
 
-    @property
-    def discrete(self) -> Array:
-        return self.integer
-
     def _even(self, x: Array) -> Array:
         return np.where(self.log, np.log(np.where(self.log, x, 1).clip(1e-300)), x)
 
     @property
     def _ends(self) -> Array:
-        return self._even(np.stack([self.lower - self.integer / 2, self.upper + self.integer / 2]))
+        half = self.discrete / 2
+        return self._even(np.stack([self.lower - half, self.upper + half]))
 
     def quantiles(self, u: Array) -> Array:
         """(n, d) within [0, 1] -> the inputs."""
         low, high = self._ends
         x = low + u * (high - low)
         x = np.where(self.log, np.exp(np.where(self.log, x, 0)), x)
-        return np.clip(np.where(self.integer, np.round(x) + 0.0, x), self.lower, self.upper)
+        return np.clip(np.where(self.discrete, np.round(x) + 0.0, x), self.lower, self.upper)
 
     def levels(self, x: Array) -> Array:
         low, high = self._ends

@@ -153,10 +153,8 @@ class PythonFunction:
     def resolve(self) -> Callable[[Array], Any]:
         found: Any
         if isinstance(self.source, PinnedFile):
-            found, name = (
-                self.source.loaded(partial(_run_file, self.loading, [])),
-                f"{self.source.path}:",
-            )
+            found = self.source.loaded(partial(_run_file, self.loading, []))
+            name = f"{self.source.path}:"
         else:
             found, name = _import(self.source, self.folder, self.loading), f"{self.source}:"
         for part in self.attribute.split("."):

@@ -46,12 +46,6 @@ def batch_size(dim: int) -> int:
     return max(16, min(_BATCH_POINTS, _BATCH_ENTRIES // dim))
 
 
-def _show(point: Array) -> str:
-    return np.array2string(
-        point, separator=", ", threshold=64, edgeitems=8, floatmode="unique", max_line_width=10**6
-    )
-
-
 @dataclass(frozen=True)
 class Target:
     """f and its gradient as functions of the scaled coordinates z of ``domain``."""
@@ -147,7 +141,10 @@ class Target:
         return out if self.size == 1 else out / self.size
 
     def _where(self, z: Array) -> str:
-        return f"x = {_show(self.domain.to_user(z[None])[0])}"
+        x = self.domain.to_user(z[None])[0]
+        return "x = " + np.array2string(
+            x, separator=", ", threshold=64, edgeitems=8, floatmode="unique", max_line_width=10**6
+        )
 
     def _batch(self, function: Function, name: str, z: Array, width: int | None) -> Array:
         values = self._shaped(self._call(function, name, z), name, z, width)
@@ -198,10 +195,10 @@ class Target:
                     first, second = np.array_split(suspects, 2)
                     suspects = first if fails(first) else second
             if len(z) == 1 or fails(suspects):
-                return f"The point was x = {_show(self.domain.to_user(suspects)[0])}."
+                return f"The point was {self._where(suspects[0])}."
         return (
             f"It was called on {len(z)} points of {self.domain.dim} coordinates, the first being "
-            f"x = {_show(self.domain.to_user(z)[0])}."
+            f"{self._where(z[0])}."
         )
 
     def _shaped(self, output: Any, name: str, z: Array, width: int | None) -> Array:
