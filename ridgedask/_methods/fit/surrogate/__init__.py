@@ -75,10 +75,8 @@ class Builder:
         self.outputs, self.scaling = outputs, Scaling.of(survey.x, survey.y)
         self.z, self.y = self.scaling.inputs(survey.x), self.scaling.outputs(survey.y)
         self.observed = outputs.undone(survey.y.reshape(len(self.y), -1))
-        self.unit, self.long = (
-            Scaling.of(survey.x, self.observed).unit,
-            survey.n_rows > _MOST_CENTRES,
-        )
+        self.unit = Scaling.of(survey.x, self.observed).unit
+        self.long = self.rows.count > _MOST_CENTRES
 
     def _predicted(self, held: _HeldOut) -> Array:
         scaled = self.y[held.rows] - held.residuals
