@@ -14,11 +14,12 @@ from ridgedask._model.splines import Splines
 from ridgedask._profiles.dual_steps import TOLERANCE
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
-from ridgedask._runtime.job import Job, tile_shape
+from ridgedask._runtime.job import Job
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
+from ridgedask._sampling.stencil import grid_job
 from ridgedask._targets.domain import Ball, Domain
-from ridgedask._targets.target import Target, batch_size
+from ridgedask._targets.target import Target
 
 _FIRST_DEGREE, _LAST_DEGREE = 32, 512
 _TAIL = 4
@@ -49,9 +50,8 @@ def _line_job(name: str, target: Target, ends: Array, views: Array | None, nodes
         values = target.values(ends[rows, None] * nodes[columns, None])
         return values if views is None else np.vecdot(values, views[rows, None])
 
-    tile = tile_shape(len(ends), len(nodes), batch_size(ends.shape[1]))
-    inputs, shape = (ends, nodes, *([] if views is None else [views])), (len(ends), len(nodes))
-    return Job(name, inputs, shape, tile, kernel, len(ends) * len(nodes))
+    inputs = (ends, nodes) if views is None else (ends, nodes, views)
+    return grid_job(name, target, inputs, (len(ends), len(nodes)), kernel)
 
 
 def splines_from_series(series: Array, reaches: Array) -> tuple[BSpline, ...]:
@@ -125,14 +125,11 @@ class Lines:
             )
 
     def profiles(
-        self, run: Run, directions: Array, outer: Array | None = None
+        self, run: Run, directions: Array, outer: Array | None = None, series: Array | None = None
     ) -> tuple[BSpline, ...]:
-        """Without their affine parts. The ridges may have turned a little since the sampling."""
-        return self._separated(run, self.series, directions, outer)
-
-    def _separated(
-        self, run: Run, kept: Array, directions: Array, outer: Array | None
-    ) -> tuple[BSpline, ...]:
+        """Without their affine parts, from the lines' own ``series`` unless others are given. The
+        ridges may have turned a little since the sampling."""
+        kept = self.series if series is None else series
         reaches = self.domain.reach(directions)
         cosines = np.clip(self.ends @ directions.T / reaches, -1, 1)
         coupling = 1.0 if self.views is None or outer is None else self.views @ outer.T
@@ -156,6 +153,6 @@ class Lines:
     def error_of_profiles(self, run: Run, directions: Array) -> float:
         """The RMS over the domain. Separating the ridges amplifies what is wrong with the lines."""
         rng = run.rng("line noise")
-        wrong = self._separated(run, self._stand_in_for_errors(rng), directions, None)
+        wrong = self.profiles(run, directions, series=self._stand_in_for_errors(rng))
         amplified = Splines(wrong)(self.domain.sample(rng, 200) @ directions.T, 0).sum(1).std()
         return math.hypot(amplified, self.truncation)

@@ -16,10 +16,10 @@ from ridgedask._linalg import Array
 from ridgedask._linalg.basis import Basis
 from ridgedask._linalg.directions import dual_basis
 from ridgedask._linalg.pairs import PairEquations, clear_part, trusted
-from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
+from ridgedask._sampling.stencil import grid_job
 from ridgedask._sampling.steps import Probe
-from ridgedask._targets.target import Target, batch_size
+from ridgedask._targets.target import Target
 
 # Domain norm of the base points. The rest of the domain is left to the steps.
 _BASE = 0.5
@@ -117,10 +117,8 @@ def _lines(
         moves = amounts[rows, columns, None] * steps.axes.rows(axis[columns])
         return target.values(steps.bases[rows, None] + moves)
 
-    tile = tile_shape(n, len(axis), batch_size(dim))
-    table = run.steps.fill(
-        Job(name, (steps.bases, amounts), amounts.shape, tile, kernel, amounts.size)
-    ).read()
+    job = grid_job(name, target, (steps.bases, amounts), amounts.shape, kernel)
+    table = run.steps.fill(job).read()
     far_ahead, far_behind, ahead, behind = np.hsplit(table[:, dim:-1], 4)
     changes = np.zeros((n, dim))
     changes[:, :m] = ((far_ahead - far_behind) - (ahead - behind)) / (2 * eta)
@@ -134,15 +132,10 @@ def _jittered(run: Run, name: str, target: Target, steps: LongSteps, jitters: Ar
     axis, shifts = np.append(np.arange(dim), 0), np.vstack([jitters, -jitters])
 
     def kernel(rows: slice, columns: slice) -> Array:
-        points = steps.bases[rows, None] + sizes[rows, columns, None] * steps.axes.rows(
-            axis[columns]
-        )
-        return target.values(points[:, :, None] + shifts).sum(axis=2)
+        moves = sizes[rows, columns, None] * steps.axes.rows(axis[columns])
+        return target.values((steps.bases[rows, None] + moves)[:, :, None] + shifts).sum(axis=2)
 
-    tile = tile_shape(n, dim + 1, batch_size(dim), each=len(shifts))
-    job = Job(
-        name, (steps.bases, sizes, shifts), sizes.shape, tile, kernel, sizes.size * len(shifts)
-    )
+    job = grid_job(name, target, (steps.bases, sizes, shifts), (n, dim + 1), kernel, len(shifts))
     return run.steps.fill(job).read()
 
 
@@ -192,9 +185,8 @@ def correct_from_values(
             tile.append(target.values(points) - after_step[base, j] - after_step[base, i])
         return np.array(tile) + at_base[base_of[rows, columns]]
 
-    tile = tile_shape(*base_of.shape, batch_size(dim))
-    inputs = (steps.bases, base_of, after_step)
-    mixed = run.steps.fill(Job(name, inputs, base_of.shape, tile, kernel, base_of.size)).read()
+    job = grid_job(name, target, (steps.bases, base_of, after_step), base_of.shape, kernel)
+    mixed = run.steps.fill(job).read()
 
     noise = probe.noise * math.sqrt(1 + 3 / draws)
     rows, inside = np.arange(m)[:, None], slice(m // 2)

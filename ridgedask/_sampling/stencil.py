@@ -1,9 +1,11 @@
 """What the sampling stages share: steps and base points that stay inside the domain."""
 
+from typing import Any
+
 import numpy as np
 
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job, tile_shape
+from ridgedask._runtime.job import Job, Kernel, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.frame import Frame
 from ridgedask._sampling.steps import LONGEST_STEP, Probe
@@ -30,6 +32,19 @@ def base_points(
     return points if probe is None else points * probe.shrink(rng, n, domain.gain(span))
 
 
+def grid_job(
+    name: str,
+    target: Target,
+    inputs: tuple[Any, ...],
+    shape: tuple[int, int],
+    kernel: Kernel,
+    each: int = 1,
+) -> Job:
+    """A table in which every cell costs ``each`` queries of f."""
+    tile = tile_shape(*shape, batch_size(target.domain.dim), each)
+    return Job(name, inputs, shape, tile, kernel, shape[0] * shape[1] * each)
+
+
 def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bool) -> Job:
     """A row for each point x: f(x + sⱼ) for all steps, then f(x − sⱼ) for all, or else f(x)."""
     k = frame.size
@@ -39,20 +54,16 @@ def axis_job(name: str, target: Target, frame: Frame, points: Array, central: bo
         steps = frame.steps(np.arange(columns.start, columns.stop) % k)
         return target.values_at_sums(points[rows], signs[columns, None] * steps)
 
-    tile = tile_shape(len(points), len(signs), batch_size(target.domain.dim))
-    inputs, shape = (points, frame.basis, frame.lengths), (len(points), len(signs))
-    return Job(name, inputs, shape, tile, kernel, queries=len(points) * len(signs))
+    inputs = (points, frame.basis, frame.lengths)
+    return grid_job(name, target, inputs, (len(points), len(signs)), kernel)
 
 
 def points_job(name: str, target: Target, points: Array) -> Job:
     """A row for each point: f there."""
     (n, dim), p = points.shape, target.width
     tile = (tile_shape(n, 1, batch_size(max(dim, p)))[0], p)
-
-    def kernel(rows: slice, _: slice) -> Array:
-        return target.values(points[rows]).reshape(-1, p)
-
-    return Job(name, (points, *target.inputs), (n, p), tile, kernel, n)
+    inputs = (points, *target.inputs)
+    return Job(name, inputs, (n, p), tile, lambda i, _: target.table(points[i]), n)
 
 
 def gradients_job(name: str, target: Target, points: Array) -> Job:

@@ -7,16 +7,15 @@ error a forward difference has there, and whether the gradients are parallel at 
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
-from ridgedask._runtime.job import Job, tile_shape
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._targets.target import Target, batch_size
+from ridgedask._sampling.stencil import grid_job
+from ridgedask._targets.target import Target
 
 N_POINTS = 6  # m_X
 _N_CANDIDATES, _N_STEPS = 16, 8
@@ -32,23 +31,17 @@ class Pilot:
     error: float  # estimate of ‖ε‖ in (3)
 
 
-def _values(target: Target, points: Array, steps: Array, rows: slice, columns: slice) -> Array:
-    return target.values(points[rows, None] + steps[columns])
-
-
 def run_pilot(run: Run, target: Target, step: float, noise: float) -> Pilot:
     rng, domain = run.rng("dantzig pilot"), target.domain
     forward = step * rng.choice([-1.0, 1.0], (_N_STEPS, domain.dim))
     steps = np.vstack([forward, -forward, np.zeros(domain.dim)])
     candidates = (1 - domain.norm(forward[0])) * domain.sample(rng, _N_CANDIDATES)
-    job = Job(
-        f"dantzig-pilot-{digest(candidates, steps)}",
-        inputs=(candidates, steps),
-        shape=(_N_CANDIDATES, len(steps)),
-        tile=tile_shape(_N_CANDIDATES, len(steps), batch_size(domain.dim)),
-        kernel=partial(_values, target, candidates, steps),
-        queries=PILOT_QUERIES,
-    )
+
+    def kernel(rows: slice, columns: slice) -> Array:
+        return target.values(candidates[rows, None] + steps[columns])
+
+    name = f"dantzig-pilot-{digest(candidates, steps)}"
+    job = grid_job(name, target, (candidates, steps), (_N_CANDIDATES, len(steps)), kernel)
     values = run.steps.fill(job).read()
     ahead, behind = np.hsplit((values[:, :-1] - values[:, -1:]) / step, 2)
     slopes, errors = (ahead - behind) / 2, (ahead + behind) / 2
