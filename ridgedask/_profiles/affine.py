@@ -26,7 +26,7 @@ def _job(name: str, target: Target, basis: Basis, ends: Array, anywhere: Array) 
         if rows.stop > len(axes):
             others = anywhere[max(0, rows.start - len(axes)) : rows.stop - len(axes)]
             points = np.vstack([points, others])
-        return target.values(points).reshape(-1, p)
+        return target.table(points)
 
     n, inputs = len(axes) + len(anywhere), (basis.given, ends, anywhere, *target.inputs)
     return Job(name, inputs, (n, p), (tile_shape(n, 1, batch_size(max(dim, p)))[0], p), kernel, n)

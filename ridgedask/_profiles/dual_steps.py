@@ -54,44 +54,31 @@ def expected_cost(domain: Domain, probe: Probe, m: int) -> int:
     )
 
 
-@dataclass(frozen=True)
-class _Level:
-    """The kernel of a level. A row holds the starts, ends and increments of one ridge."""
+def _level_job(
+    target: Target, directions: Array, dual: Array, ridges: Array, seed: int, level: int
+) -> Job:
+    """A row holds the starts, ends and increments of one of the ``ridges``."""
+    domain, n = target.domain, len(ridges)
+    if level == 0:
+        even = np.linspace(-1, 1, _FIRST_LEVEL + 1)
+    else:  # halfway between the earlier ones
+        even = np.linspace(-1, 1, (_FIRST_LEVEL << level) + 1)[1::2]
+    count, places = len(even), crowd_ends(even)
+    fractions = random_stream(seed, "profile", level).uniform(0.2, 1, count)
 
-    target: Target
-    directions: Array
-    dual: Array
-    ridges: Array
-    seed: int
-    number: int
-
-    @property
-    def count(self) -> int:
-        return _FIRST_LEVEL << self.number - 1 if self.number else _FIRST_LEVEL + 1
-
-    def __call__(self, rows: slice, columns: slice) -> Array:
-        domain, nodes = self.target.domain, slice(columns.start // 3, columns.stop // 3)
-        directions, dual = self.directions[self.ridges[rows]], self.dual[self.ridges[rows], None]
-        if self.number == 0:
-            even = np.linspace(-1, 1, self.count)
-        else:  # halfway between the earlier ones
-            even = np.linspace(-1, 1, 2 * self.count + 1)[1::2]
-        starts = crowd_ends(even)[nodes, None] * domain.extreme(directions)[:, None]
-        ahead, behind = domain.room(starts, dual), domain.room(starts, -dual)
-        fractions = random_stream(self.seed, "profile", self.number).uniform(0.2, 1, self.count)
+    def kernel(rows: slice, columns: slice) -> Array:
+        nodes = slice(columns.start // 3, columns.stop // 3)
+        a, b = directions[ridges[rows]], dual[ridges[rows], None]
+        starts = places[nodes, None] * domain.extreme(a)[:, None]
+        ahead, behind = domain.room(starts, b), domain.room(starts, -b)
         steps = np.where(ahead > behind, ahead, -behind) * fractions[nodes]
-        t = np.vecdot(starts, directions[:, None])
-        increments = self.target.values(starts + steps[..., None] * dual) - self.target.values(
-            starts
-        )
+        t = np.vecdot(starts, a[:, None])
+        increments = target.values(starts + steps[..., None] * b) - target.values(starts)
         return np.stack([t, t + steps, increments], axis=-1).reshape(len(t), -1)
 
-    def job(self) -> Job:
-        n, dim = len(self.ridges), self.directions.shape[1]
-        height, width = tile_shape(n, self.count, 2 * batch_size(dim), each=2)
-        tile = (height, 3 * width)
-        name = f"profiles{self.number}-{digest(self.directions, self.ridges)}"
-        return Job(name, (self.directions,), (n, 3 * self.count), tile, self, 2 * n * self.count)
+    height, width = tile_shape(n, count, 2 * batch_size(domain.dim), each=2)
+    name = f"profiles{level}-{digest(directions, ridges)}"
+    return Job(name, (directions,), (n, 3 * count), (height, 3 * width), kernel, 2 * n * count)
 
 
 def _fit_all(run: Run, tables: Array, reaches: Array, tolerance: float) -> list[ProfileFit]:
@@ -112,7 +99,7 @@ def find_profiles(
     fits: dict[int, ProfileFit] = {}
     with run.stage("profiles"):
         for number in range(_LEVELS):
-            job = _Level(target, directions, dual, ridges, run.seed, number).job()
+            job = _level_job(target, directions, dual, ridges, run.seed, number)
             if number and not run.limits.can_afford(
                 run.steps.queries_left(job) + reserve + 2 * (dim - m) + N_OFFSET
             ):

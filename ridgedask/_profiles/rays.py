@@ -29,12 +29,11 @@ def lobatto_nodes(degree: int) -> Array:
     return np.cos(np.pi * np.arange(degree + 1) / degree)
 
 
-def chebyshev_series(values: Array, axis: int = -1) -> Array:
-    """The coefficients of the polynomial through ``values`` at the Lobatto nodes."""
-    series = np.moveaxis(scipy.fft.dct(values, type=1, axis=axis), axis, 0)
-    series /= len(series) - 1
-    series[[0, -1]] /= 2
-    return np.moveaxis(series, 0, axis)
+def chebyshev_series(values: Array) -> Array:
+    """The coefficients of the polynomial through each row of ``values`` at the Lobatto nodes."""
+    series = scipy.fft.dct(values, type=1) / (values.shape[-1] - 1)
+    series[..., [0, -1]] /= 2
+    return series
 
 
 @lru_cache(maxsize=2 * _GROUP)

@@ -7,12 +7,12 @@ products with Φ and Φ*, and SVDs of matrices of X's shape.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
 from ridgedask._linalg import Array
+from ridgedask._methods.dantzig.bernoulli import Bernoulli
 
 # √(1 + δ₁) of Lemma 1, with δ₁ at √2 − 1, the most that Theorem 1 allows.
 ISOMETRY = 2**0.25
@@ -20,13 +20,6 @@ ISOMETRY = 2**0.25
 _RELAXATION = 1.8
 # Lanczos reaches ‖A‖ from below, for a random Φ within 2% in this many steps.
 _LANCZOS_STEPS, _NORM_MARGIN = 16, 1.05
-
-
-class Measurements(Protocol):
-    """Φ, acting on X flattened row by row."""
-
-    def apply(self, x: Array) -> Array: ...
-    def adjoint(self, y: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,7 @@ def _largest_eigenvalue(normal: Callable[[Array], Array], shape: tuple[int, int]
 
 
 def dantzig_selector(
-    phi: Measurements,
+    phi: Bernoulli,
     y: Array,
     shape: tuple[int, int],
     threshold: float,
@@ -81,9 +74,9 @@ def dantzig_selector(
 ) -> Selection:
     """Solve (5) for X of ``shape``, with λ = ``threshold``.
 
-    Φ is scaled to be near an isometry on matrices of low rank. The iteration ends when the
-    constraint's excess and the duality gap are both below ``tolerance``·‖Φ*y‖, or when the larger
-    of them has not halved in ``patience`` steps.
+    Φ acts on X flattened row by row, and is near an isometry on matrices of low rank. The iteration
+    ends when the constraint's excess and the duality gap are both below ``tolerance``·‖Φ*y‖, or
+    when the larger of them has not halved in ``patience`` steps.
     """
 
     def normal(matrix: Array) -> Array:
