@@ -9,7 +9,7 @@ import numpy as np
 from ridgedask._errors import Unidentifiable
 from ridgedask._linalg import Array
 from ridgedask._linalg.directions import independent_rows
-from ridgedask._methods.continuation import continued
+from ridgedask._methods.continuation import bends_of, continued
 from ridgedask._methods.method import Claims, Problem, check_count
 from ridgedask._methods.width import most_ridges
 from ridgedask._probe.facts import LEAST_NOISE
@@ -21,7 +21,6 @@ from ridgedask._runtime.run import Run
 from ridgedask._sampling.gradients import ActiveSubspace, find_active_subspace
 from ridgedask._verdict import judge
 from ridgedask._verdict.claim import Claim
-from ridgedask._verdict.limits import Bends
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def claims(run: Run, problem: Problem, found: Candidates, refines: bool) -> Clai
         )
     slack, doubts = None, found.doubts
     if floor is not None:  # what noise leaves through the directions, and through the splines
-        bends = Bends.of(profiles.layer, target.domain.sample(run.rng("bends"), Bends.N_POINTS))
+        bends = bends_of(run, target.domain, profiles.layer)
         fitting = float(np.linalg.norm(profiles.errors)) + 10 * TOLERANCE * bends.nonlinear
         slack = math.hypot(bends.drift(floor * max(1, noise / probe.noise)), fitting)
     if excess > judge.UNEXPLAINED and target.domain is problem.whole.domain:

@@ -82,9 +82,8 @@ def record(run: Run, target: Target, what: str) -> Array:
         run.journal.book(f"{what}-fingerprint", N_POINTS * is_f, N_POINTS * (not is_f))
         return Fingerprint(values)
 
-    return run.steps.remember(f"{what}-fingerprint", Fingerprint, compute).values.reshape(
-        N_POINTS, -1
-    )
+    fingerprint = run.steps.remember(f"{what}-fingerprint", Fingerprint, compute)
+    return fingerprint.values.reshape(N_POINTS, -1)
 
 
 def _compare(run: Run, before: Array, values: Array, ask: Callable[[], Array]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask._linalg import Array, rms
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._probe.noise import Noise
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.stencil import values_at
@@ -103,9 +104,11 @@ def read_ladder(
     noises = np.maximum(_noise(ahead - 2 * middle + behind, moving), np.finfo(float).eps / 8)
     noisier = np.maximum(1, noises / (3 * np.median(noises)))
     middle, ahead, behind = middle / noisier, ahead / noisier, behind / noisier
-    noise, bends = float(rms(noises / noisier)), rms(ahead - 2 * middle + behind, axis=2)
+    second = ahead - 2 * middle + behind
+    noise, bends = float(rms(noises / noisier)), rms(second, axis=2)
+    by_length = rms(bends, axis=0)
     # f moves longest where it is smallest, as near a centre at which it vanishes. So is its noise.
-    levels = rms(bends, axis=0)[moving.mean(axis=0) > 0.5] / 6**0.5
+    levels = by_length[moving.mean(axis=0) > 0.5] / 6**0.5
     noise = float(levels.min()) if levels.size and levels.min() > 3 * noise else noise
 
     noise, coarse = (noise, False) if known is None else (known.level, known.is_coarse)
@@ -120,15 +123,15 @@ def read_ladder(
     smooth = coarse or bool(2 * steady.sum() > bent.any(axis=1).sum())
 
     # By how much slopes vary. Over the shortest steps, rounding would pass for a great deal.
-    plain = (rms(bends, axis=0) > _BENT**3 * noise) | (np.arange(len(_LENGTHS)) < 6)
-    signal = np.max((rms(bends, axis=0) / _LENGTHS)[plain])
-    forward = np.maximum(rms(bends, axis=0) / 2, noise * 2**0.5)
+    plain = (by_length > _BENT**3 * noise) | (np.arange(len(_LENGTHS)) < 6)
+    signal = np.max((by_length / _LENGTHS)[plain])
+    forward = np.maximum(by_length / 2, noise * 2**0.5)
     allowed = max(noise * 2**0.5 / (_FORWARD_ENOUGH * signal), _LENGTHS[-1]) >= _LENGTHS
     best = int(np.argmin(np.where(allowed, forward / _LENGTHS, np.inf)))
     if not smooth:  # where no line here met a kink, many of a Jacobian's steps still would
         best = min(max(best, int(np.argmin(forward / _LENGTHS)) + _SHORTER), len(_LENGTHS) - 1)
     central = coarse or bool(forward[best] > _FORWARD_LIMIT * signal * _LENGTHS[best])
-    cornered, longest = _between_kinks(ahead - 2 * middle + behind, noise, normed)
+    cornered, longest = _between_kinks(second, noise, normed)
     cornered, longest = (False, LONGEST_STEP) if coarse else (cornered and smooth, longest)
     errors, factor = forward, 1.0
     if smooth and not (central or cornered) and len(units) >= CORRECTED:
@@ -143,7 +146,7 @@ def read_ladder(
         errors = np.minimum.accumulate(errors)
         lengths = _LENGTHS[:-2]
         best = int(np.argmin(np.where(lengths <= longest, errors / lengths, np.inf)))
-    long = (ahead - 2 * middle + behind)[:, :8].reshape(-1, len(units))
+    long = second[:, :8].reshape(-1, len(units))
     _, sizes, span = np.linalg.svd(long, full_matrices=False)
     span = span[: max(1, np.sum(sizes > _BENT * noise * np.sqrt(6 * sum(long.shape))))]
     length, error = _LENGTHS[best], errors[best]
@@ -163,11 +166,9 @@ def climb_ladder(run: Run, target: Target, known: Noise | None = None) -> Ladder
     def compute() -> Ladder:
         domain, rng = target.domain, run.rng("ladder")
         centers, vectors = np.vsplit(domain.sample(rng, 2 * len(_RADII)), 2)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         amounts = np.concatenate([[0], _LENGTHS, -_LENGTHS])
-        points = (
-            domain.onto(_RADII[:, None] * centers)[:, None] + amounts[:, None] * vectors[:, None]
-        )
+        moves = amounts[:, None] * unit_rows(vectors)[:, None]
+        points = domain.onto(_RADII[:, None] * centers)[:, None] + moves
         values = values_at(run, "ladder", target, points.reshape(-1, domain.dim))
         table = values.reshape(len(_RADII), len(amounts), -1)
         middle, ahead, behind = np.split(table, [1, 1 + len(_LENGTHS)], axis=1)

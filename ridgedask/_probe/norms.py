@@ -79,10 +79,8 @@ def ellipsoid(values: Array, scales: Array | None = None) -> Ellipsoid:
     u = (values - mean) / spread
     squares, inward = u * u, [] if scales is None else [scales**-2]
     # Σ c u² + b·u = const, for c with a mean of 1.
-    table, sphere = (
-        np.column_stack([squares[:, 1:] - squares[:, :1], u, np.ones(n), *inward]),
-        -squares.sum(axis=1),
-    )
+    table = np.column_stack([squares[:, 1:] - squares[:, :1], u, np.ones(n), *inward])
+    sphere = -squares.sum(axis=1)
     found = scipy.linalg.lstsq(table, sphere, 1e-13, lapack_driver="gelsy")[0]
     c, b = 1 + np.append(-found[: p - 1].sum(), found[: p - 1]), found[p - 1 : 2 * p - 1]
     if np.mean(c > 0) < 0.95 or not sphere.std():

@@ -82,10 +82,8 @@ def refine(run: Run, target: Target, probe: Probe, directions: Array, reserve: i
             size, at_floor = float(rms(sizes)), rms(sizes / floor) <= _AT_FLOOR
             if size > _STALLED * previous_size and not at_floor:
                 return Refinement(previous if size > previous_size else directions, floor)
-            previous, directions = (
-                directions,
-                unit_rows(directions + _signal(correction, directions)),
-            )
+            previous = directions
+            directions = unit_rows(directions + _signal(correction, directions))
             left = sizes * (size / previous_size if number else 1.0)
             if at_floor or rms(left / np.maximum(floor, _EXACT)) <= 1:
                 break

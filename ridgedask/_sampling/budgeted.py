@@ -14,11 +14,7 @@ from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling import outages
 from ridgedask._sampling.repeats import repeat
-from ridgedask._sampling.single_runs import (
-    failure_record,
-    outliving_workers,
-    try_once,
-)
+from ridgedask._sampling.single_runs import failure_record, outliving_workers, try_once
 from ridgedask._store.metadata import Fields
 from ridgedask._store.run_log import RunLog
 from ridgedask._targets.target import Target

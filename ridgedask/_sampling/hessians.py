@@ -162,10 +162,8 @@ class Hessians:
             else:
                 base = axis_job(f"{name}-base", target, frame, points, central=False)
             shared, cost = run.steps.fill(base).read(), cost - base.cost
-        kernel, tile = (
-            _Kernel(target, frame, points, shared),
-            _tile(frame.size, n, domain.dim, oracle),
-        )
+        kernel = _Kernel(target, frame, points, shared)
+        tile = _tile(frame.size, n, domain.dim, oracle)
         queries = (0, cost) if oracle else (cost, 0)
         job = Job(name, (points, *steps), shape, tile, kernel, *queries, dtype=dtype)
         if not self.parts:

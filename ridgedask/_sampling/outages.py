@@ -36,8 +36,7 @@ def is_unlikely(streak: int, worked: int, failed: int) -> bool:
 def _streaks(runs: dict[str, Fields]) -> Iterator[_Streak]:
     """Of open failures, in the order in which the runs began. Quick failures would crowd together
     in the order in which they end."""
-    timed = {key: record for key, record in runs.items() if "began" in record}
-    ordered = sorted(timed.values(), key=lambda record: record["began"])
+    ordered = sorted((r for r in runs.values() if "began" in r), key=lambda r: r["began"])
     successes = [i for i, record in enumerate(ordered) if record["y"]]
     for before, after in pairwise([-1, *successes, len(ordered)]):
         if after > before + 1:

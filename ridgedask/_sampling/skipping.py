@@ -16,6 +16,7 @@ from scipy.ndimage import binary_opening
 
 from ridgedask._errors import FailedRunError, TargetError
 from ridgedask._linalg import Array
+from ridgedask._linalg.directions import unit_rows
 from ridgedask._runtime.run import Run
 from ridgedask._sampling.outages import last_failures
 from ridgedask._sampling.single_runs import SUSPECT, failure_record, try_once
@@ -190,16 +191,14 @@ class _Cutter:
         self, z: Array, whole: Domain, rng: np.random.Generator
     ) -> tuple[Domain | None, int]:
         for _ in range(_MOST_CUTS):
-            if (domain := self.cut(z)) is None or (
-                domain.scale < (1 - _MOST_LOST) * whole.scale
-            ).any():
+            domain = self.cut(z)
+            if domain is None or (domain.scale < (1 - _MOST_LOST) * whole.scale).any():
                 break
             self.target = replace(self.target, domain=domain)
             scouts = domain.sample(rng, _SCOUTS)
-            scouts[::2] = domain.extreme(scouts[::2] / np.linalg.norm(scouts[::2], axis=1)[:, None])
-            if (
-                failing := next((point for point in scouts if not self.works(point)), None)
-            ) is None:
+            scouts[::2] = domain.extreme(unit_rows(scouts[::2]))
+            failing = next((point for point in scouts if not self.works(point)), None)
+            if failing is None:
                 return domain, self.queries
             z = failing
         return None, self.queries

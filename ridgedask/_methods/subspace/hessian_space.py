@@ -5,11 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgedask._decomposition.pca import (
-    Components,
-    principal_components,
-    principal_space,
-)
+from ridgedask._decomposition.pca import Components, principal_components, principal_space
 from ridgedask._decomposition.search import LARGEST_BATCH, find_directions
 from ridgedask._decomposition.space import MATRIX_BYTES
 from ridgedask._decomposition.strategy import Starts, Strategy
@@ -66,10 +62,8 @@ def _sample_to_gap(
     ridges. Forward ones stop at the first batch: a wide network's searches need the accurate
     kind."""
     settings, k = problem.settings, hessians.frame.size
-    count, limit = (
-        n_hessians(k, hessians.central),
-        most_ridges(k, settings.n_ridges, problem.widest),
-    )
+    count = n_hessians(k, hessians.central)
+    limit = most_ridges(k, settings.n_ridges, problem.widest)
     while True:
         with run.stage("hessians"):
             run.limits.require_memory(*memory(k, settings.dim, count))

@@ -47,10 +47,8 @@ def _coplanar(directions: Array) -> Array:
     for i, row in enumerate(cosines):
         sines = np.sqrt(np.maximum(1 - row**2, 0))
         # One of the three angles between any three lines of a plane is at most 60°.
-        near, others = (
-            np.flatnonzero((sines > _FLAT) & (row**2 > 0.24)),
-            np.flatnonzero(sines > _FLAT),
-        )
+        others = np.flatnonzero(sines > _FLAT)
+        near = others[row[others] ** 2 > 0.24]
         turned = cosines[np.ix_(near, others)] - np.outer(row[near], row[others])
         turned *= (near[:, None] != others) / np.outer(sines[near], sines[others])
         for j, k in np.argwhere(np.abs(turned) > 1 - _FLAT**2 / 2):
@@ -81,10 +79,12 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
     target, settings, (m, dim) = problem.target, problem.settings, found.directions.shape
     reserve = 2 * dim + N_OFFSET + judge.cost(m)
 
+    def needed(degree: int) -> int:
+        return reserve + sum(wide_refinement.cost(m, active.rank, dim, degree, settings.gradient))
+
     def affordable(degree: int) -> bool:
-        needed = sum(wide_refinement.cost(m, active.rank, dim, degree, settings.gradient))
         begun = run.steps.names("refine-*") or run.steps.names("values")
-        return bool(begun) or run.limits.can_afford(reserve + needed)
+        return bool(begun) or run.limits.can_afford(needed(degree))
 
     @cache
     def along_lines() -> tuple[Lines, Layer]:
@@ -103,10 +103,7 @@ def claims(run: Run, problem: Problem, active: ActiveSubspace, found: Candidates
         claim = wide_refinement.with_splines(run, problem, active, lines, found.directions)
         claim = replace(claim, errors=CAUTION * claim.errors)
     else:
-        needed = reserve + sum(
-            wide_refinement.cost(m, active.rank, dim, lines.degree, settings.gradient)
-        )
-        enough = run.limits.to_resume(needed + reserve)
+        enough = run.limits.to_resume(needed(lines.degree) + reserve)
         doubt = (
             "The query budget ran out before the refinement, which alone can measure a wide "
             f"network's errors; it needs max_queries of at least {enough:,}."
