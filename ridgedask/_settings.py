@@ -32,6 +32,10 @@ def number_above(name: str, value: Any, minimum: float = 0.0) -> float:
     return float(value)
 
 
+def default_names(dim: int) -> list[str]:
+    return [f"x{j}" for j in range(dim)]
+
+
 def skips_failures(on_failure: Any) -> bool:
     if not (isinstance(on_failure, str) and on_failure in ("stop", "skip")):
         raise UsageError(f'on_failure must be "stop" or "skip", not {on_failure!r}.')

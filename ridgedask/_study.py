@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgedask._errors import UsageError
 from ridgedask._linalg import Array
-from ridgedask._settings import checked_bounds, checked_names, whole_number
+from ridgedask._settings import checked_bounds, checked_names, default_names, whole_number
 from ridgedask._targets.design import Design
 from ridgedask._targets.domain import Box
 from ridgedask._targets.marginals import Distributions, InputBox
@@ -159,7 +159,7 @@ class Study:
                 "Give bounds: the box (lower, upper) in which f is to be run. Or give "
                 "distributions, one for each input, but not both."
             )
-        names = [f"x{j}" for j in range(dim)] if names is None else checked_names(names, dim)
+        names = default_names(dim) if names is None else checked_names(names, dim)
         marginals: InputBox | Distributions
         listed = distributions if isinstance(distributions, Mapping) else names
         order = list(getattr(correlation, "columns", listed))

@@ -79,6 +79,15 @@ def test_a_checkpoints_block_as_a_function_and_as_onnx(
         read_block(str(tmp_path), 11)
 
 
+def test_attention_is_not_counted_among_the_layers(tmp_path):
+    parts = ("intermediate.dense", "output.dense", "attention.output.dense")
+    names = (f"encoder.layer.{n}.{part}.weight" for n in range(3) for part in parts)
+    save_file({name: np.eye(4) for name in names}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"model_type": "bert", "hidden_act": "gelu"}')
+    with pytest.raises(ridgedask.RidgeDaskError, match="It has 3 layers"):
+        read_block(str(tmp_path), 3)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

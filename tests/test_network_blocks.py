@@ -8,10 +8,13 @@ import pytest
 from block_support import exact_model, random_block, verdict_on, with_splines
 from numpy.testing import assert_allclose
 
+from ridgedask._errors import UsageError
 from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.activations import ACTIVATIONS
+from ridgedask._model.network import RecoveredNetwork
 from ridgedask._model.to_network import to_network
 from ridgedask._targets.loaders import load_target
+from workflows._blocks import planted_block
 
 SPLINES = ["tanh", "logistic", "relu", "gelu", "gelu_tanh", "silu", "softplus"]
 REFLECTING = ["relu", "gelu", "gelu_tanh", "silu", "softplus", "quick_gelu", "hardswish"]
@@ -168,3 +171,12 @@ def test_a_bend_that_is_narrow_against_the_domain_still_determines_its_neuron():
     model, _ = exact_model(block)
     network = to_network(model, "gelu_tanh", verdict_on(model, misfit=1e-9))
     assert network.verified, network.reason
+
+
+def test_a_saved_link_that_is_not_known_is_refused(tmp_path):
+    planted_block(4, 3, 3).network().save(path := tmp_path / "block.npz")
+    with np.load(path) as saved:
+        fields = dict(saved)
+    np.savez(path, **fields | {"link": "probit"})
+    with pytest.raises(UsageError, match="'probit'"):
+        RecoveredNetwork.load(path)

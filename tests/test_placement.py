@@ -40,7 +40,7 @@ def test_workers_without_a_part_get_work_if_parts_are_few():
 
 @pytest.fixture
 def client():
-    options = {"threads_per_worker": 1, "processes": False, "dashboard_address": None}
+    options = {"threads_per_worker": 1, "processes": False, "dashboard_address": "127.0.0.1:0"}
     with (
         dask.config.set({"distributed.scheduler.work-stealing": False}),
         Client(n_workers=2, **options) as client,

@@ -10,6 +10,7 @@ from ridgedask._errors import ResourceError
 from ridgedask._methods.fit.surrogate.blend import widening
 from ridgedask._methods.fit.surrogate.candidates import CANDIDATES
 from ridgedask._methods.fit.surrogate.likelihood import Posterior
+from ridgedask._sampling import rows
 from tests.support import Spy
 from tests.test_sensitivity import ishigami
 
@@ -116,3 +117,22 @@ def test_identify_refuses_a_hopeless_budget_and_points_to_approximate():
     result = ridgedask.identify(f, 3, bounds=(0, 1))
     assert not result.verified
     assert "`approximate`" in result.reason
+
+
+def test_outputs_that_are_modelled_apart_are_scored_on_their_own_rows(monkeypatch):
+    """With more outputs than inputs, the whole table is cut into shorter blocks than a part."""
+    monkeypatch.setattr(rows, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(rows, "_BLOCK_ENTRIES", 120)
+    x = np.random.default_rng(0).uniform(-1, 1, (90, 2))
+    y = np.column_stack([np.sin(2 * x[:, 0]), x[:, 1] ** 2, x[:, 0] * x[:, 1]])
+    assert ridgedask.fit(x, y, surrogate=True).r2_by_output.min() > 0.99
+
+
+@pytest.mark.slow
+def test_ridges_that_have_seen_all_rows_of_a_long_table_do_not_flatter_its_error():
+    rng = np.random.default_rng(0)
+    x, weights = rng.standard_normal((21_600, 40)), rng.standard_normal((40, 4)) / 40**0.5
+    y = np.tanh(2 * x @ weights).sum(axis=1) + 0.05 * rng.standard_normal(len(x))
+    result = ridgedask.fit(x[:1600], y[:1600], n_ridges=4, surrogate=True)
+    true = np.sqrt(np.mean((result.predict(x[1600:]) - y[1600:]) ** 2))
+    assert 0.93 < result.misfit / true < 1.25

@@ -1,6 +1,7 @@
 """Modules of PyTorch and transformers. test_frameworks runs these in a process of their own."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,9 +16,11 @@ from transformers.models.t5 import modeling_t5 as t5
 
 import ridgedask
 from ridgedask._cluster.connect import connect
+from ridgedask._model.norms import Norm
 from ridgedask._targets.torch_module import run_module
 from workflows import block as showcase
 from workflows import ports
+from workflows._blocks import planted_block
 
 DIM, WIDTH = 16, 32
 
@@ -125,3 +128,12 @@ def test_small_weights_do_not_hide_the_form_of_gelu():
     assert ridgedask.compare(reference, reference).same
     (port := copy.deepcopy(reference))[1] = nn.GELU()
     assert str(ridgedask.compare(port, reference)).startswith("f uses GELU's erf form")
+
+
+@pytest.mark.parametrize("side", ["norm_before", "norm_after"])
+def test_to_torch_applies_a_norms_gain_and_bias_on_either_side(side):
+    rng = np.random.default_rng(0)
+    norm = Norm("layer", 1e-5, *rng.uniform(0.5, 2, (2, DIM)))
+    network = replace(planted_block(WIDTH, DIM, DIM).network(), **{side: norm})
+    x = rng.standard_normal((50, DIM))
+    np.testing.assert_allclose(run_module(network.to_torch(), x), network.predict(x), atol=1e-12)

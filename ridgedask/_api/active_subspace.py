@@ -9,7 +9,7 @@ from ridgedask._methods.active_subspace import ActiveSubspace, find_subspace
 from ridgedask._methods.fit.request import column_names
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling.rows import as_array, failed_rows
-from ridgedask._settings import Resources, skips_failures, whole_number
+from ridgedask._settings import Resources, default_names, skips_failures, whole_number
 
 
 def active_subspace(
@@ -48,5 +48,5 @@ def active_subspace(
     if rank is not None and whole_number("rank", rank) > min(n, dim):
         raise UsageError(f"{n} gradients of {dim} inputs cannot have rank {rank}.")
     resamples, seed = whole_number("n_resamples", n_resamples), whole_number("seed", seed, 0)
-    names = column_names(gradients, input_names, dim) or [f"x{j}" for j in range(dim)]
+    names = column_names(gradients, input_names, dim) or default_names(dim)
     return replace(find_subspace(scheduler, table, rank, resamples, seed, names), n_failed=n_failed)

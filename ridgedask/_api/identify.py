@@ -21,7 +21,7 @@ from ridgedask._runtime.run import Run, open_run
 from ridgedask._sampling import skipping
 from ridgedask._sampling.format1 import samples_as_format_1
 from ridgedask._sampling.single_runs import failure_fields, outliving_workers
-from ridgedask._settings import Resources, Settings, checked_names, skips_failures
+from ridgedask._settings import Resources, Settings, checked_names, default_names, skips_failures
 from ridgedask._store.run_log import RunLog
 from ridgedask._store.snapshot import Snapshot
 from ridgedask._store.store import CHOSEN
@@ -61,7 +61,7 @@ def _with_failures(
         run.outcome.publish("failures", failure_fields(points, [r["error"] for r in records]))
         with run.stage("replacements"):
             run.journal.book("replacements", sum(record["spare"] for record in records), 0)
-    names = run.journal.noted("input_names") or [f"x{j}" for j in range(settings.dim)]
+    names = run.journal.noted("input_names") or default_names(settings.dim)
     failures = skipping.remark(len(records), domain, settings.domain, names)
     kept, unseen = float(np.prod(domain.scale / settings.domain.scale)), verdict.unseen_share
     unseen = unseen and unseen + (1 - kept) * (1 - unseen)

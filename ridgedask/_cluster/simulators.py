@@ -1,4 +1,4 @@
-"""Dask's settings for an f that holds the GIL or starts processes, and advice where they lack."""
+"""Dask's settings, mostly for an f that holds the GIL or starts processes; and advice on them."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ SETTINGS: dict[str, Any] = {
     "distributed.scheduler.worker-ttl": None,
     # A daemon cannot use `multiprocessing`.
     "distributed.worker.daemon": False,
+    # It would drop a worker's copy of the basis between two rounds, which then sends it again.
+    "distributed.scheduler.active-memory-manager.start": False,
     # Lost workers are replaced, however long the queue is.
     WORKER_WAIT: None,
 }

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from ridgedask._linalg import Array
+from ridgedask._linalg.blocked import side_by_side
 from ridgedask._linalg.crew import Crew, Promise
 
 # Yields the rows of each band of a part, and its entries. It may be iterated many times.
@@ -21,12 +20,8 @@ def _total(part: Part, function: Callable[[slice, Array], Array]) -> Array:
     return total
 
 
-def _joined(pieces: Sequence[Array]) -> Array:
-    return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
-
-
 def _combinations(part: Part, weights: Array) -> Array:
-    return _joined([weights @ band.T for _, band in part])
+    return side_by_side(*(weights @ band.T for _, band in part))
 
 
 def _products(part: Part, vectors: Array, top: int) -> Array:
@@ -59,4 +54,4 @@ class Bands:
     def combinations(self, weights: Array) -> Array:
         """(n, columns) -> (n, rows), the matrix times each row of weights."""
         pieces = (self.crew.do(_combinations, part, weights) for part in self.parts)
-        return _joined(self.crew.get(*pieces))
+        return side_by_side(*self.crew.get(*pieces))

@@ -55,6 +55,10 @@ class RecoveredNetwork:
     norm_after: Norm | None = None
     skip: int = 0  # 1 if x is added past the norm in front
 
+    def __post_init__(self) -> None:
+        if self.link not in ("identity", *LINKS):
+            raise UsageError(f"The network has a link {self.link!r} that this release lacks.")
+
     @classmethod
     def of(cls, layer: Layer, **members: Any) -> Self:
         output = slice(None) if layer.n_outputs > 1 else 0

@@ -32,13 +32,15 @@ _LINKS: dict[str, Callable[[Any], Any]] = {
     "logistic": torch.sigmoid,
 }
 _WEIGHTS = ("weights", "biases", "outer", "offset", "linear", "multipliers", "multiplier_biases")
+_OF_NORMS = ("norm_before_gain", "norm_before_bias", "norm_after_gain", "norm_after_bias")
 
 
-def _normalised(t: Any, kind: str, epsilon: float | None) -> Any:
+def _normalised(t: Any, gain: Any, bias: Any, kind: str, epsilon: float | None) -> Any:
     t = t - t.mean(-1, keepdim=True) if kind == "layer" else t
     wide = t.to(torch.promote_types(t.dtype, torch.float32))
     squares = wide.square().mean(-1, keepdim=True) + (epsilon or torch.finfo(wide.dtype).tiny)
-    return (wide * squares.rsqrt()).to(t.dtype)
+    t = (wide * squares.rsqrt()).to(t.dtype)
+    return t if gain is None else gain * t + bias
 
 
 class TorchNetwork(torch.nn.Module):
@@ -47,7 +49,7 @@ class TorchNetwork(torch.nn.Module):
     def __init__(self, network: "RecoveredNetwork") -> None:
         super().__init__()
         fields = network.to_fields()
-        for name in (*_WEIGHTS, "norm_after_gain", "norm_after_bias"):
+        for name in (*_WEIGHTS, *_OF_NORMS):
             values = torch.tensor(np.array(fields[name])) if name in fields else None
             self.register_parameter(name, None if values is None else torch.nn.Parameter(values))
         self.activation, self.slope = fields["activation"], network.slope or 0.0
@@ -57,7 +59,8 @@ class TorchNetwork(torch.nn.Module):
 
     def forward(self: Any, x: Any) -> Any:
         z = wide = x.to(self.weights.dtype)
-        z = _normalised(z, *self.norm_before) if self.norm_before else z
+        if self.norm_before:
+            z = _normalised(z, self.norm_before_gain, self.norm_before_bias, *self.norm_before)
         t = functional.linear(z, self.weights, self.biases)
         leaky = self.activation == LEAKY
         hidden = functional.leaky_relu(t, self.slope) if leaky else _ACTIVATIONS[self.activation](t)
@@ -66,5 +69,5 @@ class TorchNetwork(torch.nn.Module):
         y = hidden @ self.outer + z @ self.linear.t() + self.offset
         y = y + wide if self.skip else y
         if self.norm_after:
-            y = self.norm_after_gain * _normalised(y, *self.norm_after) + self.norm_after_bias
+            y = _normalised(y, self.norm_after_gain, self.norm_after_bias, *self.norm_after)
         return (_LINKS[self.link](y) if self.link in _LINKS else y).to(x.dtype)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from ridgedask._cluster.background import in_background
+from ridgedask._cluster.background import every
 from ridgedask._errors import OtherFunctionError, RidgeDaskError, StoreError
 from ridgedask._runtime.process import PeakMemory
 from ridgedask._store.meter import Meter
@@ -74,11 +74,10 @@ class Journal:
     def running(self) -> Iterator[None]:
         earlier, start, refused = self._status["seconds"], time.perf_counter(), False
 
-        def beat(stop: threading.Event) -> None:
-            while not stop.wait(_FLUSH_SECONDS):
-                self.note(seconds=earlier + time.perf_counter() - start)
-                with suppress(StoreError):  # a full disk is the next block's to report
-                    self.flush()
+        def beat() -> None:
+            self.note(seconds=earlier + time.perf_counter() - start)
+            with suppress(StoreError):  # a full disk is the next block's to report
+                self.flush()
 
         if self._status.get("state") == "done":  # the books of the result that stays meanwhile
             self.note(finished=copy.deepcopy({key: self._status[key] for key in _BOOKS}))
@@ -86,7 +85,7 @@ class Journal:
         self.note(host=socket.gethostname(), pid=os.getpid())
         self.flush()
         try:
-            with in_background(beat):
+            with every(_FLUSH_SECONDS, beat):
                 yield
         except OtherFunctionError:
             refused = True

@@ -6,8 +6,8 @@ not depend on how the arrays are chunked, or on who reads them.
 
 import operator
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import dask
@@ -73,11 +73,12 @@ def _blocks(array: Any, starts: range) -> list[Any]:
 
 
 def sum_over_blocks(
-    scheduler: Scheduler, label: str, function: Callable[..., Any], *arrays: Any
+    scheduler: Scheduler, label: str, function: Callable[..., Any], *arrays: Any, width: int = 1
 ) -> Any:
-    """Σ function(first row's index, *blocks of ``arrays``), by Dask's tree of sums."""
+    """Σ function(first row's index, *blocks of ``arrays``), by Dask's tree of sums. The blocks are
+    cut as for a table of at least that ``width``."""
     n_rows = len(arrays[0])
-    dim = max(array.shape[1] for array in arrays if array.ndim == 2)
+    dim = max(width, *(array.shape[1] for array in arrays if array.ndim == 2))
     starts = range(0, n_rows, max(_FEWEST_ROWS, _BLOCK_ENTRIES // dim))
     shared, token = scheduler.share(function, label, len(starts)), uuid.uuid4().hex
     parts = [
@@ -109,6 +110,7 @@ def failed_rows(scheduler: Scheduler, *arrays: Any) -> Array:
 class Rows:
     x: Any  # (n, d)
     y: Any  # (n,), or (n, p) for several outputs
+    width: int = 1  # of the table that y is a part of
 
     @classmethod
     def of(cls, x: Any, y: Any) -> Self:
@@ -124,7 +126,11 @@ class Rows:
 
     def mapped(self, inputs: Callable[[Array], Array], outputs: Callable[[Array], Array]) -> Self:
         """With functions of whole rows applied, lazily if the table is not in memory."""
-        return type(self)(_by_rows(inputs, self.x), _by_rows(outputs, self.y))
+        return replace(self, x=_by_rows(inputs, self.x), y=_by_rows(outputs, self.y))
+
+    def with_outputs(self, columns: Sequence[int]) -> Self:
+        """In the same blocks, so that the same rows are drawn from them."""
+        return replace(self.of(self.x, self.y[:, columns]), width=self.n_outputs)
 
     @property
     def n_outputs(self) -> int:
@@ -140,4 +146,5 @@ class Rows:
 
     def total(self, run: Run, function: Callable[[int, Array, Array], Sum]) -> Sum:
         """One pass: Σ function(first row's index, x, y) over the blocks, as Dask tasks."""
-        return sum_over_blocks(run.scheduler, run.journal.label, function, self.x, self.y)
+        label = run.journal.label
+        return sum_over_blocks(run.scheduler, label, function, self.x, self.y, width=self.width)

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from ridgedask._errors import StoreError
+from ridgedask._settings import default_names
 from ridgedask._store.outcome import outcome_folder
 from ridgedask._store.records import Fields, read_record
 from ridgedask._store.store import Store
@@ -88,7 +89,7 @@ class Snapshot:
     @property
     def input_names(self) -> list[str]:
         names = self.status.get("input_names")
-        return names or [f"x{j}" for j in range(self.settings["dim"])]
+        return names or default_names(self.settings["dim"])
 
     def output_names(self, count: int) -> list[str]:
         plain = [f"y{k}" for k in range(count)] if count > 1 else ["y"]

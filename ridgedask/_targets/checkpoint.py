@@ -1,6 +1,7 @@
 """One feed-forward block of a Hugging Face checkpoint. No code of the checkpoint's is run."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -108,7 +109,8 @@ class _Checkpoint:
     def count(self, layout: _Layout) -> int:
         """Of layers."""
         start, end = f".{layout.stem}.{layout.outer}.weight".split("{}")
-        return sum(start in f".{key}" and key.endswith(end) for key in self._shards)
+        pattern = re.compile(rf"{re.escape(start)}\d+{re.escape(end)}$")
+        return sum(bool(pattern.search(f".{key}")) for key in self._shards)
 
 
 def _activation(name: str, config: dict[str, Any]) -> tuple[str, bool]:

@@ -17,7 +17,6 @@ from ridgedask._model.surrogate import Logarithms, Surrogate, Surrogates
 from ridgedask._model.verdict import Verdict
 from ridgedask._runtime.run import Run
 from ridgedask._runtime.steps import digest
-from ridgedask._sampling.rows import Rows
 from ridgedask._targets.marginals import Distributions
 
 # Rows of x that are stored, as the inputs' distributions.
@@ -68,7 +67,7 @@ def _parts(run: Run, request: FitRequest, survey: Survey) -> tuple[RidgeFit, Sur
         return ridges, Surrogates((model,), tuple(columns)), predicted
     found = []
     for some in columns:
-        own = replace(request, rows=Rows.of(request.rows.x, request.rows.y[:, some]))
+        own = replace(request, rows=request.rows.with_outputs(some))
         with run.apart(f"outputs-{digest(np.array(some))}-"):
             found.append(_part(run, own, own.survey(run)))
     models = Surrogates(tuple(part for _, part, _ in found), tuple(columns))

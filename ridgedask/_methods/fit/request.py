@@ -14,7 +14,13 @@ from ridgedask._runtime.run import Run
 from ridgedask._runtime.scheduler import Scheduler
 from ridgedask._sampling.rows import Rows, failed_rows
 from ridgedask._sampling.single_runs import failure_fields
-from ridgedask._settings import Resources, checked_names, skips_failures, whole_number
+from ridgedask._settings import (
+    Resources,
+    checked_names,
+    default_names,
+    skips_failures,
+    whole_number,
+)
 from ridgedask._store.metadata import Fields
 from ridgedask._study import within_surrogate_limit
 from ridgedask._targets.design import Design
@@ -104,7 +110,7 @@ class FitRequest:
         return type(self)(rows, *choices, failures)
 
     def survey(self, run: Run) -> Survey:
-        labels = self.input_names or [f"x{j}" for j in range(self.rows.dim)]
+        labels = self.input_names or default_names(self.rows.dim)
         return take_survey(run, self.rows, labels, self.search_rows)
 
     @property

@@ -183,7 +183,7 @@ class Gradients:
     def with_activation(self, layer: Layer) -> Claim | None:
         """None unless the neurons come to explain the gradients."""
         before, enough = np.inf, 2 * max(self.noise, self.goal, self.problem.facts.noise)
-        while enough < before and (last := self.round(layer)).misfit < before / 2:
+        while enough < before and (last := self.round(layer)).misfit < max(before / 2, enough):
             layer, before = Layer.of(last.inner, last.outer, layer.curves), last.misfit
         if before > enough:
             return None

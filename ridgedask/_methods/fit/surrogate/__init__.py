@@ -1,6 +1,6 @@
 """The processes of a surrogate: try several kinds, blend the best, and condition them on all rows.
 
-Errors are always those of rows that tuned nothing: neither the ridges nor the kernel.
+Errors are those of rows that tuned neither the kernel nor, unless the table is long, the ridges.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from ridgedask._linalg import Array, rms
+from ridgedask._methods.fit.ridge_count import unknowns
 from ridgedask._methods.fit.ridges import RidgeFit
 from ridgedask._methods.fit.surrogate import blend
 from ridgedask._methods.fit.surrogate.candidates import (
@@ -120,7 +121,8 @@ class Builder:
 
         Its mean is sought among the kernel's translates to its centres (the subset of regressors).
         That is a ridge regression, whose normal equations add up over blocks of rows. A fold is
-        held out by taking its share off them.
+        held out by taking its share off them. The ridges have seen it, so its residuals are raised
+        by their mean leverage, as in generalised cross-validation.
         """
         scaling, ridges, process = self.scaling, self.ridges.model, replace(process, nugget=0.0)
 
@@ -133,7 +135,9 @@ class Builder:
         share = _normal_equations(process, z, y)
         sums = self.rows.total(self.run, lambda _, t, u: _normal_equations(process, *scaled(t, u)))
         without = _regressed(process, sums - share)
-        return _regressed(process, sums), _HeldOut(held, y - without.mean(z), without.deviation(z))
+        spent = (unknowns(z.shape[1], len(ridges)) - unknowns(z.shape[1], 0)) * after_ridges
+        residuals = (y - without.mean(z)) / max(0.5, 1 - spent / (self.rows.count * y.shape[1]))
+        return _regressed(process, sums), _HeldOut(held, residuals, without.deviation(z))
 
     def _members(self) -> tuple[list[Member], _HeldOut]:
         starts, tests = self._shortlist()
