@@ -355,5 +355,7 @@ def test_a_kink_that_is_too_faint_for_the_lines_is_found_from_gradients():
     result = identify(
         lambda x: np.maximum(x.astype("f4") @ up.T + shifts, 0) @ down, 196, radius=14
     )
-    assert len(result.directions) == 32
-    assert ridgedask.direction_errors(result.directions, weights).max() < 0.2
+    assert result.verified, result.reason
+    errors = ridgedask.direction_errors(weights, result.directions)
+    assert len(errors) == 32
+    assert errors.max() < result.error_estimates.max() < 0.03

@@ -61,6 +61,18 @@ class Neurons:
         agree = rms(measured.gains - self.gains, axis=1) < doubt
         return measured.with_gains_of(self, agree & (self.gain_errors < measured.gain_errors))
 
+    def pooled(self, again: Self) -> Self:
+        """With an independent measurement of the same hyperplanes, each weighted by its error."""
+        share = self.errors**2 / (self.errors**2 + again.errors**2)
+        normals = self.normals + share[:, None] * (again.normals - self.normals)
+        shifts, lengths = (
+            self.shifts + share * (again.shifts - self.shifts),
+            np.linalg.norm(normals, axis=1),
+        )
+        errors, offsets = again.errors * share**0.5, again.offsets * share**0.5
+        planes = {"normals": normals / lengths[:, None], "shifts": shifts / lengths}
+        return replace(again, **planes, errors=errors, offsets=offsets)
+
     def new_beside(self, known: Self) -> Self:
         """Those that are not known already, and of any that are here twice the better."""
         both = known.joined(self)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ridgedask._linalg import Array, rms
 from ridgedask._linalg.directions import unit_rows
+from ridgedask._methods.continuation import CAUTION
 from ridgedask._methods.kinks import hyperplanes, normals
 from ridgedask._methods.kinks.gains import PEAK
 from ridgedask._methods.kinks.lines import N_STEPS, Lines, Pieces, row_width
@@ -31,6 +32,8 @@ _NEARLY = 100.0  # times what the errors explain: a kink that leaves more is pla
 # A neuron is corrected while its error is above the goal and shows above the noise; or while it is
 # rough, and leaves that many times the noise, which a correction lowers to about three.
 _GOAL, _ROUGH, _IMPROVABLE, _MOST_CORRECTIONS = 1e-9, 1e-4, 8.0, 5
+# An error that the verdict would refuse. For so many neurons, one correction may be spent on such.
+_LOOSE, _AVERAGED = 0.8 * judge.LARGEST_ERROR / CAUTION, 2
 # One that stays this rough, far above the noise, would hide weaker ones. It is met again later.
 _TOO_ROUGH = 1e-3
 # Once so many kinks were lifted, that share of them must run through the whole domain.
@@ -119,6 +122,19 @@ class Rounds:
             self._keep(now, now.with_gains_of(fitted, fitted.gain_errors < now.gain_errors))
             wanted = wanted & (now.offsets < 0.7 * known.offsets)
 
+    def _average(self, wanted: Array) -> None:
+        """A neuron that is too weak for one correction to pin it down gets several."""
+        spare = len(self.measured) * self.refines // _AVERAGED
+        while True:
+            known, fitted = self.measured, self.fit.neurons
+            some = np.flatnonzero(wanted & (known.errors > _LOOSE))
+            if not (0 < len(some) <= spare and self._can_correct(len(some))):
+                return
+            shown, again = self._surveyed(some, corrects=True)
+            now = known.replaced(shown, known[shown].pooled(again))
+            self._keep(now, now.with_gains_of(fitted, fitted.gain_errors < now.gain_errors))
+            wanted, spare = np.isin(np.arange(len(now)), shown), spare - len(some)
+
     def _round(self) -> int:
         """Returns the number of neurons that it adds."""
         with self.run.stage("lines"):
@@ -144,6 +160,7 @@ class Rounds:
         is_new = np.arange(len(self.measured)) >= len(known)
         with self.run.stage("refine"):
             self._refine(is_new, _GOAL)
+            self._average(is_new & (rms(self.fit.misses) < _NEARLY))
         with self.run.stage("normals"):
             found = self._surveyed(np.flatnonzero(is_new), corrects=False)[1]
             self.n_lifted, self.n_confirmed = (
