@@ -14,7 +14,7 @@ from ridgedask._linalg.directions import unit_rows
 from ridgedask._model.layer import Layer
 from ridgedask._refinement.data import TWIN_ANGLE, Data, Refined, Residual, step_flops, turns, twins
 from ridgedask._refinement.linearisation import WINDOW, Linearisation
-from ridgedask._refinement.small_layer import is_small, refine_small
+from ridgedask._refinement.small_layer import is_dear, is_small, refine_small
 
 # In a round, conjugate gradients may take this many flops before they must show progress. A step
 # is dear if those pay for no more than the first number.
@@ -29,6 +29,7 @@ _STALLED, _TWINS_STALLED = 0.9, 0.99
 _FEW_TWINS = 0.02  # of the neurons
 _SAFE_TURN = 0.1  # up to which an unfinished step is kept, without a test of its misfit
 _LONGEST_MOVE = 0.3  # as a share of a neuron's weights
+_FAR_OFF = 0.03  # a median error, which is not for lack of conditioning
 _FAINT = 0.01  # of the mean eigenvalue: fainter directions of the outputs get no further weight
 
 
@@ -76,8 +77,10 @@ def refine_layer(
         refined = _by_conjugate_gradients(data, layer, goal, rng, keep)
         if not small or refined.misfit <= EXPLAINED * max(goal, noise):
             return refined
+        if is_dear(len(data), layer) and np.median(refined.errors) > _FAR_OFF:
+            return refined
         layer = refined.layer
-    return refine_small(*data.whole(), layer, rng, data.loose)
+    return refine_small(*data.whole(), layer, rng, data.loose, noise)
 
 
 def _own_values(x: Array, residual: Array, few: Layer, basis: Array) -> Array:

@@ -15,6 +15,7 @@ from ridgedask._refinement.data import Refined
 from ridgedask._refinement.neuron_lines import SUSPECTS, afresh, widened
 from ridgedask._refinement.small_layer import with_best_neuron
 from ridgedask._refinement.value_fit import ValueFit
+from ridgedask._sampling.stencil import outer_points
 
 _REPAIRS = 6  # rounds of looking for neurons that are missing
 _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
@@ -125,6 +126,8 @@ def with_splines(fit: ValueFit, directions: Array, outer: Array) -> Iterator[Ref
     """The profiles from lines through the centre and the joint fit, in turn."""
     with fit.run.stage("profiles"):
         lines = Lines.sample(fit.run, fit.target, fit.facts.noise, directions, outer)
+    # A profile may bend only where uniform points are rare.
+    fit.add("ends", outer_points(fit.domain, fit.run.rng("ends"), np.vstack(4 * [directions])))
     for _ in range(_ALTERNATIONS):
         with fit.run.stage("profiles"):
             splines = lines.profiles(fit.run, directions, outer)

@@ -17,7 +17,7 @@ from ridgedask._refinement.data import Refined, turns
 
 # Flops of one round: about a second. And the most rounds, which cost no more than so many of those.
 _AFFORDABLE, _ROUNDS, _DEAR_ROUNDS = 3e10, 100, 20
-# As shares of the normal matrix's diagonal. A ReLU's scale is free, so there is always some.
+# As shares of the normal matrix's diagonal.
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 10.0
 # A normal matrix serves for another step if the last one divided the misfit by this.
 _FAST = 10.0
@@ -33,6 +33,11 @@ def _round_flops(n: int, layer: Layer) -> float:
 def is_small(n: int, layer: Layer) -> bool:
     """For a fit to n values."""
     return _round_flops(n, layer) <= _AFFORDABLE
+
+
+def is_dear(n: int, layer: Layer) -> bool:
+    """Whether a round takes about as long as all that has led to it."""
+    return _round_flops(n, layer) > _AFFORDABLE / 10
 
 
 class _Projection:
@@ -72,6 +77,12 @@ class _Projection:
         moves = self.without_linear((self.slopes[:, :, None] * self.x[:, None]).reshape(n, -1))
         normal = (moves.T @ moves).reshape(len(self.outer), length, -1, length)
         normal *= (self.outer @ self.outer.T)[:, None, :, None]
+        # A gate's or a ReLU's scale is free. Unless it is held, rounding asks for any amount of it.
+        free = np.flatnonzero(
+            np.repeat([self.layer.curves.degree, 1], len(self.layer))[: len(normal)]
+        )
+        rows, own = unit_rows(self.layer.inner.reshape(-1, length)[free]), normal[free, :, free]
+        normal[free, :, free] += np.einsum("mii,mj,mk->mjk", own / length, rows, rows)
         flat = normal.reshape(moves.shape[1], -1)
         if self.of_scales is not None:
             shared = moves * np.repeat(self.y @ self.outer.T, length, axis=1)
@@ -85,9 +96,9 @@ class _Projection:
         step = scipy.linalg.cho_solve(factor, pull.ravel(), check_finite=False)
         return step.reshape(self.layer.inner.shape)
 
-    def errors(self, rng: np.random.Generator) -> Array:
+    def errors(self, rng: np.random.Generator, normal: Array) -> Array:
         """(m,) the RMS turns that fresh noise of the residual's size would ask for."""
-        factor, layer = _factor(self.normal_matrix(), _LEAST_DAMPING), self.layer
+        factor, layer = _factor(normal, _LEAST_DAMPING), self.layer
         used = (layer.inner.size + layer.outer.size + layer.affine.size) / self.residual.size
         sizes = np.maximum(rms(self.residual, axis=1), self.misfit) / max(1 - used, 0.1) ** 0.5
         angles = []
@@ -111,9 +122,14 @@ def _factor(normal: Array, damping: float) -> tuple[Array, bool]:
 
 
 def refine_small(
-    x: Array, y: Array, layer: Layer, rng: np.random.Generator, loose: bool = False
+    x: Array,
+    y: Array,
+    layer: Layer,
+    rng: np.random.Generator,
+    loose: bool = False,
+    noise: float = 0,
 ) -> Refined:
-    """Until the misfit stops falling."""
+    """Until the misfit stops falling or, where rounds are dear, is below the ``noise``."""
     here, damping, idle, factor = _Projection(x, y, layer, loose), _FIRST_DAMPING, 0, None
     size = float(rms(y))
 
@@ -133,12 +149,18 @@ def refine_small(
             normal, damping = here.normal_matrix(), damping if first == _FIRST_DAMPING else first
             while (trial := moved(factor := _factor(normal, damping))).misfit >= here.misfit:
                 if damping > _MOST_DAMPING or trial.misfit < (1 + 1e-4) * here.misfit:
-                    return Refined(here.layer, float(here.misfit), here.errors(rng))
+                    return Refined(here.layer, float(here.misfit), here.errors(rng, normal))
                 damping = max(30 * damping, first)
             damping = max(damping / 100, _LEAST_DAMPING)
+            if (
+                is_dear(len(x), layer) and trial.misfit < noise
+            ):  # one more step with this matrix will do
+                here = trial
+                here = min(here, moved(factor), key=lambda end: end.misfit)
+                return Refined(here.layer, float(here.misfit), here.errors(rng, normal))
         idle = idle + 1 if trial.misfit > _STALLED * here.misfit else 0
         here, factor = trial, factor if _FAST * trial.misfit < here.misfit else None
-    return Refined(here.layer, float(here.misfit), here.errors(rng))
+    return Refined(here.layer, float(here.misfit), here.errors(rng, here.normal_matrix()))
 
 
 def with_best_neuron(x: Array, y: Array, layer: Layer, rng: np.random.Generator) -> Layer:

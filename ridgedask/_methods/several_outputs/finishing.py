@@ -32,19 +32,21 @@ _SPOILED = 30.0
 def _fits(
     problem: Problem, shape: Layer, layers: Iterable[tuple[Layer, Array]], fit: ValueFit
 ) -> Iterator[Refined]:
-    named = False
+    named, bar = False, np.inf
     for layer, errors in layers:
         named, refined = True, complete(fit, layer)
         # A term of another kind pulls a joint fit off directions that the sketch had got right.
         if not fit.explains(refined) and np.median(refined.errors) > _SPOILED * np.median(errors):
             yield fit.unrefined(Refined(layer, np.inf, errors))
-            return
+            bar = _SPOILED * float(np.median(errors))
+            break
         yield refined
     stepped = named and problem.facts.shape is Shape.KINKED
     if not (shape.gated or stepped or problem.target.normed):
         before = np.inf
         for refined in with_splines(fit, unit_rows(shape.inner[0, :, :-1]), shape.outer):
-            yield refined
+            if np.median(refined.errors) <= bar:
+                yield refined
             if _PROGRESS * refined.misfit > before:
                 break
             before = refined.misfit
