@@ -11,7 +11,6 @@ from scipy.interpolate import BSpline, make_interp_spline
 
 from ridgedask._linalg import Array, rms
 from ridgedask._model.splines import Splines
-from ridgedask._profiles.dual_steps import TOLERANCE
 from ridgedask._profiles.increments import DEGREE
 from ridgedask._profiles.rays import chebyshev_series, lobatto_nodes, separate
 from ridgedask._runtime.job import Job
@@ -95,8 +94,8 @@ class Lines:
         target: Target,
         noise: float,
         directions: Array,
-        outer: Array | None = None,
-        tolerance: float = TOLERANCE,
+        outer: Array | None,
+        tolerance: float,
         reserve: int = 0,
     ) -> Self:
         """Doubles the degree until the coefficients have decayed, or the budget is spent."""

@@ -21,6 +21,8 @@ _REPAIRS = 6  # rounds of looking for neurons that are missing
 _ALTERNATIONS, MOST_GROWN, _STALLS = 3, 24, 30
 _HOPELESS = 0.1  # a median error at which repairs of a few neurons among many cannot help
 _NEARLY = 5.0  # times the misfit that is noise: rare neurons can keep a fit that far above it
+# Coefficients below this share are cut off. Slowly falling ones add up to hundreds of times that.
+_RESOLVED = 1e-11
 _STANDS_OUT = 5.0  # times the usual point's misfit
 
 
@@ -125,7 +127,7 @@ def complete(fit: ValueFit, layer: Layer) -> Refined:
 def with_splines(fit: ValueFit, directions: Array, outer: Array) -> Iterator[Refined]:
     """The profiles from lines through the centre and the joint fit, in turn."""
     with fit.run.stage("profiles"):
-        lines = Lines.sample(fit.run, fit.target, fit.facts.noise, directions, outer)
+        lines = Lines.sample(fit.run, fit.target, fit.facts.noise, directions, outer, _RESOLVED)
     # A profile may bend only where uniform points are rare.
     fit.add("ends", outer_points(fit.domain, fit.run.rng("ends"), np.vstack(4 * [directions])))
     for _ in range(_ALTERNATIONS):
