@@ -267,3 +267,12 @@ def test_a_llama_block_as_it_is_initialised():
     result = identify(f, 16, radius=4)
     assert (result.verified, result.activation) == (True, "silu"), result.reason
     assert direction_errors(result.directions, gate).max() < 1e-3
+
+
+def test_profiles_like_no_activation_go_straight_to_splines():
+    rng = np.random.default_rng(0)
+    weights, outer = rng.standard_normal((2, 6, 8))
+    result = identify(lambda x: np.sin(4 * x @ weights.T) @ outer, 8)
+    assert result.verified, result.reason
+    assert result.activation is None
+    assert direction_errors(result.directions, weights).max() < 1e-8

@@ -119,6 +119,17 @@ def test_the_start_of_the_sweep(trial):
     assert row["verified"] or row["noise"] > 1e-7 or row["flaw"] != "none"
 
 
+@pytest.mark.parametrize(
+    ("trial", "form"),
+    [(92141, "gated"), (93096, "gated"), (92095, "plain"), (93113, "log_softmax")],
+    ids=["weak tanh gate", "weak softplus gate", "ridge at the rim", "rim behind a link"],
+)
+def test_an_exact_function_with_one_awkward_ridge_is_verified(trial, form):
+    row = sweep.run_trial(trial, form=form)
+    assert row["verified"], row["reason"]
+    assert row["error"] < 1e-6
+
+
 def test_a_saturated_neuron_is_no_ridge():
     """This trial's fit gains a ninth neuron, which is constant in the whole domain."""
     row = sweep.run_trial(12000)

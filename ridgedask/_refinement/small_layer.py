@@ -147,16 +147,14 @@ def refine_small(
             # Near an exact fit the damping must fade too, or close neighbours stall.
             first = max(min(_FIRST_DAMPING, (100 * here.misfit / size) ** 2), _LEAST_DAMPING)
             normal, damping = here.normal_matrix(), damping if first == _FIRST_DAMPING else first
-            while (trial := moved(factor := _factor(normal, damping))).misfit >= here.misfit:
+            while (trial := moved(fresh := _factor(normal, damping))).misfit >= here.misfit:
                 if damping > _MOST_DAMPING or trial.misfit < (1 + 1e-4) * here.misfit:
                     return Refined(here.layer, float(here.misfit), here.errors(rng, normal))
                 damping = max(30 * damping, first)
-            damping = max(damping / 100, _LEAST_DAMPING)
-            if (
-                is_dear(len(x), layer) and trial.misfit < noise
-            ):  # one more step with this matrix will do
+            damping, factor = max(damping / 100, _LEAST_DAMPING), fresh
+            if is_dear(len(x), layer) and trial.misfit < noise:  # one more such step will do
                 here = trial
-                here = min(here, moved(factor), key=lambda end: end.misfit)
+                here = min(here, moved(fresh), key=lambda end: end.misfit)
                 return Refined(here.layer, float(here.misfit), here.errors(rng, normal))
         idle = idle + 1 if trial.misfit > _STALLED * here.misfit else 0
         here, factor = trial, factor if _FAST * trial.misfit < here.misfit else None

@@ -123,6 +123,7 @@ class ValueFit:
         self._data = [self._data[0].joined(data) if self._data else data]
 
     def add(self, name: str, points: Array) -> None:
+        _ = self.goal  # which takes the first values
         if len(points):
             with self.run.stage("refine"):
                 self._sample(f"{name}-{digest(points)}", points)
