@@ -10,7 +10,8 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import filterfalse
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from dask.delayed import Delayed
 
 from ridgedask._errors import DamagedChunkError
 from ridgedask._linalg import Array
+from ridgedask._linalg.crew import cut
 from ridgedask._runtime import tasks
 from ridgedask._runtime.job import Job, Pace
 from ridgedask._runtime.journal import Journal
@@ -37,7 +39,7 @@ Comparison = Callable[[Array, Array, Callable[[], Array]], None]
 # Jobs whose names start like this are never resumed: a verdict is about the f of this very run.
 _ALWAYS_ASKED, _AGAIN = "verdict", "asked-again"
 _HASHED_AT_ONCE = 2**16  # entries, which stay in the cache
-_CHECKED_HERE = 2**23  # bytes, which the driver reads sooner than it could ask the workers to
+_CHECKED_HERE = 2**25  # bytes, which the driver reads sooner than it could ask the workers to
 
 
 def digest(*arrays: Array) -> str:
@@ -62,6 +64,10 @@ def tag(*inputs: Any) -> str:
         else:
             state.update(f"{item};".encode())
     return state.hexdigest()[:16]
+
+
+def _damaged(blocks: Blocks, indices: list[Index]) -> list[Index]:
+    return [index for index in indices if not blocks.is_intact(index)]
 
 
 @dataclass(frozen=True)
@@ -268,9 +274,9 @@ class Steps:
     def _missing(self, blocks: Blocks) -> list[Index]:
         every, label = blocks.indices(), f"{self._journal.label}_check"
         if blocks.nbytes < _CHECKED_HERE:
-            return list(filterfalse(blocks.is_intact, every))
-        intact = self._scheduler.map(blocks.is_intact, every, label)
-        return [index for index, good in zip(every, intact, strict=True) if not good]
+            return _damaged(blocks, every)
+        shares = [every[some] for some in cut(len(every), self._scheduler.capacity().slots)]
+        return list(chain(*self._scheduler.map(partial(_damaged, blocks), shares, label)))
 
     def _complete(
         self, blocks: Blocks, fresh: bool, source: Callable[[Blocks, list[Index]], da.Array]
