@@ -50,14 +50,6 @@ class Capacity:
         return self.largest_block or max(2**20, min(30 * 2**20, self.task_memory // 24))
 
 
-@contextmanager
-def _large_graphs() -> Iterator[None]:
-    """The price of inputs that outlive the workers: scattered data would die with them."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
-
-
 class Scheduler:
     def __init__(
         self, resources: Resources, on_wait: Callable[[str | None], None] = lambda reason: None
@@ -66,6 +58,7 @@ class Scheduler:
         self.client, self._on_wait = resources.client, on_wait
         self._threads = resources.threads or CPU_COUNT
         self._workers: dict[str, Any] = {}
+        self._watching: list[bool] = []  # for each open `watched`, whether it has begun
         self._chunk_size = resources.chunk_size
         self._memory = resources.memory_limit or psutil.virtual_memory().total
 
@@ -89,15 +82,26 @@ class Scheduler:
 
     @contextmanager
     def watched(self, note: Callable[[int], None]) -> Iterator[None]:
-        """``note`` gets the workers' peak memory during the ``with`` block."""
-        if self.client is not None:
-            self.client.run(tasks.start_watching, on_error="ignore")
+        """``note`` gets the workers' peak memory during the ``with`` block, from its first graph
+        on. A block without one, as most are in a replay, costs no message."""
+        self._watching.append(False)
         try:
             yield
         finally:
-            if self.client is not None:
+            if self._watching.pop():
                 peaks = self.client.run(tasks.stop_watching, on_error="ignore")
                 note(max(peaks.values(), default=0))
+
+    @contextmanager
+    def _submitting(self) -> Iterator[None]:
+        """Large graphs are the price of inputs that outlive the workers: scattered data would die
+        with them."""
+        if self._watching and not self._watching[-1]:
+            self._watching[-1] = True
+            self.client.run(tasks.start_watching, on_error="ignore")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
@@ -169,7 +173,7 @@ class Scheduler:
         if homes and "workers" not in dask.get_annotations():
             lists = defaultdict(list, {key: [name] for key, name in homes.items()})
             wishes = {"workers": lists.__getitem__, "allow_other_workers": True}
-        with _large_graphs(), dask.annotate(**wishes):
+        with self._submitting(), dask.annotate(**wishes):
             return list(self.client.get(graph, keys, sync=False))
 
     def compute(
@@ -178,8 +182,9 @@ class Scheduler:
         """Compute Dask collections, passing the result of each ``Delayed`` on as it arrives."""
         if self.client is None:
             return self._on_threads(collections, on_result or (lambda _: None))
-        with _large_graphs():
-            return self.gather(self.client.compute(list(collections)), on_result)
+        with self._submitting():
+            futures = self.client.compute(list(collections))
+        return self.gather(futures, on_result)
 
     def _on_threads(
         self, collections: Sequence[Any], on_result: Callable[[Any], None]
